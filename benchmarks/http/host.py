@@ -43,8 +43,8 @@ class Host(NamedTuple):
 
     def check(self, bodies: Sequence[bytes], expected: Sequence[Response]) -> None:
         """`expected` were retrieved one at a time."""
-        # A larger batch rounds otherwise in bfloat16, which moves some candidates across the beam's cut.
-        for at_once, needed in ((1, 0.99), (len(bodies), 0.8)):
+        # A larger batch may round otherwise in bfloat16, which moves some candidates across the beam's cut.
+        for at_once, needed in ((1, 0.99), (len(bodies), 0.95)):
             with ThreadPoolExecutor(at_once) as threads:
                 least = min(map(agreement, threads.map(self._ask, bodies), expected))
             require(least >= needed, f"{at_once} at a time, each answer is that of `retrieve` (at least {least:.3f})")

@@ -60,7 +60,7 @@ def running(*args, **variables):
     """Python with these arguments, and a function that reads its standard error."""
     environment = {name: value for name, value in os.environ.items() if not name.endswith("_TOKEN")}
     with tempfile.TemporaryDirectory() as scratch, Path(scratch, "log").open("w") as log:
-        environment |= {"PYTHONPATH": str(ROOT), "TMPDIR": scratch, "OMP_NUM_THREADS": "1"} | variables
+        environment |= {"PYTHONPATH": os.pathsep.join(sys.path), "TMPDIR": scratch, "OMP_NUM_THREADS": "1"} | variables
         command = [sys.executable, *map(str, args)]
         pipes = {"stdout": subprocess.PIPE, "stderr": log, "text": True}
         with subprocess.Popen(command, env=environment, start_new_session=True, **pipes) as process:
