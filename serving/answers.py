@@ -32,8 +32,8 @@ def count_sources(answer: Answer) -> dict[str, int]:
     return {name: answer.sources.count(code) for code, name in enumerate(SOURCES) if name}
 
 
-def to_json(answer: Answer, model_version: str) -> bytes:
-    """As `Response.to_dict`."""
+def to_json(answer: Answer, model_version: str, **more: str) -> bytes:
+    """As `Response.to_dict`, and then `more`."""
     count = len(answer.sources)
     ids: msgspec.Raw | list[str] = []
     if isinstance(answer.ids, list):
@@ -44,5 +44,5 @@ def to_json(answer: Answer, model_version: str) -> bytes:
     sources = _SOURCES.take(np.frombuffer(answer.sources, np.int8)).tolist() if hybrid else [answer.mode] * count
     scores = np.frombuffer(answer.scores, np.float32).tolist()
     return msgspec.json.encode(
-        {"ids": ids, "scores": scores, "sources": sources, "mode": answer.mode, "model_version": model_version}
+        {"ids": ids, "scores": scores, "sources": sources, "mode": answer.mode, "model_version": model_version, **more}
     )

@@ -8,9 +8,10 @@ import socket
 from collections.abc import AsyncIterator
 
 from aiohttp import web
-from aiohttp.http import HttpProcessingError
 
-from silvergrace.serving import access, limits, metrics, open_inference
+from silvergrace.serving import access, calls, limits, metrics, open_inference
+from silvergrace.serving.bodies import check_size, next_chunk
+from silvergrace.serving.experiments.exposures import ExposureLog
 from silvergrace.serving.limits import Refusal
 from silvergrace.serving.links import Link, Router
 from silvergrace.serving.metrics import series
@@ -24,8 +25,8 @@ _PROBES = {"/ping", "/v2/health/live", "/v2/health/ready", *(f"{model}/ready" fo
 
 
 class Inference:
-    def __init__(self, router: Router) -> None:
-        self._router = router
+    def __init__(self, router: Router, exposures: ExposureLog) -> None:
+        self._router, self._exposures = router, exposures
         self._tokens = access.tokens(access.INFERENCE_TOKEN)
         self._held_bytes = 0
 
@@ -49,22 +50,19 @@ class Inference:
     async def predict(self, request: web.Request) -> web.Response:
         """Answer one request."""
         async with self._body(request) as body:
-            (result,) = await self._link(request).answer([body])
+            (result,), _ = await calls.answer(self._router, self._exposures, *_model(request), [body])
         if isinstance(result, Refusal):
             raise Refusal(result.status, str(result))  # `result` would make a cycle with this frame, and keep the body
         return web.Response(body=result, content_type="application/json")
 
     async def infer(self, request: web.Request) -> web.Response:
-        """Answer several requests from one version. A bad one gets {"error": ...} in its place."""
+        """Answer several requests. A bad one gets {"error": ...} in its place."""
         async with self._body(request) as body:
-            link = self._link(request)
+            name = self._link(request).name
             call = open_inference.read_call(body, request.headers.get(open_inference.JSON_LENGTH))
-            results = await link.answer(call.requests)
-        for result in results:
-            if isinstance(result, Refusal) and result.status == 503:
-                raise Refusal(result.status, str(result))
+            results, version = await calls.answer(self._router, self._exposures, *_model(request), call.requests)
         texts = [json.dumps({"error": str(one)}).encode() if isinstance(one, Refusal) else one for one in results]
-        return open_inference.write_reply(call, link.name, link.version, texts)
+        return open_inference.write_reply(call, name, version, texts)
 
     async def ping(self, request: web.Request) -> web.Response:
         """200 while every model's default version is warm, else 503."""
@@ -98,19 +96,19 @@ class Inference:
             access.check_token(request, self._tokens)
 
     def _link(self, request: web.Request) -> Link:
-        return self._router.find(request.match_info["name"], request.match_info.get("version"))
+        return self._router.find(*_model(request))
 
     @contextlib.asynccontextmanager
     async def _body(self, request: web.Request) -> AsyncIterator[bytes]:
         """Its bytes count against the front end's share of memory from their arrival until the block ends."""
-        _check_size(request.content_length or 0)
+        check_size(request.content_length or 0)
         chunks, size = [], 0
         try:
             while not request.content.at_eof():
-                chunks.append(await _next_chunk(request))
+                chunks.append(await next_chunk(request))
                 size += len(chunks[-1])
                 self._held_bytes += len(chunks[-1])
-                _check_size(size)
+                check_size(size)
                 if self._held_bytes > limits.HELD_BYTES:
                     series(metrics.SHED, "memory").inc()
                     raise Refusal(503, "The host is overloaded: it holds too many large requests. Try again later.")
@@ -119,20 +117,8 @@ class Inference:
             self._held_bytes -= size
 
 
-async def _next_chunk(request: web.Request) -> bytes:
-    try:
-        return request.content.read_nowait() or await asyncio.wait_for(
-            request.content.readany(), limits.PATIENCE_SECONDS
-        )
-    except TimeoutError:
-        raise Refusal(408, "The body stopped arriving.") from None
-    except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
-        raise Refusal(400, "The body is cut short, or does not fit its Content-Encoding.") from None
-
-
-def _check_size(size: int) -> None:
-    if size > limits.BODY_BYTES:
-        raise Refusal(413, f"The body is over {limits.BODY_BYTES >> 20} MB. Send less in one call.")
+def _model(request: web.Request) -> tuple[str, str | None]:
+    return request.match_info["name"], request.match_info.get("version")
 
 
 def _observe(route: str, status: int, seconds: float) -> None:
@@ -140,9 +126,10 @@ def _observe(route: str, status: int, seconds: float) -> None:
     series(metrics.LATENCY, route).observe(seconds)
 
 
-async def run(control: socket.socket, listener: int) -> None:
+async def run(control: socket.socket, listener: int, ledger: str) -> None:
     """Follows the supervisor's routes until it closes `control` or dies, and then drains."""
-    router = Router()
+    router, exposures = Router(), ExposureLog()
+    await exposures.connect(ledger)
     inbox: asyncio.Queue[Routes | None] = asyncio.Queue()
     _, supervisor = await asyncio.get_running_loop().create_unix_connection(
         lambda: Channel(lambda _, routes: inbox.put_nowait(routes)), sock=control
@@ -153,7 +140,10 @@ async def run(control: socket.socket, listener: int) -> None:
     while (routes := await inbox.get()) is not None:
         await router.apply(routes)
         # Not sooner, or one that replaces another would refuse the connections that waited for it.
-        server = server or await start_server(Inference(router).application(), socket.socket(fileno=listener))
+        server = server or await start_server(
+            Inference(router, exposures).application(), socket.socket(fileno=listener)
+        )
         supervisor.send(Applied())
     if server is not None:
         await server.cleanup()
+    await exposures.close()

@@ -14,6 +14,7 @@ HELD_REQUESTS, HELD_BYTES = 512, 64 * 2**20  # by one front end: for each versio
 QUEUE_SECONDS = 1.0  # a request that has waited longer is not started
 PATIENCE_SECONDS = 30.0  # for a body to arrive, for a worker's answer, and for a drain
 HUNG_SECONDS = 300  # for one batch, which may have kernels to compile
+BUFFERED_USERS, FLUSH_SECONDS = 50_000, 0.5  # of the exposures in one front end
 
 
 class Refusal(Exception):

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import itertools
 import time
-from collections.abc import Sequence
 
 from silvergrace.errors import InputError
 from silvergrace.json_lines import decode_object
@@ -12,6 +11,7 @@ from silvergrace.messages import shown
 from silvergrace.request import Request, parse_request
 from silvergrace.serving import limits, metrics
 from silvergrace.serving.answers import count_sources, to_json
+from silvergrace.serving.experiments.forms import Experiment
 from silvergrace.serving.limits import Refusal
 from silvergrace.serving.metrics import series
 from silvergrace.serving.wire import Answer, Call, Channel, Failure, Routes
@@ -46,34 +46,16 @@ class Link:
         if self._channel is not None:
             self._channel.close()
 
-    async def answer(self, bodies: Sequence[bytes]) -> list[bytes | Refusal]:
-        """For each request's JSON, its response's. It sends them before it first waits, so `close` sees them all."""
+    def admit(self, count: int, call: int) -> None:
+        """Raises unless it can take `count` requests now. That sheds the whole of their call, of `call` requests."""
         if self._channel is None:
-            series(metrics.SHED, "unready").inc(len(bodies))
+            series(metrics.SHED, "unready").inc(call)
             raise Refusal(503, "The model is restarting. Try again later.")
-        if len(self._held) + len(bodies) > limits.HELD_REQUESTS:
-            series(metrics.SHED, "queue_full").inc(len(bodies))
+        if len(self._held) + count > limits.HELD_REQUESTS:
+            series(metrics.SHED, "queue_full").inc(call)
             raise Refusal(503, "The host is overloaded: its queue is full. Try again later.")
-        results: dict[int, bytes | Refusal] = {}
-        sent, now = {}, time.monotonic()
-        for index, body in enumerate(bodies):
-            try:
-                request = self._parse(body)
-            except InputError as error:
-                results[index] = Refusal(400, str(error))
-            else:
-                sent[index] = request.k, self._send(self._channel, request, now)
-        self._depth.set(len(self._held))
-        if sent:
-            await asyncio.wait([reply for _, reply in sent.values()], timeout=limits.PATIENCE_SECONDS)
-        for index, (k, reply) in sent.items():
-            late = not reply.done()
-            results[index] = (
-                Refusal(503, "The model did not answer in time.") if late else self._write(reply.result(), k)
-            )
-        return [results[index] for index in range(len(bodies))]
 
-    def _parse(self, body: bytes) -> Request:
+    def parse(self, body: bytes) -> Request:
         began = time.monotonic()
         try:
             body.decode()
@@ -84,17 +66,22 @@ class Link:
         series(metrics.STAGES, self.name, self.version, "parse").observe(time.monotonic() - began)
         return request
 
-    def _send(self, channel: Channel, request: Request, now: float) -> asyncio.Future[Answer | Failure]:
+    def send(self, request: Request, now: float) -> asyncio.Future[Answer | Failure]:
+        assert self._channel is not None, "nothing may wait between `admit` and this"
         number = next(self._numbers)
-        channel.send(Call(number, request, now))
+        self._channel.send(Call(number, request, now))
         reply = self._held[number] = asyncio.get_running_loop().create_future()
+        self._depth.set(len(self._held))
         return reply
 
-    def _write(self, reply: Answer | Failure, k: int) -> bytes | Refusal:
+    def write(self, reply: Answer | Failure, k: int, fields: dict[str, str]) -> bytes | Refusal:
+        """Raises for a request that was shed, as that fails its whole call."""
         if isinstance(reply, Failure):
+            if reply.status == 503:
+                raise Refusal(reply.status, reply.message)
             return Refusal(reply.status, reply.message)
         began = time.monotonic()
-        text = to_json(reply, self._model_version)
+        text = to_json(reply, self._model_version, **fields)
         series(metrics.STAGES, self.name, self.version, "respond").observe(time.monotonic() - began)
         series(metrics.WANTED, self.name, self.version, reply.mode).inc(k)
         for source, count in count_sources(reply).items():
@@ -137,6 +124,9 @@ class Router:
 
     def versions(self, name: str) -> list[str]:
         return list(self._routes.models[name].workers)
+
+    def experiment(self, name: str) -> Experiment | None:
+        return self._routes.models[name].experiment
 
     def find(self, name: str, version: str | None = None) -> Link:
         if not self._routes.ready:

@@ -8,6 +8,7 @@ from aiohttp import web
 from prometheus_client import CollectorRegistry, generate_latest, multiprocess
 
 from silvergrace.serving import access
+from silvergrace.serving.experiments.routes import FORMS, Experiments
 from silvergrace.serving.openapi import described
 from silvergrace.serving.ports import application, json_reply
 from silvergrace.serving.processes import RESTARTS
@@ -16,8 +17,8 @@ from silvergrace.serving.versions import Versions
 
 
 class Management:
-    def __init__(self, versions: Versions) -> None:
-        self._versions = versions
+    def __init__(self, versions: Versions, experiments: Experiments) -> None:
+        self._versions, self._experiments = versions, experiments
         self._tokens = access.tokens(access.MANAGEMENT_TOKEN)
 
     def application(self) -> web.Application:
@@ -28,8 +29,9 @@ class Management:
             web.get("/models/{name}/{version}", self.describe),
             web.put("/models/{name}/{version}/set-default", self.set_default),
             web.delete("/models/{name}/{version}", self.unregister),
+            *self._experiments.routes(),
         ]
-        return application(described("silvergrace management", routes), self._admit)
+        return application(described("silvergrace management", routes, FORMS), self._admit)
 
     async def list_models(self, request: web.Request) -> web.Response:
         """Each model, with the file of its default version."""

@@ -80,9 +80,10 @@ def read_call(body: bytes, json_length: str | None) -> Inference:
     return Inference(requests, call.id, bool(binary))
 
 
-def write_reply(call: Inference, name: str, version: str, responses: list[bytes]) -> web.Response:
+def write_reply(call: Inference, name: str, version: str | None, responses: list[bytes]) -> web.Response:
     output: dict[str, Any] = OUTPUT | {"shape": [len(responses)]}
-    reply = {"model_name": name, "model_version": version, "outputs": [output]} | ({"id": call.id} if call.id else {})
+    fields = {"model_name": name, "model_version": version, "outputs": [output], "id": call.id}
+    reply = {field: value for field, value in fields.items() if value}
     if not call.binary:
         output["data"] = [response.decode() for response in responses]
         return web.Response(body=msgspec.json.encode(reply), content_type="application/json")

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+import msgspec
 from aiohttp import web
 
 from silvergrace.request import DEFAULT_K, MAX_K, MODES
@@ -12,6 +13,7 @@ from silvergrace.serving.ports import json_reply
 from silvergrace.version import release
 
 Schema = dict[str, Any]
+Forms = dict[str, tuple[type | None, type]]  # the structs of a request and of its response, by the handler's name
 
 
 def _list(items: Schema, **more: Any) -> Schema:
@@ -43,6 +45,8 @@ _RESPONSE = _object(
     sources=_list({"enum": SOURCES[1:]}),
     mode={"enum": MODES},
     model_version=_TEXT,
+    experiment=_TEXT,
+    arm=_TEXT,
 )
 _TENSORS = _list(_object(name=_TEXT, datatype={"const": "BYTES"}, shape=_list(_INTEGER), data=_list(_TEXT)))
 _BODIES = {  # of a request and of its response, by the handler's name
@@ -53,15 +57,23 @@ _BODIES = {  # of a request and of its response, by the handler's name
     ),
 }
 _QUERIES = {"register": ["url"]}
+_COMPONENT = "#/components/schemas/{name}"
 
 
 def _content(schema: Schema) -> Schema:
     return {"content": {"application/json": {"schema": schema}}}
 
 
-def _operation(route: web.RouteDef) -> Schema:
+def _reference(form: type) -> Schema:
+    return {"$ref": _COMPONENT.format(name=form.__name__)}
+
+
+def _operation(route: web.RouteDef, forms: Forms) -> Schema:
     name = route.handler.__name__
     request, response = _BODIES.get(name, (None, {}))
+    if name in forms:
+        taken, given = forms[name]
+        request, response = None if taken is None else _reference(taken), _reference(given)
     error = _object(error=_TEXT) if route.path.startswith("/v2") else _object(code=_INTEGER, type=_TEXT, message=_TEXT)
     places = dict.fromkeys(re.findall(r"{(\w+)}", route.path), "path") | dict.fromkeys(_QUERIES.get(name, []), "query")
     return {
@@ -75,11 +87,14 @@ def _operation(route: web.RouteDef) -> Schema:
     }
 
 
-def described(title: str, routes: list[web.RouteDef]) -> list[web.RouteDef]:
+def described(title: str, routes: list[web.RouteDef], forms: Forms | None = None) -> list[web.RouteDef]:
     """The routes, and TorchServe's route for their description."""
+    forms = forms or {}
+    structs = [one for pair in forms.values() for one in pair if one]
+    _, schemas = msgspec.json.schema_components(structs, ref_template=_COMPONENT)
     paths: dict[str, Schema] = {}
     for route in routes:
-        paths.setdefault(route.path, {})[route.method.lower()] = _operation(route)
+        paths.setdefault(route.path, {})[route.method.lower()] = _operation(route, forms)
 
     async def describe(request: web.Request) -> web.Response:
         return json_reply(
@@ -87,7 +102,7 @@ def described(title: str, routes: list[web.RouteDef]) -> list[web.RouteDef]:
                 "openapi": "3.1.0",
                 "info": {"title": title, "version": release()},
                 "paths": paths,
-                "components": {"securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
+                "components": {"schemas": schemas, "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
                 "security": [{}, {"token": []}],
             }
         )

@@ -69,8 +69,9 @@ class FrontEnd(Kept):
 
     role = "front_end"
 
-    def __init__(self, listener: socket.socket, scratch: Path) -> None:
-        self._listener, self._scratch = listener, scratch
+    def __init__(self, listener: socket.socket, scratch: Path, ledger: str) -> None:
+        """`ledger` is the socket that takes its exposures."""
+        self._listener, self._scratch, self._ledger = listener, scratch, ledger
         self._routes = Routes({}, ready=False)
         self._turn = asyncio.Lock()
 
@@ -91,7 +92,7 @@ class FrontEnd(Kept):
     async def _launch(self) -> None:
         async with self._turn:
             number = self._listener.fileno()
-            self.child = await Child.start(self.role, self._scratch, [number], listener=number)
+            self.child = await Child.start(self.role, self._scratch, [number], listener=number, ledger=self._ledger)
             try:
                 if not await self._tell():
                     raise Refusal(500, "A front end failed to start. The log says why.")

@@ -18,6 +18,10 @@ def version_order(version: str) -> list[str | int]:
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", version))] + [version]
 
 
+def is_name(text: str) -> bool:
+    return re.fullmatch(_PART, text) is not None
+
+
 def parse_url(url: str) -> tuple[str, str]:
     if not (match := _URL.fullmatch(url)):
         raise InputError(f"url: {shown(url)} is not a file of the store. Give <name>/<version>.pt.")

@@ -13,6 +13,9 @@ from typing import NamedTuple
 from silvergrace.errors import InputError
 from silvergrace.serving import limits
 from silvergrace.serving.access import check_exposure
+from silvergrace.serving.experiments.ledger import Ledger
+from silvergrace.serving.experiments.registry import Registry
+from silvergrace.serving.experiments.routes import Experiments
 from silvergrace.serving.limits import Refusal
 from silvergrace.serving.logs import log, log_as_json
 from silvergrace.serving.management import Management, metrics_application
@@ -23,6 +26,7 @@ from silvergrace.serving.store import Store
 from silvergrace.serving.versions import Versions
 
 MOST_FRONT_ENDS = 8  # more would outrun a worker
+_LAST_FLUSH_SECONDS = 5
 
 
 class Settings(NamedTuple):
@@ -74,23 +78,28 @@ async def _start(settings: Settings, stack: contextlib.AsyncExitStack) -> dict[s
     listeners = listen(settings.host, settings.port, "--port", _count_front_ends())
     (management,) = listen(settings.host, settings.management_port, "--management-port")
     (metrics,) = listen(settings.host, settings.metrics_port, "--metrics-port")
-    state = State(settings.state or (store.root / ".state" if store.is_folder else None))
+    usual = store.root / ".state" if store.is_folder else Path(f"{store.root}.state")
+    state = State(settings.state or usual, lazy=not (settings.state or store.is_folder))
     stack.callback(state.close)
     scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="silvergrace-")))
+    registry, ledger, address = Registry(state), Ledger(state), str(scratch / "ledger")
+    stack.callback(ledger.close)
+    stack.callback((await ledger.listen(address)).close)
 
-    front_ends = [FrontEnd(listener, scratch) for listener in listeners]
-    versions = Versions(store, state, front_ends, settings.device, scratch)
+    front_ends = [FrontEnd(listener, scratch, address) for listener in listeners]
+    versions = Versions(store, state, registry, front_ends, settings.device, scratch)
     stack.push_async_callback(versions.stop)
     stack.push_async_callback(_drain, front_ends, listeners)
     await asyncio.gather(*(front_end.start() for front_end in front_ends))
     stack.push_async_callback((await start_server(metrics_application(scratch), metrics)).cleanup)
     await versions.start()
+    routes = Management(versions, Experiments(registry, ledger, versions)).application()
     # A load under way is abandoned at a stop: it has not been acknowledged.
-    stack.push_async_callback((await start_server(Management(versions).application(), management, 1)).cleanup)
+    stack.push_async_callback((await start_server(routes, management, 1)).cleanup)
     return {"inference": url_of(listeners[0]), "management": url_of(management), "metrics": url_of(metrics)}
 
 
 async def _drain(front_ends: Sequence[FrontEnd], listeners: Sequence[socket.socket]) -> None:
     for listener in listeners:
         listener.close()
-    await asyncio.gather(*(front_end.stop(limits.PATIENCE_SECONDS) for front_end in front_ends))
+    await asyncio.gather(*(front_end.stop(limits.PATIENCE_SECONDS + _LAST_FLUSH_SECONDS) for front_end in front_ends))

@@ -8,6 +8,8 @@ from pathlib import Path
 from silvergrace.artifact import read_manifest
 from silvergrace.errors import InputError
 from silvergrace.messages import shown
+from silvergrace.serving.experiments.forms import Experiment
+from silvergrace.serving.experiments.registry import Registry
 from silvergrace.serving.limits import Refusal
 from silvergrace.serving.logs import log
 from silvergrace.serving.processes import FrontEnd, Worker
@@ -18,9 +20,15 @@ from silvergrace.serving.wire import Routes, Served
 
 class Versions:
     def __init__(
-        self, store: Store, state: State, front_ends: Sequence[FrontEnd], device: str | None, scratch: Path
+        self,
+        store: Store,
+        state: State,
+        experiments: Registry,
+        front_ends: Sequence[FrontEnd],
+        device: str | None,
+        scratch: Path,
     ) -> None:
-        self._store, self._state, self._front_ends = store, state, front_ends
+        self._store, self._state, self._experiments, self._front_ends = store, state, experiments, front_ends
         self._device, self._scratch = device, scratch
         self.workers: dict[str, dict[str, Worker]] = {}
         self._chosen = state.defaults() if store.is_folder else {}
@@ -37,8 +45,19 @@ class Versions:
             raise Refusal(404, f"Version {shown(version)} is not loaded. These are: {', '.join(self.workers[name])}.")
         return worker
 
+    def obstacle(self, experiment: Experiment) -> str | None:
+        """Why some arm cannot be served."""
+        for arm in experiment.arms:
+            try:
+                modes = self.find(experiment.model, arm.version).loaded.modes
+            except Refusal as refusal:
+                return f"Arm {shown(arm.name)}: {refusal}"
+            if arm.mode not in (None, *modes):
+                return f"Arm {shown(arm.name)}: its version has no mode {shown(arm.mode)}. It has: {', '.join(modes)}."
+        return None
+
     async def start(self) -> None:
-        """Loads each model's default, and the versions that were loaded by request before."""
+        """Loads each model's default, the versions that were loaded by request before, and experiments' versions."""
         async with self._changing:
             found = self._store.versions()
             if not found:
@@ -46,10 +65,11 @@ class Versions:
             for name, versions in found.items():
                 # A version that was chosen has no stand-in: the highest may be the one that was rolled back.
                 await self._load_first(name, [self._chosen[name]] if name in self._chosen else versions)
-            for name, version in self._state.loaded():
+            tested = [(name, version) for name in found for version in self._experiments.versions(name)]
+            for name, version in self._state.loaded() + tested:
                 if version in found.get(name, ()):
                     await self._try_load(name, version)
-            await self._announce()
+            await self.announce()
 
     async def stop(self) -> None:
         await asyncio.gather(*(worker.stop() for workers in self.workers.values() for worker in workers.values()))
@@ -71,10 +91,12 @@ class Versions:
             worker = self.find(name, version)
             if version == self.default(name):
                 raise InputError(f"version {version} is the default. Set another as the default first.")
+            if version in self._experiments.versions(name):
+                raise InputError(f"version {version} is an arm of a running experiment. Stop the experiment first.")
             self._state.forget(name, version)
             del self.workers[name][version]
             try:
-                await self._announce()
+                await self.announce()
             finally:
                 await worker.stop()
             log("unloaded", model=name, version=version)
@@ -87,15 +109,16 @@ class Versions:
             raise Refusal(409, f"Version {version} is loaded, and its file has changed. Give the file a new version.")
 
     async def _adopt(self, name: str, version: str, as_default: bool) -> None:
-        self._state.remember(name, version, as_default)
+        if self._store.is_folder:  # one file leaves no choice to keep
+            self._state.remember(name, version, as_default)
         if as_default:
             self._chosen[name] = version
-        await self._announce()
+        await self.announce()
         log("routed", model=name, default=self.default(name))
 
     async def _load(self, name: str, version: str) -> None:
         if version not in self.workers.get(name, ()):
-            worker = Worker(self._store, name, version, self._device, self._scratch, self._announce)
+            worker = Worker(self._store, name, version, self._device, self._scratch, self.announce)
             await worker.start()
             self.workers.setdefault(name, {})[version] = worker
 
@@ -113,12 +136,22 @@ class Versions:
                 return
         await self._load(name, versions[-1])
 
-    async def _announce(self) -> None:
+    def _experiment(self, name: str) -> Experiment | None:
+        """If one arm cannot be served, none is, as users who kept coming to the others would bias the result."""
+        experiment = self._experiments.running(name)
+        if experiment and self.obstacle(experiment):
+            log("experiment suspended", logging.WARNING, model=name, experiment=experiment.name)
+            return None
+        return experiment
+
+    async def announce(self) -> None:
+        """Returns once every front end follows the present versions and experiments."""
         models = {
             name: Served(
                 self.default(name),
                 {version: workers[version].address for version in sorted(workers, key=version_order)},
                 {version: worker.loaded.model_version for version, worker in workers.items()},
+                self._experiment(name),
             )
             for name, workers in self.workers.items()
         }

@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 from silvergrace.request import Request
+from silvergrace.serving.experiments.forms import Experiment
 
 
 class Message(msgspec.Struct, array_like=True, tag=True, gc=False):
@@ -51,6 +52,7 @@ class Served(msgspec.Struct):
     default: str
     workers: dict[str, str]  # each version's socket
     model_versions: dict[str, str]
+    experiment: Experiment | None  # only one whose arms can all be served
 
 
 class Routes(Message):
@@ -64,6 +66,13 @@ class Applied(Message):
     pass
 
 
+class Exposures(Message):
+    """From a front end to the supervisor, which answers `Applied` once they are on disk, or `Failure`."""
+
+    users: list[tuple[int, int, int, int]]  # experiment, user, period, arm
+    counts: list[tuple[int, int, str, int, int]]  # experiment, arm, name, bucket, count
+
+
 def _vector_bytes(vector: np.ndarray) -> bytes:
     return vector.tobytes()
 
@@ -74,7 +83,7 @@ def _vector(kind: type, data: bytes) -> np.ndarray:
 
 _LENGTH = struct.Struct("<I")
 _encoder = msgspec.msgpack.Encoder(enc_hook=_vector_bytes)
-_decoder = msgspec.msgpack.Decoder(Call | Answer | Failure | Loaded | Routes | Applied, dec_hook=_vector)
+_decoder = msgspec.msgpack.Decoder(Call | Answer | Failure | Loaded | Routes | Applied | Exposures, dec_hook=_vector)
 
 
 class Channel(asyncio.Protocol):

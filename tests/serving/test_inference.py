@@ -5,6 +5,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import psutil
 import pytest
 
 import silvergrace
@@ -162,7 +163,7 @@ def test_each_port_describes_itself(host, port, path):
 
 
 def test_only_workers_import_torch(host):
-    for child in host.children():
+    for child in [psutil.Process(host.process.pid), *host.children()]:
         assert any("libtorch" in part.path for part in child.memory_maps()) == ("worker" in child.cmdline())
 
 

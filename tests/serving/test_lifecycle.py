@@ -1,5 +1,6 @@
 """Starting, stopping, dying and starting again."""
 
+import asyncio
 import json
 import os
 import shlex
@@ -8,12 +9,17 @@ import signal
 import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
-from tests.serving.hosts import FREE_PORTS, has_ended, running, serving, wait_until
+from silvergrace.serving.experiments.ledger import Ledger
+from silvergrace.serving.experiments.registry import Registry
+from silvergrace.serving.state import State
+from tests.serving.hosts import FREE_PORTS, REQUEST, has_ended, running, serving, wait_until
 
 TOKENS = {"SILVERGRACE_INFERENCE_TOKEN": "ask", "SILVERGRACE_MANAGEMENT_TOKEN": "rule"}
+EXPERIMENT = {"arms": [{"name": "a", "weight": 1}, {"name": "b", "weight": 0, "mode": "ann"}]}
 
 
 def test_a_dead_worker_makes_the_host_unready_and_is_restarted(host):
@@ -48,20 +54,24 @@ def refuses_connections(host):
     return False
 
 
-def test_the_choice_outlives_a_kill_and_sigterm_drains(make_store, models):
+def test_choices_and_experiments_outlive_a_kill_and_sigterm_drains(make_store, models):
     store = make_store()
     (store / "ads/11.pt").write_bytes(b"half a copy")
     with serving(store) as host:
         assert host.predict().json["model_version"] == models["10"].manifest["model_version"]
         assert host.promote(9).status == 200
         children = host.children()
+        started = host.manage("PUT", "/experiments/ads/e", body=EXPERIMENT).json
+        outcomes = {"outcomes": [{"user_id": "u", "metric": "clicks"}]}
+        assert host.manage("POST", "/experiments/ads/e/outcomes", body=outcomes).status == 200
         host.process.kill()
         wait_until(lambda: all(map(has_ended, children)))
     with serving(store) as host, ThreadPoolExecutor(1) as pool:
         assert host.predict().json["model_version"] == models["9"].manifest["model_version"]
+        assert host.manage("GET", "/experiments/ads").json == {"experiments": [started]}
         worker, children = host.worker(), host.children()
         worker.suspend()
-        held = pool.submit(host.predict)
+        held = pool.submit(host.predict, REQUEST | {"user_id": "u"})
         wait_until(lambda: host.metric("queue_depth") == 1)
         os.killpg(host.process.pid, signal.SIGTERM)
         wait_until(lambda: refuses_connections(host))
@@ -70,10 +80,14 @@ def test_the_choice_outlives_a_kill_and_sigterm_drains(make_store, models):
         assert held.result().status == 200 or "waited too long" in held.result().json["message"]
         assert host.process.wait(60) == 0
         assert all(map(has_ended, children))
+    with closing(State(store / ".state")) as state, closing(Ledger(state)) as ledger:
+        found = asyncio.run(ledger.analyse(Registry(state).find("ads", "e")))
+    assert (found.arms[0].users, found.arms[0].requests) == (1, 1)
+    assert [(metric.name, metric.unexposed_users) for metric in found.metrics] == [("clicks", 0)]
 
 
-def test_tokens_and_a_single_file(files):
-    with serving(files["10"], **TOKENS) as host:
+def test_tokens_and_a_single_file(files, tmp_path):
+    with serving(shutil.copy(files["10"], tmp_path), **TOKENS) as host:
         for port, method, path, expected in [
             ("inference", "POST", "/predictions/second", [401, 401, 200, 401]),
             ("inference", "GET", "/v2/models/second/versions/1", [401, 401, 200, 401]),
@@ -81,10 +95,15 @@ def test_tokens_and_a_single_file(files):
             ("inference", "GET", "/v2/health/ready", [200] * 4),
             ("management", "GET", "/models", [401, 401, 401, 200]),
             ("management", "POST", "/models?url=ads/9.pt", [401, 401, 401, 400]),
+            ("management", "PUT", "/models/second/1/set-default", [401, 401, 401, 200]),
+            ("management", "PUT", "/experiments/second/e", [401, 401, 401, 400]),
             ("metrics", "GET", "/metrics", [401, 401, 200, 200]),
         ]:
             headers = [{}, *({"Authorization": f"Bearer {token}"} for token in ("askÿ", "ask", "rule"))]
             assert [host.call(method, path, {}, one, port).status for one in headers] == expected, path
+        assert os.listdir(tmp_path) == ["second.pt"]
+        assert host.manage("PUT", "/experiments/second/e", body=EXPERIMENT, headers=headers[-1]).status == 200
+        assert (tmp_path / "second.pt.state/state.db").exists()
 
 
 def test_mistakes_at_the_start(host, store, files, tmp_path):

@@ -1,0 +1,83 @@
+"""The experiments that there are. Each change is in the state before anyone can see it."""
+
+import secrets
+from datetime import UTC, datetime
+
+import msgspec
+from msgspec.structs import replace
+
+from silvergrace.errors import InputError
+from silvergrace.messages import shown
+from silvergrace.serving.experiments.forms import Arm, Experiment, Period, Proposal
+from silvergrace.serving.limits import Refusal
+from silvergrace.serving.state import State
+from silvergrace.serving.store import is_name
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
+
+
+def _unweighted(arms: list[Arm]) -> list[Arm]:
+    return [replace(arm, weight=0) for arm in arms]
+
+
+class Registry:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        stored = [
+            msgspec.json.decode(text, type=Experiment) for (text,) in state.read("SELECT definition FROM experiments")
+        ]
+        self._all = {(one.model, one.name): one for one in sorted(stored, key=lambda one: one.periods[0].since)}
+
+    def of(self, model: str) -> list[Experiment]:
+        """Newest first."""
+        return [one for one in reversed(self._all.values()) if one.model == model]
+
+    def running(self, model: str) -> Experiment | None:
+        return next((one for one in self.of(model) if one.stopped is None), None)
+
+    def versions(self, model: str) -> list[str]:
+        """Those that the running experiment names."""
+        experiment = self.running(model)
+        return [arm.version for arm in experiment.arms if arm.version] if experiment else []
+
+    def find(self, model: str, name: str) -> Experiment:
+        if (experiment := self._all.get((model, name))) is None:
+            raise Refusal(
+                404, f"Model {shown(model)} has no experiment {shown(name)}. GET /experiments/{{name}} lists them."
+            )
+        return experiment
+
+    def draft(self, model: str, name: str, proposal: Proposal) -> Experiment:
+        """A new experiment, or the running one with new weights. It is not saved yet."""
+        arms, period = proposal.arms, Period(_now(), [arm.weight for arm in proposal.arms])
+        if not is_name(name):
+            raise InputError(
+                f"{shown(name)} cannot name an experiment. Use up to 128 ASCII letters, digits and _ . + -"
+            )
+        if len({arm.name for arm in arms}) < len(arms):
+            raise InputError("field arms: two arms have the same name. Give each its own.")
+        if max(period.weights) < 1e-15:
+            raise InputError("field arms: no arm has any weight. Give weights such as 50 and 50.")
+        if (earlier := self._all.get((model, name))) is None:
+            if running := self.running(model):
+                raise Refusal(409, f"Experiment {running.name} is running on this model. Stop it first.")
+            # The salt is not random, so that replicas agree. The id is, so that it never meets another's old rows.
+            return Experiment(secrets.randbits(47), model, name, proposal.salt or f"{model}/{name}", arms, [period])
+        if earlier.stopped is not None:
+            raise Refusal(409, f"Experiment {name} has stopped, and its results are kept. Choose a new name.")
+        if _unweighted(arms) != _unweighted(earlier.arms) or proposal.salt not in (None, earlier.salt):
+            raise Refusal(409, "Only the weights of a running experiment can change. Stop it, and start another.")
+        return earlier if arms == earlier.arms else replace(earlier, arms=arms, periods=[*earlier.periods, period])
+
+    def stop(self, model: str, name: str) -> Experiment:
+        experiment = self.find(model, name)
+        return self.save(replace(experiment, stopped=experiment.stopped or _now()))
+
+    def save(self, experiment: Experiment) -> Experiment:
+        with self._state.writable() as database:
+            row = experiment.id, msgspec.json.encode(experiment).decode()
+            database.execute("INSERT OR REPLACE INTO experiments VALUES (?, ?)", row)
+        self._all[experiment.model, experiment.name] = experiment
+        return experiment
