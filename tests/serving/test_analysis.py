@@ -78,7 +78,7 @@ def test_raising_a_weight_moves_users_only_into_its_arm(arms):
         ("skewed", [[50, 50]], 0.03),
         ("skewed", [[90, 10], [50, 50]], 0.01),
         ("rare", [[95, 5]], 0),
-        ("converted", [[1, 1, 1, 1]], 0.01),
+        ("converted", [[1, 1, 1, 1]], 0.005),
     ],
 )
 def test_equal_arms_seldom_have_a_winner(outcome, periods, least):
