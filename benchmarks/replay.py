@@ -13,10 +13,10 @@ from benchmarks.report import Rows, require
 from benchmarks.timing import median_ms
 from silvergrace.artifact import read
 from silvergrace.engine import encode
+from silvergrace.indexing.eligibility import compile_rules
+from silvergrace.indexing.trie import BuiltTrie
 from silvergrace.layers.retriever import Retriever
 from silvergrace.publish.config_file import load_config
-from silvergrace.publish.index.eligibility import compile_rules
-from silvergrace.publish.index.trie import BuiltTrie
 from silvergrace.publish.tables import read_items
 from silvergrace.request import parse_request
 

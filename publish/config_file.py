@@ -12,9 +12,9 @@ import msgspec
 from msgspec import inspect
 
 from silvergrace.charsets import to_utf8
+from silvergrace.config import Config
 from silvergrace.errors import InputError
 from silvergrace.messages import shown, suggest
-from silvergrace.publish.config import Config
 
 
 def load_config(source: str | os.PathLike[str] | Mapping[str, Any] | Config | None) -> Config:

@@ -12,24 +12,24 @@ import torch
 from torch import Tensor
 
 from silvergrace import artifact
+from silvergrace.config import Config
 from silvergrace.devices import choose_device
 from silvergrace.errors import InputError
+from silvergrace.indexing.eligibility import compile_rules
+from silvergrace.indexing.value import check_value
+from silvergrace.items.placing import own_vectors
 from silvergrace.layers.batch import describe_forward
-from silvergrace.layers.codec import largest_element
 from silvergrace.layers.retriever import Retriever
+from silvergrace.progress import stage
 from silvergrace.publish.comparison.provenance import describe_log
-from silvergrace.publish.config import Config
 from silvergrace.publish.config_file import config_to_dict, load_config
 from silvergrace.publish.destination import check_writable
-from silvergrace.publish.index.eligibility import compile_rules
 from silvergrace.publish.index.generator import beam_widths
 from silvergrace.publish.index.retriever import build_retriever
-from silvergrace.publish.index.value import check_value
 from silvergrace.publish.memory import check_memory, out_of_memory_refused
 from silvergrace.publish.own_parts import ModuleSource, parts_of, take_parts
 from silvergrace.publish.own_trials import try_parts
-from silvergrace.publish.progress import stage
-from silvergrace.publish.tables import Items, Source, read_events, read_items, read_users
+from silvergrace.publish.tables import Source, read_events, read_items, read_users
 from silvergrace.publish.training import Checkpoint, Towers, Trained, reuse, train
 from silvergrace.publish.verification import verify
 
@@ -107,7 +107,7 @@ def build(
         )
         report = {**source.report, "log": describe_log(history, catalog.ids, holdout)}
     else:
-        source = _own_vectors(catalog)
+        source = own_vectors(catalog)
         if settings.content.model is not None:
             log.warning("content.model is not used: without events, the embedding column is the retrieval vector.")
 
@@ -180,15 +180,3 @@ def _towers(module: Retriever) -> Towers | None:
     assert item_encoder is not None
     decoder = pipeline.generator.decoder.weights
     return Towers(features, pipeline.encoder, decoder, pipeline.ranker, pipeline.tasks, item_encoder)
-
-
-def _own_vectors(items: Items) -> Tensor:
-    if items.embedding is None:
-        raise InputError(
-            f"{items.name} has no embedding column, and there are no events to learn vectors from. "
-            "Give --events, or --from an earlier model, or add an embedding to every item."
-        )
-    if max(items.embedding.max(), -items.embedding.min()) > largest_element():
-        row = int(abs(items.embedding).max(1).argmax())
-        raise InputError(f"{items.locate(row, 'embedding')}: an element is beyond ±1e15. Scale the vectors down.")
-    return torch.from_numpy(items.embedding)

@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from silvergrace.items.sids import nearest
+
 SAMPLE_PER_CENTROID = 128
 SEEDING_PER_CENTROID = 16  # k-means++ reads its whole sample once for each centroid, so it gets a smaller one
 ITERATIONS = 15
@@ -25,17 +27,6 @@ def kmeans(vectors: Tensor, count: int, seed: int) -> Tensor:
     scale = sample.new_tensor(np.ldexp(0.5, np.frexp(float(sample.abs().max()))[1]))
     fit = fit_in_torch if vectors.is_cuda else _fit_in_faiss
     return _distinct(fit(sample / scale, seeding / scale, count, seed % 2**31) * scale)
-
-
-def nearest(vectors: Tensor, centroids: Tensor) -> Tensor:
-    """[N, D], [K, D] -> int64 [N]: each vector's nearest centroid by L2, computed in the centroids' precision."""
-    centroids = centroids.to(vectors.device)
-    halves = centroids.square().sum(1) / 2
-    cells = 1 << (28 if vectors.is_cuda else 22)
-    chunks = vectors.split(max(1, cells // len(centroids)))
-    return torch.cat(
-        [torch.addmm(halves, rows.to(centroids.dtype), centroids.T, alpha=-1).argmin(1) for rows in chunks]
-    )
 
 
 def sample_rows(rows: Tensor, count: int, seed: int) -> Tensor:

@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING, NamedTuple
 import psutil
 import torch
 
+from silvergrace.config import Config
+from silvergrace.devices import free_on
 from silvergrace.errors import InputError
-from silvergrace.publish.config import Config
 
 if TYPE_CHECKING:
-    from silvergrace.publish.tables.records import Items
+    from silvergrace.items.records import Items
 
 _CGROUP = Path("/sys/fs/cgroup")
 _CGROUP_FILES = [  # the limit, the statistics, and the one that counts what cannot be reclaimed: versions 2 and 1
@@ -55,7 +56,7 @@ def check_memory(items: "Items", config: Config, trained: bool, device: torch.de
     needs = estimate(items, config, trained, device)
     doing = f"Publishing the {len(items.ids):,} items of {items.name}"
     require_memory(needs.host, doing)
-    if needs.gpu and needs.gpu > (free := _free_on(device)):
+    if needs.gpu and needs.gpu > (free := free_on(device)):
         raise InputError(
             f"{doing} needs at least {_gb(needs.gpu)} on {device}, which has {_gb(free)} free. "
             "Publish with --device cpu, or on a larger GPU."
@@ -88,11 +89,6 @@ def out_of_memory_refused() -> Iterator[None]:
         raise InputError("Memory ran out. Use a machine with more, or fewer items or narrower vectors.") from error
 
 
-def workspace(size: int, device: torch.device) -> torch.device:
-    """Where to keep an array of `size` bytes that `device` works on: there, if that leaves it ample room."""
-    return device if device.type == "cuda" and 6 * size < _free_on(device) else torch.device("cpu")
-
-
 def free_on_host() -> int:
     """With swap, and within a container's limit."""
     free = psutil.virtual_memory().available + psutil.swap_memory().free
@@ -103,10 +99,6 @@ def free_on_host() -> int:
         except (OSError, KeyError, ValueError):  # no such group, or its limit is "max"
             continue
     return free
-
-
-def _free_on(device: torch.device) -> int:
-    return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
 
 
 def _gb(size: int) -> str:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from silvergrace.items.records import Items
 from silvergrace.layers.retriever import Retriever
-from silvergrace.publish.tables.records import Items
 from silvergrace.rules.interpreter import passes
 from silvergrace.rules.parser import Rule, parse
 from silvergrace.rules.spelling import spell

@@ -36,3 +36,12 @@ def choose_backend(name: str, device: torch.device) -> Backend:
     if device.type != "cuda" and not INTERPRETED:
         raise InputError('backend "triton" needs a GPU. Use device="cuda", or backend="torch".')
     return "triton"
+
+
+def workspace(size: int, device: torch.device) -> torch.device:
+    """Where to keep an array of `size` bytes that `device` works on: there, if that leaves it ample room."""
+    return device if device.type == "cuda" and 6 * size < free_on(device) else torch.device("cpu")
+
+
+def free_on(device: torch.device) -> int:
+    return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)

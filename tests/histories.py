@@ -4,8 +4,9 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from silvergrace.publish.config import Config, Decoder, Encoder, Sid, Training
-from silvergrace.publish.tables.records import Attribute, Events, Items, Users
+from silvergrace.config import Config, Decoder, Encoder, Sid, Training
+from silvergrace.items.records import Attribute, Items
+from silvergrace.publish.tables.records import Events, Users
 from silvergrace.publish.training import train
 
 CPU = torch.device("cpu")

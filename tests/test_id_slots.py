@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from silvergrace.id_slots import WIDEST_SLOT, id_slots, read_slots
-from silvergrace.publish.index.strings import string_table
+from silvergrace.indexing.strings import string_table
 
 
 @pytest.mark.parametrize("longest", [1, 7, 8, 9, WIDEST_SLOT - 1])

@@ -10,11 +10,11 @@ from torch import Tensor
 
 from benchmarks.workloads.ads import ATTRIBUTES, as_items, generate_attributes
 from benchmarks.workloads.vectors import generate_vectors
+from silvergrace.config import Config, Index
 from silvergrace.engine import encode
+from silvergrace.indexing.eligibility import compile_rules
 from silvergrace.layers.codec import Encoded
 from silvergrace.layers.retriever import Retriever
-from silvergrace.publish.config import Config, Index
-from silvergrace.publish.index.eligibility import compile_rules
 from silvergrace.publish.index.ivf import lists_of
 from silvergrace.publish.index.retriever import build_retriever
 from silvergrace.request import parse_request

@@ -8,19 +8,19 @@ from torch import Tensor, nn
 from benchmarks.decoder.shapes import Shape
 from benchmarks.workloads.ads import Ads, as_items
 from benchmarks.workloads.circuit import compiled
+from silvergrace.config import Config, Index, Retrieval
+from silvergrace.indexing.cache import build_cache
+from silvergrace.indexing.eligibility import Rules, build_eligibility
+from silvergrace.indexing.strings import string_table
+from silvergrace.indexing.trie import BuiltTrie, build_trie
 from silvergrace.layers.codec import Codec
 from silvergrace.layers.decoder import Decoder
 from silvergrace.layers.encoder import Encoding, UserEncoder
 from silvergrace.layers.features import UserFeatures
 from silvergrace.layers.pipeline import Pipeline
 from silvergrace.layers.retriever import Retriever
-from silvergrace.publish.config import Config, Index, Retrieval
-from silvergrace.publish.index.cache import build_cache
-from silvergrace.publish.index.eligibility import Rules, build_eligibility
 from silvergrace.publish.index.generator import build_generator
 from silvergrace.publish.index.ivf import lists_of
-from silvergrace.publish.index.strings import string_table
-from silvergrace.publish.index.trie import BuiltTrie, build_trie
 from silvergrace.request import MAX_K
 
 VECTOR_WIDTH = 128

@@ -12,6 +12,8 @@ from benchmarks.report import Rows
 from benchmarks.timing import captured, median_ms
 from silvergrace.devices import choose_backend
 from silvergrace.executor import Executor
+from silvergrace.indexing.circuit import Circuit
+from silvergrace.indexing.trie import BuiltTrie
 from silvergrace.kernels.beam_step import Beams
 from silvergrace.kernels.counting import Counted, count_between
 from silvergrace.layers.codec import Encoded
@@ -19,9 +21,7 @@ from silvergrace.layers.encoder import Encoding
 from silvergrace.layers.generator import Generator
 from silvergrace.layers.retriever import Retriever
 from silvergrace.layers.targeting import Constraints
-from silvergrace.publish.index.circuit import Circuit
 from silvergrace.publish.index.matcher import build_matcher
-from silvergrace.publish.index.trie import BuiltTrie
 
 Batches = Sequence[Sequence[Encoded]]
 

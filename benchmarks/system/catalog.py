@@ -12,8 +12,8 @@ from torch import Tensor
 from benchmarks.decoder import shapes
 from benchmarks.workloads.ads import ATTRIBUTES, CODES, Ads, generate_ads
 from benchmarks.workloads.vectors import generate_vectors
+from silvergrace.parallel import in_threads
 from silvergrace.publish import build
-from silvergrace.publish.parallel import in_threads
 
 _PART = 250_000  # ads in a Parquet file
 _RULES_AT_ONCE = 50_000

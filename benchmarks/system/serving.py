@@ -14,8 +14,8 @@ from benchmarks.workloads.ads import Request
 from silvergrace import Model
 from silvergrace.devices import choose_backend
 from silvergrace.engine import Engine
+from silvergrace.indexing.cache import build_cache
 from silvergrace.kernels.backend import running_on
-from silvergrace.publish.index.cache import build_cache
 
 _INPUTS = 8
 

@@ -7,11 +7,11 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from benchmarks.workloads.rules import VALUES, Clause, RuleSet
+from silvergrace.indexing.circuit import Circuit
+from silvergrace.indexing.eligibility import Rules
+from silvergrace.indexing.value_table import join_keys, value_table
 from silvergrace.kernels.targeting_gates import FAN_IN, TRUE
 from silvergrace.layers.targeting import key_prefixes
-from silvergrace.publish.index.circuit import Circuit
-from silvergrace.publish.index.eligibility import Rules
-from silvergrace.publish.index.value_table import join_keys, value_table
 
 _AGE = 1  # value id 0 is the time's slot
 

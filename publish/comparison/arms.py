@@ -10,8 +10,8 @@ from silvergrace.engine import Engine, Prepared
 from silvergrace.errors import InputError
 from silvergrace.kernels.bitmap import bit_values
 from silvergrace.layers.targeting import Constraints
+from silvergrace.progress import track
 from silvergrace.publish.comparison.cases import Cases
-from silvergrace.publish.progress import track
 from silvergrace.staging import Staging, Widths
 
 K = 100

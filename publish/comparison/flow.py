@@ -13,6 +13,8 @@ import torch
 
 from silvergrace.engine import Engine
 from silvergrace.errors import InputError
+from silvergrace.items.content import rows_in, strings_of
+from silvergrace.progress import stage
 from silvergrace.publish.comparison.arms import SERVED, K, replay, run_baselines
 from silvergrace.publish.comparison.cases import build_cases, choose_users, sample_users
 from silvergrace.publish.comparison.metrics import CONFIDENCE
@@ -21,9 +23,7 @@ from silvergrace.publish.comparison.provenance import unseen_users, validation_u
 from silvergrace.publish.comparison.report import DECIDING, measure
 from silvergrace.publish.comparison.slices import slice_targets
 from silvergrace.publish.config_file import load_config
-from silvergrace.publish.content import rows_in, strings_of
 from silvergrace.publish.destination import check_writable
-from silvergrace.publish.progress import stage
 from silvergrace.publish.tables import Items, Source, read_events, read_users
 
 log = logging.getLogger("silvergrace")

@@ -4,15 +4,15 @@ import copy
 
 import torch
 
+from silvergrace.config import Retrieval
 from silvergrace.errors import InputError
+from silvergrace.indexing.trie import BuiltTrie
 from silvergrace.kernels.rms_norm import rms_norm
 from silvergrace.layers.beam_decoder import BeamDecoder
 from silvergrace.layers.decoder import NORM_EPSILON, Decoder
 from silvergrace.layers.eligibility import Eligibility
 from silvergrace.layers.generator import Generator
 from silvergrace.layers.matcher import PrefixMatcher
-from silvergrace.publish.config import Retrieval
-from silvergrace.publish.index.trie import BuiltTrie
 
 DEFAULT_BEAM = 256
 

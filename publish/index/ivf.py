@@ -5,10 +5,11 @@ import math
 import torch
 from torch import Tensor
 
+from silvergrace.config import Index
+from silvergrace.items.sids import nearest
 from silvergrace.layers.ivf import InvertedLists
-from silvergrace.publish.config import Index
-from silvergrace.publish.kmeans import SAMPLE_PER_CENTROID, kmeans, nearest, sample_rows
-from silvergrace.publish.progress import track
+from silvergrace.progress import track
+from silvergrace.publish.kmeans import SAMPLE_PER_CENTROID, kmeans, sample_rows
 
 SCANNED_PER_CANDIDATE = 64  # by default
 MOST_LISTS = 16_384  # by default

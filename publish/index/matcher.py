@@ -10,12 +10,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from silvergrace.indexing.circuit import Circuit
+from silvergrace.indexing.trie import BuiltTrie
 from silvergrace.kernels.bitmap import bit_values
 from silvergrace.kernels.counting import count_ones
 from silvergrace.kernels.targeting_gates import FALSE, FAN_IN
 from silvergrace.layers.matcher import PrefixMatcher
-from silvergrace.publish.index.circuit import Circuit
-from silvergrace.publish.index.trie import BuiltTrie
 
 MASK_WORDS, BLOOM_WORDS = 2, 8
 MOST_VALUE_FIELDS, MOST_BAND_FIELDS = 12, 4  # the attributes with the most tests; the others do not steer

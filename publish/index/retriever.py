@@ -6,21 +6,21 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from silvergrace.config import Config
+from silvergrace.indexing.cache import build_cache
+from silvergrace.indexing.eligibility import Rules, build_eligibility
+from silvergrace.indexing.strings import string_table
+from silvergrace.indexing.trie import build_trie
+from silvergrace.indexing.value import build_value
+from silvergrace.items.records import Items
 from silvergrace.layers.codec import Codec
 from silvergrace.layers.pipeline import Pipeline
 from silvergrace.layers.retriever import Retriever
-from silvergrace.publish.config import Config
-from silvergrace.publish.index.cache import build_cache
-from silvergrace.publish.index.eligibility import Rules, build_eligibility
+from silvergrace.progress import stage
 from silvergrace.publish.index.generator import build_generator
 from silvergrace.publish.index.ivf import build_ivf
 from silvergrace.publish.index.matcher import build_matcher
-from silvergrace.publish.index.strings import string_table
-from silvergrace.publish.index.trie import build_trie
-from silvergrace.publish.index.value import build_value
 from silvergrace.publish.own_parts import Own
-from silvergrace.publish.progress import stage
-from silvergrace.publish.tables.records import Items
 from silvergrace.publish.training import Trained
 from silvergrace.request import MAX_K
 

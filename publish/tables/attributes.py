@@ -13,22 +13,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from silvergrace.errors import InputError
+from silvergrace.items.names import OWNERS
+from silvergrace.items.records import Attribute
 from silvergrace.messages import shown
 from silvergrace.publish.tables.ids import as_ids
 from silvergrace.publish.tables.objects import from_objects, uniform_json
-from silvergrace.publish.tables.records import Attribute
 from silvergrace.publish.tables.spreadsheets import refuse_thousands_points, warn_of_numbers_as_text
 from silvergrace.publish.tables.table import TEXT, Column, all_match, flags, is_list, matches, replaced
 from silvergrace.rules.spelling import spell
 
 _NUMBER = r"-?((0|[1-9]\d{0,99})(\.\d+)?|\.\d+)([eE]([-+]?\d\d?|-\d{3}))?"
 _DECIMAL_COMMA = r"-?(0|[1-9]\d*)(,\d+)?([eE][-+]\d\d?)?"
-_OPAQUE = ("campaign_id", "advertiser_id")  # pauses name these, so they are read as ids
 
 
 def read_attribute(name: str, column: Column) -> Attribute:
     cells = column.read()
-    if name in _OPAQUE and not is_list(cells) and not _arrays(column, cells).true_count:
+    if name in OWNERS and not is_list(cells) and not _arrays(column, cells).true_count:
         cells = as_ids(column, cells)
     elif column.sheet.delimiter:
         cells = _infer(column, cells)

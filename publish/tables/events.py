@@ -7,12 +7,14 @@ import numpy as np
 import pyarrow.compute as pc
 
 from silvergrace.errors import InputError
+from silvergrace.items.names import column_name
+from silvergrace.items.numbers import row_numbers
+from silvergrace.items.records import Items
 from silvergrace.messages import shown, suggest
 from silvergrace.publish.tables.attributes import read_attribute
 from silvergrace.publish.tables.ids import read_ids
-from silvergrace.publish.tables.numbers import row_numbers
-from silvergrace.publish.tables.records import Events, Items
-from silvergrace.publish.tables.source import Source, column_name, missing_column, open_table
+from silvergrace.publish.tables.records import Events
+from silvergrace.publish.tables.source import Source, missing_column, open_table
 from silvergrace.publish.tables.table import Column, Problems, flags
 from silvergrace.publish.tables.times import read_positions, read_times
 

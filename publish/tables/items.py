@@ -9,18 +9,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from silvergrace.items.names import RESERVED, column_name
+from silvergrace.items.records import Items
 from silvergrace.messages import shown
 from silvergrace.publish.tables.attributes import read_attribute
 from silvergrace.publish.tables.ids import read_ids, refuse_repeats
 from silvergrace.publish.tables.near_misses import refuse_near_misses
-from silvergrace.publish.tables.records import Items
-from silvergrace.publish.tables.source import Source, column_name, open_table
+from silvergrace.publish.tables.source import Source, open_table
 from silvergrace.publish.tables.spreadsheets import refuse_total_row
 from silvergrace.publish.tables.table import TEXT, Column, Problems, is_list
 from silvergrace.publish.tables.times import read_times
 from silvergrace.publish.tables.vectors import read_embedding, read_sids
 
-RESERVED = ("item_id", "text", "title", "embedding", "sid", "targeting", "start", "end")  # the rest are attributes
 _COLUMNS_AT_ONCE = 6
 _SERIAL_DAYS = (36_526, 73_051)  # the years 2000 and 2100, as a spreadsheet counts
 

@@ -3,28 +3,21 @@
 Taking one for an ordinary attribute would serve its ads to everyone, or for ever, with no sign that anything is wrong.
 """
 
-import re
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from silvergrace.errors import InputError
-from silvergrace.publish.tables.source import column_name
+from silvergrace.items.names import LIKE_A_TIME, column_name, meant_as
 from silvergrace.publish.tables.table import TEXT, Column, matches
-
-_RULE_NAMES = {"target", "targets", "targetrule", "targetrules"}
-_SYNONYMS = {
-    "start": {"starts", "starting", "begin", "begins", "from"},
-    "end": {"ends", "ending", "stop", "until", "to", "expires", "expiry", "expiration"},
-}
-_TIME_WORDS = "(date|time|datetime|timestamp|ts|dt|at|on|utc)"
-_LIKE_A_TIME = r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}([T ].*)?|(19|20)\d{6}|\d{10}(\d{3})*(\.\d+)?|\d(\.\d+)?e\+(9|1\d)"
 
 
 def refuse_near_misses(columns: dict[str, Column], ordinary: list[str], configured: set[str]) -> None:
     """Check the `ordinary` columns, which have no meaning of their own. `configured` holds the config's names."""
     for name in ordinary:
-        meant, column = _meant(name, columns), columns[name]
+        column = columns[name]
+        meant = meant_as(name, columns, partial(_holds_times, column))
         if meant is None:
             continue
         harm = "to everyone" if meant == "targeting" else "outside their flights"
@@ -42,29 +35,6 @@ def refuse_near_misses(columns: dict[str, Column], ordinary: list[str], configur
             )
 
 
-def _meant(name: str, columns: dict[str, Column]) -> str | None:
-    words = re.findall(r"[a-z]+", name)
-    letters = "".join(words)
-    # Two slips are allowed only after the right first letter, which spares "marketing".
-    if _slips(letters, "targeting") <= (2 if letters.startswith("t") else 1):
-        return "targeting"
-    if "targeting" not in columns and (letters in _RULE_NAMES or re.search("targett?ing", letters)):
-        return "targeting"
-    for bound, synonyms in _SYNONYMS.items():
-        if bound in columns:
-            continue
-        if sorted(letters) == sorted(bound) and _slips(letters, bound) <= 1:
-            return bound
-        if re.fullmatch(f"(flight)?{bound}s?{_TIME_WORDS}+|flight{bound}", letters):
-            return bound
-        # "stars" and "high_end" are ordinary names, so for the rest the cells decide.
-        stems = {*words, re.sub(f"{_TIME_WORDS}+$", "", letters)}
-        if "id" not in words and any(stem in synonyms or _slips(stem, bound) <= 1 for stem in stems):
-            if _holds_times(columns[name]):
-                return bound
-    return None
-
-
 def _holds_times(column: Column) -> bool:
     for cells in column.chunks():
         cells = cells.drop_null()
@@ -72,21 +42,6 @@ def _holds_times(column: Column) -> bool:
             cells = cells.filter(pc.is_finite(cells))
         if len(cells):
             return not pa.types.is_nested(cells.type) and (
-                2 * matches(cells.cast(TEXT), _LIKE_A_TIME).true_count > len(cells)
+                2 * matches(cells.cast(TEXT), LIKE_A_TIME).true_count > len(cells)
             )
     return False
-
-
-def _slips(typed: str, word: str) -> int:
-    """The fewest letters to add, drop, change or swap with a neighbour, to turn one into the other."""
-    before: list[int] = []
-    above = list(range(len(word) + 1))
-    for i, letter in enumerate(typed, 1):
-        row = [i]
-        for j, wanted in enumerate(word, 1):
-            cost = min(above[j] + 1, row[-1] + 1, above[j - 1] + (letter != wanted))
-            if i > 1 and j > 1 and letter == word[j - 2] and typed[i - 2] == wanted:
-                cost = min(cost, before[j - 2] + 1)
-            row.append(cost)
-        before, above = above, row
-    return above[-1]

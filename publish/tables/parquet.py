@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from silvergrace.errors import InputError
-from silvergrace.publish.parallel import in_threads
+from silvergrace.parallel import in_threads
 from silvergrace.publish.tables.table import BATCH_ROWS, FIRST_ROW, TEXT, Sheet
 
 MAGIC = b"PAR1"

@@ -1,34 +1,11 @@
-"""The checked tables, in the form that the rest of a publish reads."""
+"""The checked events and users, in the form that the rest of a publish reads."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 
-
-@dataclass(frozen=True)
-class Attribute:
-    """One column, dictionary-encoded. Row i holds `values[c] for c in codes[offsets[i]:offsets[i + 1]]`."""
-
-    values: pa.LargeStringArray  # distinct, spelt as rules compare them
-    codes: np.ndarray  # int32
-    offsets: np.ndarray  # int64 [rows + 1]
-    present: np.ndarray  # bool [rows]: false for null, true for an empty list
-
-
-@dataclass(frozen=True)
-class Items:
-    ids: pa.LargeStringArray  # [N], distinct
-    text: pa.LargeStringArray | None  # [N], "" where a row has none
-    embedding: np.ndarray | None  # float32 [N, D], finite
-    sid: np.ndarray | None  # int32 [N, L], not negative
-    targeting: pa.LargeStringArray | None  # [N], null for everyone; not parsed yet
-    start: np.ndarray  # float64 [N], Unix seconds, -inf where open
-    end: np.ndarray  # float64 [N], +inf where open
-    attributes: dict[str, Attribute]  # by folded name
-    name: str  # the file, for messages
-    locate: Callable[[int, str], str]  # (index, field) -> "items.csv, row 7, field targeting"
+from silvergrace.items.records import Attribute
 
 
 @dataclass(frozen=True)

@@ -13,16 +13,15 @@ import pyarrow.parquet as pq
 
 from silvergrace.charsets import GZIP_MAGIC, to_utf8
 from silvergrace.errors import InputError
+from silvergrace.items.names import column_name
 from silvergrace.messages import shown, suggest
 from silvergrace.publish.tables import parquet
 from silvergrace.publish.tables.delimited import read_delimited
 from silvergrace.publish.tables.objects import read_frame, read_json_lines
 from silvergrace.publish.tables.table import Column, Sheet, sheet_of
-from silvergrace.rules.values import fold
 
 Source: TypeAlias = Any  # a path, an Arrow table or a DataFrame
 
-_IDS = {f"{owner}id": f"{owner}_id" for owner in ("item", "user", "campaign", "advertiser")}
 _FORMATS = "Save it as Parquet, JSON Lines or CSV."
 
 
@@ -60,11 +59,6 @@ def open_table(source: Source, kind: str, required: list[str], renames: Mapping[
         if not header.strip() and not Column(sheet, position).is_empty():
             raise InputError(f"{sheet.name}: column {position + 1} has values but no header. Name it, or remove it.")
     return columns
-
-
-def column_name(header: str) -> str:
-    name = fold(header.strip())
-    return _IDS.get(re.sub(r"[ _-]", "", name), name)
 
 
 def missing_column(sheet: Sheet, kind: str, name: str, wanted: str | None = None) -> InputError:

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from silvergrace.items.records import Attribute
 from silvergrace.messages import shown
 from silvergrace.publish.tables.attributes import read_attribute
 from silvergrace.publish.tables.ids import read_ids, refuse_repeats
-from silvergrace.publish.tables.records import Attribute, Users
+from silvergrace.publish.tables.records import Users
 from silvergrace.publish.tables.source import Source, open_table
 from silvergrace.publish.tables.spreadsheets import refuse_total_row
 from silvergrace.publish.tables.table import Column, Problems, flags, matches

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from silvergrace.messages import shown
-from silvergrace.publish.parallel import in_threads
+from silvergrace.parallel import in_threads
 from silvergrace.publish.tables.table import TEXT, Column, flags, is_list, matches
 
 _NUMBER = r"[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:nan|inf|infinity))"

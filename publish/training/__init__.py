@@ -1,6 +1,5 @@
 """From a catalog and its events to trained layers, item vectors and Semantic IDs."""
 
-import copy
 import functools
 import logging
 from dataclasses import dataclass
@@ -10,23 +9,27 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from silvergrace.config import Config
+from silvergrace.indexing.strings import string_table
+from silvergrace.items.content import content_vectors
+from silvergrace.items.placing import Catalog, item_vectors, place
+from silvergrace.items.records import Items
+from silvergrace.items.sids import assign_sids, own_sids
 from silvergrace.layers.decoder import Decoder
 from silvergrace.layers.encoder import UserEncoder
 from silvergrace.layers.features import UserFeatures
 from silvergrace.layers.item_encoder import ItemEncoder
 from silvergrace.layers.ranker import Ranker
 from silvergrace.layers.tasks import TaskHeads
-from silvergrace.publish.config import Config
-from silvergrace.publish.content import content_vectors, fit_content, rows_in
-from silvergrace.publish.index.strings import string_table
-from silvergrace.publish.sids import assign_sids, describe_sids, fit_codebooks, own_sids
-from silvergrace.publish.tables.records import Events, Items, Users
+from silvergrace.publish.content import fit_content
+from silvergrace.publish.sids import describe_sids, fit_codebooks
+from silvergrace.publish.tables.records import Events, Users
 from silvergrace.publish.training.checkpoint import Checkpoint
 from silvergrace.publish.training.distillation import Student, fit_decoder
 from silvergrace.publish.training.features import build_features
 from silvergrace.publish.training.histories import cut_windows, split_events
 from silvergrace.publish.training.loop import Schedule, fit
-from silvergrace.publish.training.model import Catalog, Model, item_vectors
+from silvergrace.publish.training.model import Model
 from silvergrace.publish.training.ranking import ItemTable, fit_ranker
 from silvergrace.publish.training.tasks import fit_tasks
 from silvergrace.publish.training.teacher_forcing import sequence_log_probs
@@ -152,31 +155,20 @@ def train(
 
 
 def reuse(towers: Towers, items: Items, config: Config, device: torch.device) -> Trained:
-    """Encode another catalog without training. An item that training never saw is placed by its content alone."""
+    """Encode another catalog without training."""
     encoder = towers.item_encoder
     space, codes = encoder.content, towers.decoder.codes
-    learned = len(encoder.codebooks) > 0
-    content = content_vectors(space, items, device, config.content.model)
-    own = None if learned and items.sid is None else own_sids(items, codes)
-    if learned or own is None:
-        tokens = assign_sids(content, list(encoder.codebooks.split(encoder.tower.codes)), device)
-    else:
-        tokens = own
-    if learned and own is not None:
+    vectors, sids, entries, content = place(encoder, codes, items, config.content.model, device)
+    if len(encoder.codebooks) > 0 and items.sid is not None:
         log.warning(
             "%s has a sid column, but the model learned SIDs of its own. Drop it unless they agree.", items.name
         )
-
-    rows = rows_in(encoder.ids, items.ids)
-    new = int((rows < 0).sum())
+    new = int((entries == 0).sum())
     if new and space.source == "events":
         log.warning("%d items of %s have neither content nor events, so the model cannot place them.", new, items.name)
-    tower = encoder.tower if device.type == "cpu" else copy.deepcopy(encoder.tower).to(device)
-    vectors = item_vectors(tower, Catalog(rows, content, tokens))
-    sids = assign_sids(vectors, list(encoder.sid_codebooks.split(codes)), device) if own is None else own
     report = {
         "content": {"source": space.source, "width": space.width},
         "new_items": new,
-        "sids": describe_sids(sids.to(device), codes, content if own is None else None),
+        "sids": describe_sids(sids.to(device), codes, content if items.sid is None else None),
     }
-    return Trained(towers, vectors, sids, rows + 1, report)
+    return Trained(towers, vectors, sids, entries, report)

@@ -6,9 +6,10 @@ import numpy as np
 import pyarrow.compute as pc
 import torch
 
+from silvergrace.indexing.strings import string_table
+from silvergrace.items.records import Attribute
 from silvergrace.layers.features import UserFeatures, feature_key
-from silvergrace.publish.index.strings import string_table
-from silvergrace.publish.tables.records import Attribute, Events, Users
+from silvergrace.publish.tables.records import Events, Users
 from silvergrace.rules.values import number, spellings
 
 log = logging.getLogger("silvergrace")

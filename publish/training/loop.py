@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from silvergrace.errors import InputError
-from silvergrace.publish.progress import track
+from silvergrace.progress import track
 from silvergrace.publish.training.checkpoint import Checkpoint
 from silvergrace.publish.training.histories import Spans
 

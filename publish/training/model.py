@@ -1,7 +1,6 @@
 """The item tower and the encoder as one model, with its loss."""
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -9,9 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from silvergrace.config import Config
+from silvergrace.items.placing import Catalog
 from silvergrace.layers.encoder import Encoding, UserEncoder
 from silvergrace.layers.item_encoder import ItemTower
-from silvergrace.publish.config import Config
 from silvergrace.publish.training.histories import Spans, by_length
 from silvergrace.publish.training.softmax import softmax_loss
 
@@ -19,32 +19,6 @@ TEMPERATURE = 0.07
 ID_DROPOUT = 0.1  # items that lose their id embedding for a step, so that a new item works without one
 FEATURE_DROPOUT = 0.2  # likewise for requests that lack a user attribute
 CPU_PADDING = 96  # places of padding that cost as much as one more pass through the layers
-CHUNK = 65_536
-
-
-@dataclass(frozen=True)
-class Catalog:
-    """The item tower's inputs."""
-
-    rows: Tensor  # [N], in the id embedding, or -1
-    content: Tensor  # [N, content width]
-    tokens: Tensor  # [N, L]
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def to(self, device: torch.device) -> "Catalog":
-        return Catalog(self.rows.to(device), self.content.to(device), self.tokens.to(device))
-
-
-@torch.no_grad()
-def item_vectors(tower: ItemTower, catalog: Catalog) -> Tensor:
-    """[N, D], computed on the tower's device and returned on the catalog's."""
-    vectors = catalog.content.new_empty(len(catalog), tower.width)
-    for rows in (slice(start, start + CHUNK) for start in range(0, len(catalog), CHUNK)):
-        inputs = (catalog.rows[rows], catalog.content[rows], catalog.tokens[rows])
-        vectors[rows] = tower(*(tensor.to(tower.ids.device) for tensor in inputs))
-    return vectors
 
 
 class Positions(NamedTuple):

@@ -15,7 +15,7 @@ from torch.nn import functional as F
 
 from silvergrace.layers.cache import Cached
 from silvergrace.layers.tasks import TaskHeads
-from silvergrace.publish.progress import track
+from silvergrace.progress import track
 from silvergrace.publish.training.histories import Spans
 from silvergrace.publish.training.model import TEMPERATURE, Model
 from silvergrace.publish.training.ranking import ItemTable

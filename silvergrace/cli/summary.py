@@ -9,7 +9,7 @@ from rich.filesize import decimal
 from rich.table import Table
 
 from silvergrace.cli.console import plain_console
-from silvergrace.publish.config import Config
+from silvergrace.config import Config
 from silvergrace.publish.config_file import config_to_dict
 
 LONGEST_LIST = 12  # longer ones, such as a loss for each epoch, are left to --json

@@ -5,7 +5,7 @@ import torch
 
 from silvergrace import InputError, artifact
 from silvergrace.artifact import reader
-from silvergrace.publish.index.strings import string_table
+from silvergrace.indexing.strings import string_table
 from tests.artifact import toys
 
 

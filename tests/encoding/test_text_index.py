@@ -4,9 +4,9 @@ import pyarrow as pa
 import pytest
 
 from silvergrace.encoding.text_index import TextIndex
+from silvergrace.indexing.strings import string_table
+from silvergrace.indexing.value_table import value_table
 from silvergrace.layers.strings import StringTable
-from silvergrace.publish.index.strings import string_table
-from silvergrace.publish.index.value_table import value_table
 from tests.layers.test_strings import AWKWARD
 
 

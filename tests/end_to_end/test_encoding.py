@@ -10,9 +10,9 @@ from silvergrace.artifact import load_script, read
 from silvergrace.encoding.requests import RequestEncoding
 from silvergrace.encoding.users import LONGEST_CACHED_NAME, UserEncoding
 from silvergrace.engine import encode
+from silvergrace.indexing.strings import string_table
 from silvergrace.layers.codec import Encoded
 from silvergrace.layers.features import UserFeatures, feature_key
-from silvergrace.publish.index.strings import string_table
 from silvergrace.request import parse_request
 from tests.end_to_end.worlds import NOON, vector_catalog
 from tests.scripting import reloaded

@@ -9,8 +9,8 @@ from torch import nn
 import silvergrace
 from silvergrace import InputError, artifact
 from silvergrace.cli import main
+from silvergrace.config import Config
 from silvergrace.publish import build
-from silvergrace.publish.config import Config
 from silvergrace.publish.own_parts import take_parts
 from silvergrace.publish.own_trials import try_parts
 from silvergrace.publish.tables import read_items

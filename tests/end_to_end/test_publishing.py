@@ -6,8 +6,9 @@ import pytest
 
 import silvergrace
 from silvergrace import InputError
+from silvergrace.indexing import eligibility
 from silvergrace.publish import build, flow
-from silvergrace.publish.index import eligibility, retriever
+from silvergrace.publish.index import retriever
 from silvergrace.publish.verification import VerificationError
 from tests.end_to_end.worlds import (
     PARTIAL,

@@ -1,9 +1,9 @@
 import pytest
 import torch
 
+from silvergrace.indexing.trie import build_trie
 from silvergrace.kernels.beam_step import Beams, beam_step
 from silvergrace.kernels.counting import count_bits
-from silvergrace.publish.index.trie import build_trie
 from tests.bitmaps import bitmap_of, random_flags
 
 

@@ -3,10 +3,10 @@
 import pytest
 import torch
 
+from silvergrace.config import Config, Filter
 from silvergrace.kernels import bloom
 from silvergrace.kernels import bloom_program as layout
 from silvergrace.kernels.bloom_words import stack_for
-from silvergrace.publish.config import Config, Filter
 from tests.catalogs import Catalog, make_items, pad, set_bits
 
 FILTERS = {

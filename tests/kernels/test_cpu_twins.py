@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
+from silvergrace.config import Config, Filter
 from silvergrace.kernels.backend import running_on
 from silvergrace.kernels.eligible import eligible_items
 from silvergrace.kernels.int8 import quantize
@@ -14,7 +15,6 @@ from silvergrace.kernels.int8_scan import int8_scan
 from silvergrace.kernels.list_choice import Probes
 from silvergrace.kernels.top_k import top_k
 from silvergrace.layers.targeting import Constraints
-from silvergrace.publish.config import Config, Filter
 from tests.bitmaps import admission_of, random_int8
 from tests.catalogs import Catalog, make_items, pad
 from tests.random_rules import POOLS, as_keys, random_rule, random_user

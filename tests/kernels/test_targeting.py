@@ -5,12 +5,12 @@ import math
 import pytest
 import torch
 
+from silvergrace.indexing.bloom import stripe
 from silvergrace.kernels.bitmap import word_count
 from silvergrace.kernels.targeting_gates import FAN_IN, mark_gates
 from silvergrace.kernels.targeting_ranges import mark_ranges
 from silvergrace.kernels.targeting_sets import mark_sets
 from silvergrace.kernels.targeting_words import targeted_items
-from silvergrace.publish.index.bloom import stripe
 from tests.catalogs import set_bits
 
 

@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 
+from silvergrace.config import Config, Filter
 from silvergrace.errors import InputError
 from silvergrace.kernels.backend import running_on
-from silvergrace.publish.config import Config, Filter
 from silvergrace.publish.tables import read_items
 from tests.catalogs import Catalog, make_items, pad, set_bits
 from tests.random_rules import POOLS, Node, random_rule, random_user, verdict

@@ -3,13 +3,13 @@ import random
 import pytest
 import torch
 
+from silvergrace.config import Config
+from silvergrace.indexing.eligibility import build_eligibility, compile_rules
+from silvergrace.indexing.trie import build_trie
 from silvergrace.kernels.beam_step import Beams
 from silvergrace.kernels.prefix_step import prefix_step
 from silvergrace.layers.targeting import Constraints
-from silvergrace.publish.config import Config
-from silvergrace.publish.index.eligibility import build_eligibility, compile_rules
 from silvergrace.publish.index.matcher import build_matcher
-from silvergrace.publish.index.trie import build_trie
 from tests.catalogs import make_items, pad
 from tests.random_rules import as_keys, random_rule, random_user, verdict
 

@@ -4,8 +4,8 @@ import pyarrow as pa
 import pytest
 import torch
 
+from silvergrace.indexing.strings import string_table
 from silvergrace.layers.strings import StringTable
-from silvergrace.publish.index.strings import string_table
 from tests.scripting import reloaded
 
 AWKWARD = ["", "\0", "a", "a\0", "\0a", "007", "7", "\u00e9", "e\u0301", "\u6771\u4eac", "\U0001f600", "x" * 5000, "\r"]

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from silvergrace.errors import InputError
+from silvergrace.indexing.value import build_value, check_value
 from silvergrace.publish.config_file import load_config
-from silvergrace.publish.index.value import build_value, check_value
 from tests.histories import catalog, user_table
 from tests.scripting import reloaded
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from silvergrace import InputError
-from silvergrace.publish.config import Config, Index
+from silvergrace.config import Config, Index
 from silvergrace.publish.config_file import config_to_dict, load_config
 
 TOML = """

@@ -5,9 +5,10 @@ import pytest
 import torch
 from scipy import sparse
 
+from silvergrace.config import Content
 from silvergrace.errors import InputError
-from silvergrace.publish.config import Content
-from silvergrace.publish.content import content_vectors, fit_content
+from silvergrace.items.content import content_vectors
+from silvergrace.publish.content import fit_content
 from tests.histories import CPU, catalog
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"

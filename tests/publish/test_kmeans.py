@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from silvergrace.publish.kmeans import fit_in_torch, kmeans, nearest
+from silvergrace.items.sids import nearest
+from silvergrace.publish.kmeans import fit_in_torch, kmeans
 
 
 @pytest.fixture

@@ -3,8 +3,8 @@ import pytest
 import torch
 
 from silvergrace import InputError
+from silvergrace.config import Config
 from silvergrace.publish import build, flow, memory
-from silvergrace.publish.config import Config
 from silvergrace.publish.tables import read_items, table
 from tests.end_to_end.worlds import catalog, vector_catalog
 
@@ -36,7 +36,7 @@ def test_a_text_column_that_cannot_fit_is_refused(monkeypatch):
 
 
 def test_a_gpu_that_is_too_small_is_refused(vectors, monkeypatch):
-    monkeypatch.setattr(memory, "_free_on", lambda device: 500_000)
+    monkeypatch.setattr(memory, "free_on", lambda device: 500_000)
     with pytest.raises(InputError, match=r"on cuda:0.*--device cpu"):
         memory.check_memory(read_items(vectors), Config(), False, GPU)
     assert [memory.workspace(size, GPU) for size in (1000, 400_000)] == [GPU, CPU]

@@ -2,9 +2,10 @@ import pytest
 import torch
 from torch.nn.functional import normalize
 
+from silvergrace.config import Sid
 from silvergrace.errors import InputError
-from silvergrace.publish.config import Sid
-from silvergrace.publish.sids import assign_sids, describe_sids, fit_codebooks, own_sids
+from silvergrace.items.sids import assign_sids, own_sids
+from silvergrace.publish.sids import describe_sids, fit_codebooks
 from tests.histories import CPU, catalog
 
 

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import torch
 
+from silvergrace import parallel
+from silvergrace.config import Config, Filter
 from silvergrace.errors import InputError
+from silvergrace.indexing import eligibility
 from silvergrace.layers.filter import Column
-from silvergrace.publish import parallel
-from silvergrace.publish.config import Config, Filter
-from silvergrace.publish.index import eligibility
 from tests.catalogs import Catalog, make_items
 from tests.random_rules import random_rule, random_user, verdict
 

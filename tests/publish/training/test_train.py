@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 import torch
 
+from silvergrace.config import Config
 from silvergrace.errors import InputError
 from silvergrace.publish import training
-from silvergrace.publish.config import Config
 from silvergrace.publish.training import reuse, sequence_log_probs
 from silvergrace.publish.training.ranking import ItemTable
 from tests.histories import CPU, SMALL, catalog, event_log, fit, topic_texts, topic_walks, user_table

@@ -5,8 +5,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
+from silvergrace.indexing.strings import string_table
 from silvergrace.layers.value_table import ValueTable
-from silvergrace.publish.index.strings import string_table
 from silvergrace.rules.values import spellings
 
 

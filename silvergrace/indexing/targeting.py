@@ -6,9 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from silvergrace.indexing.circuit import Circuit
 from silvergrace.kernels.targeting_gates import FAN_IN
 from silvergrace.layers.targeting import Targeting
-from silvergrace.publish.index.circuit import Circuit
 
 
 class BuiltTargeting(NamedTuple):

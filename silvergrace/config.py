@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from silvergrace.errors import InputError
+from silvergrace.formula import parse_formula
 from silvergrace.layers.tasks import ESTIMATES
-from silvergrace.publish.formula import parse_formula
 from silvergrace.rules.values import fold
 
 MAX_LEVELS = 8

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from silvergrace.publish import parallel
+from silvergrace import parallel
 
 UNGUARDED_SCRIPT = """
 import operator, os
-from silvergrace.publish import parallel
+from silvergrace import parallel
 
 print("ran")
 parallel.cpu_count = lambda: 2

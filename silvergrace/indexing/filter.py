@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from silvergrace.config import Filter
+from silvergrace.indexing.ragged import Ragged, distinct_rows, from_lengths
+from silvergrace.indexing.value_table import value_table
+from silvergrace.items.numbers import decimals
+from silvergrace.items.records import Attribute
 from silvergrace.layers.filter import Column, FilterCompiler, column_prefix
-from silvergrace.publish.config import Filter
-from silvergrace.publish.index.ragged import Ragged, distinct_rows, from_lengths
-from silvergrace.publish.index.value_table import value_table
-from silvergrace.publish.tables.numbers import decimals
-from silvergrace.publish.tables.records import Attribute
 
 _FREQUENT = 1 / 256  # of the items: where not every value can have a plane, a rarer one does not earn it
 _MAX_BLOOM_PLANES = 512  # so that the signatures can be counted in 63 bits

@@ -6,15 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from silvergrace.config import Config
 from silvergrace.errors import InputError
+from silvergrace.formula import LARGEST, Step, parse_formula
+from silvergrace.items.names import column_name
+from silvergrace.items.numbers import row_numbers
+from silvergrace.items.records import Items
 from silvergrace.layers.tasks import ESTIMATES
 from silvergrace.layers.value import ValueModel
 from silvergrace.messages import shown, suggest
-from silvergrace.publish.config import Config
-from silvergrace.publish.formula import LARGEST, Step, parse_formula
-from silvergrace.publish.tables.numbers import row_numbers
-from silvergrace.publish.tables.records import Items
-from silvergrace.publish.tables.source import column_name
 
 log = logging.getLogger("silvergrace")
 

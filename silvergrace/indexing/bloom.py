@@ -4,10 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from silvergrace.indexing.filter import EncodedColumn
+from silvergrace.indexing.ragged import concatenate
 from silvergrace.kernels.bitmap import pack_bits, transpose_bits, word_count
 from silvergrace.layers.bloom import BloomIndex
-from silvergrace.publish.index.filter import EncodedColumn
-from silvergrace.publish.index.ragged import concatenate
 
 
 def stripe(values: Tensor, spare: int) -> Tensor:

@@ -1,0 +1,1 @@
+"""Builders of the layers that index a catalog. A publish and an upsert share them."""

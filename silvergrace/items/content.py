@@ -1,0 +1,109 @@
+"""Content vectors: what an item is like, as a unit vector, or zeros where nothing is known."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+from torch import Tensor
+
+from silvergrace.devices import workspace
+from silvergrace.errors import InputError
+from silvergrace.items.records import Items
+from silvergrace.items.terms import term_frequencies
+from silvergrace.layers.item_encoder import ContentSpace
+from silvergrace.layers.strings import StringTable
+from silvergrace.parallel import in_threads
+from silvergrace.progress import track
+
+CHUNK = 65_536
+_FEW = 4  # keys this many times fewer than a table's strings are looked up one by one
+
+Loader = Callable[[str, torch.device], Any]  # as `sentence_model`, but it may remember
+
+
+def content_vectors(
+    space: ContentSpace, items: Items, device: torch.device, model: str | None = None, load: Loader | None = None
+) -> Tensor:
+    """float32 [N, width], in `workspace`. `model` says where the space's own model is to be found now."""
+    home = workspace(4 * len(items.ids) * space.width, device)
+    if space.source == "events":
+        padded = torch.cat([space.vectors, space.vectors.new_zeros(1, space.width)])  # row -1
+        return to_unit(padded[rows_in(space.keys, items.ids)].to(home, torch.float32))
+    if space.source == "embedding":
+        return to_unit(torch.from_numpy(_embedding(items, space.width)).to(home, copy=True))
+
+    text = text_of(items, "the model was trained on text")
+    vectors = np.empty((len(text), space.width), np.float32)
+    if space.source == "tfidf":
+        terms, projection = strings_of(space.keys), space.vectors.float().numpy()
+        starts = range(0, len(text), CHUNK)
+        parts = in_threads(lambda start: term_frequencies(text.slice(start, CHUNK), terms) @ projection, starts)
+        for start, part in track(zip(starts, parts), "Encoding text", len(starts)):
+            vectors[start : start + CHUNK] = part
+    else:
+        name, step = model or space.model, 1024
+        encoder = (load or sentence_model)(name, device)
+        for start in track(range(0, len(text), step), "Encoding text"):
+            encoded = encoder.encode(text.slice(start, step).to_pylist(), batch_size=64, show_progress_bar=False)
+            if encoded.shape[1] != space.width:
+                raise InputError(
+                    f"content.model: {name!r} gives {encoded.shape[1]} dimensions, but the model was trained on "
+                    f"the {space.width} of {space.model!r}. Name that one, or train again."
+                )
+            vectors[start : start + step] = encoded
+    return to_unit(torch.from_numpy(vectors).to(home))
+
+
+def rows_in(table: StringTable, keys: pa.Array) -> Tensor:
+    """int64: each key's row in the table, or -1."""
+    if len(keys) * _FEW < table.size():
+        return torch.tensor(table.find(keys.to_pylist()), dtype=torch.int64)
+    return torch.tensor(pc.index_in(keys, value_set=strings_of(table)).fill_null(-1).to_numpy(), dtype=torch.int64)
+
+
+def strings_of(table: StringTable) -> pa.Array:
+    return pa.array(table.read(torch.arange(table.size())), pa.large_string())
+
+
+def to_unit(vectors: Tensor) -> Tensor:
+    """Normalise in place. Rows are first scaled by their largest value, whose square might not fit in float32."""
+    tiny = torch.finfo(torch.float32).tiny
+    for rows in vectors.split(CHUNK):
+        rows /= rows.abs().amax(1, keepdim=True).clamp(min=tiny)
+        rows /= rows.norm(dim=1, keepdim=True).clamp(min=tiny)
+    return vectors
+
+
+def text_of(items: Items, reason: str) -> pa.Array:
+    if items.text is None:
+        raise InputError(f"{items.name}: there is no text or title column, but {reason}. Add one.")
+    return items.text
+
+
+def _embedding(items: Items, width: int) -> np.ndarray:
+    if items.embedding is None:
+        raise InputError(f"{items.name}: there is no embedding column, but the model was trained on one. Add it.")
+    if items.embedding.shape[1] != width:
+        raise InputError(
+            f"{items.locate(0, 'embedding')}: {items.embedding.shape[1]} values, but the model was trained on "
+            f"{width}. Give embeddings from the same source as before, or train again."
+        )
+    return items.embedding
+
+
+def sentence_model(name: str, device: torch.device) -> Any:
+    try:
+        from sentence_transformers import SentenceTransformer
+    except ImportError as error:
+        raise InputError(
+            f"content.model: {name!r} needs sentence-transformers. Run `pip install 'silvergrace[text]'`."
+        ) from error
+    try:
+        return SentenceTransformer(name, device=str(device))
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"content.model: cannot load {name!r}. Give a sentence-transformers model's name or folder. ({error})"
+        ) from error
