@@ -33,14 +33,20 @@ class Beams(NamedTuple):
     codes: Tensor  # int64
 
 
+class Gate(NamedTuple):
+    """The Triton function `admits(arguments, request, children, mask)` picks a step's candidates."""
+
+    admits: Any
+    arguments: tuple[object, ...]
+
+
 def beam_step(logits: Tensor, beams: Beams, trie: Nodes, bitmap: Counted, widest: int, width: int) -> Beams:
     """The best `width` children of the beams, from `logits` [B, M, V]. No node has more than `widest` children."""
     if not torch.jit.is_scripting():
         if use_numba():
             return Beams(*cpu_beam_step.beam_step(logits, beams, trie, bitmap.words, width))
         if use_triton():
-            gate = (*bitmap, trie.items, bitmap.words.size(1))
-            return step_twin(logits, beams, trie, widest, width, _holds_eligible, gate)
+            return step_twin(logits, beams, trie, widest, width, exact_gate(trie, bitmap))
     children = children_of(beams, trie, widest)
     eligible = count_between(bitmap, trie.items[children], trie.items[children + 1]) > 0
     return choose(logits, beams, trie, children.masked_fill(~eligible, 0), width)
@@ -70,21 +76,28 @@ def choose(logits: Tensor, beams: Beams, trie: Nodes, children: Tensor, width: i
     )
 
 
-def step_twin(
-    logits: Tensor, beams: Beams, trie: Nodes, widest: int, width: int, admits: Any, gate: tuple[object, ...]
-) -> Beams:
-    """The twin for a step. The Triton function `admits(gate, request, children, mask)` picks the candidates."""
+def exact_gate(trie: Nodes, bitmap: Counted) -> Gate:
+    return Gate(holds_eligible, (*bitmap, trie.items, bitmap.words.size(1)))
+
+
+def child_keys(logits: Tensor, beams: Beams, trie: Nodes, widest: int, gate: Gate, size: int) -> tuple[Tensor, Tensor]:
+    """The candidates' keys [B, size], and their counts. Child c of beam m has the index m * widest + c."""
     batch, count, vocabulary = logits.shape
-    keys = logits.new_empty((batch, count * widest), dtype=torch.int64)
+    keys = logits.new_empty((batch, size), dtype=torch.int64)
     key_counts = new_counts(keys, batch).zero_()
     # A warp for each beam fills the card, unless the beams are few.
     block = min(power_of_two(widest, 32), 128 if batch * count > 1024 else 512)
     launch(_children, count, batch)(
-        logits.contiguous(), beams.scores, beams.nodes, trie.children, trie.codes, gate, keys, key_counts,
-        vocabulary, widest, ADMITS=admits, CODES=min(power_of_two(vocabulary, 32), 1024),
+        logits.contiguous(), beams.scores, beams.nodes, trie.children, trie.codes, gate.arguments, keys, key_counts,
+        vocabulary, widest, size, ADMITS=gate.admits, CODES=min(power_of_two(vocabulary, 32), 1024),
         BLOCK=block, num_warps=blocks(block, 128),
     )  # fmt: skip
-    top = top_keys(keys, key_counts, None, width)
+    return keys, key_counts
+
+
+def step_twin(logits: Tensor, beams: Beams, trie: Nodes, widest: int, width: int, gate: Gate) -> Beams:
+    batch, count, _ = logits.shape
+    top = top_keys(*child_keys(logits, beams, trie, widest, gate, count * widest), None, width)
     nodes = torch.empty_like(top.indices, dtype=torch.int32)
     parents, codes = torch.empty_like(top.indices), torch.empty_like(top.indices)
     launch(_follow, blocks(width, 256), batch)(
@@ -94,14 +107,14 @@ def step_twin(
 
 
 @triton.jit
-def _holds_eligible(gate: tl.tuple, b: tl.tensor, child: tl.tensor, real: tl.tensor) -> tl.tensor:
+def holds_eligible(gate: tl.tuple, b: tl.tensor, child: tl.tensor, real: tl.tensor) -> tl.tensor:
     words, offsets, totals, items, size = gate
     before = count_before(words, offsets, totals, size, b, tl.load(items + child, real, 0), real)
     return count_before(words, offsets, totals, size, b, tl.load(items + child + 1, real, 0), real) > before
 
 
 @triton.jit
-def _log_sum_exp(logits: tl.tensor, vocabulary: tl.tensor, CODES: tl.constexpr) -> tl.tensor:
+def log_sum_exp(logits: tl.tensor, vocabulary: tl.tensor, CODES: tl.constexpr) -> tl.tensor:
     peak = tl.full((), -float("inf"), tl.float32)
     total = tl.zeros((), tl.float32)
     for first in range(0, vocabulary, CODES):
@@ -113,7 +126,7 @@ def _log_sum_exp(logits: tl.tensor, vocabulary: tl.tensor, CODES: tl.constexpr) 
     return peak + tl.log(total)
 
 
-@triton.jit(do_not_specialize=["widest"])
+@triton.jit(do_not_specialize=["widest", "size"])
 def _children(
     logits: tl.tensor,
     scores: tl.tensor,
@@ -125,6 +138,7 @@ def _children(
     key_counts: tl.tensor,
     vocabulary: tl.tensor,
     widest: tl.tensor,
+    size: tl.tensor,
     ADMITS: tl.constexpr,
     CODES: tl.constexpr,
     BLOCK: tl.constexpr,
@@ -135,8 +149,8 @@ def _children(
     if node >= 0:
         eldest, end = tl.load(children + node), tl.load(children + node + 1)
         logits += beam * vocabulary
-        keys += b * tl.num_programs(0) * widest
-        norm, score = _log_sum_exp(logits, vocabulary, CODES), tl.load(scores + beam)
+        keys += b * size
+        norm, score = log_sum_exp(logits, vocabulary, CODES), tl.load(scores + beam)
         for first in range(eldest, end, BLOCK):
             child = first + tl.arange(0, BLOCK)
             real = child < end

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from silvergrace.kernels.backend import power_of_two, tl, triton, use_triton
-from silvergrace.kernels.beam_step import Beams, Nodes, children_of, choose, step_twin
+from silvergrace.kernels.beam_step import Beams, Gate, Nodes, children_of, choose, step_twin
 
 
 class Matchers(NamedTuple):
@@ -24,14 +24,18 @@ def prefix_step(logits: Tensor, beams: Beams, trie: Nodes, matchers: Matchers, w
     words = matchers.fields.size(0)
     if not torch.jit.is_scripting():
         if use_triton():
-            gate = (*matchers, tl.constexpr(words), tl.constexpr(power_of_two(words)))
-            return step_twin(logits, beams, trie, widest, width, _matches, gate)
+            return step_twin(logits, beams, trie, widest, width, prefix_gate(matchers))
     children = children_of(beams, trie, widest)
     held = matchers.of_node[children]
     met = torch.zeros_like(held)
     for word in range(words):
         met |= ((matchers.distinct[:, word][held] & matchers.users[:, word, None]) != 0) * matchers.fields[word]
     return choose(logits, beams, trie, children.masked_fill(met != matchers.every_field, 0), width)
+
+
+def prefix_gate(matchers: Matchers) -> Gate:
+    words = matchers.fields.size(0)
+    return Gate(_matches, (*matchers, tl.constexpr(words), tl.constexpr(power_of_two(words))))
 
 
 @triton.jit

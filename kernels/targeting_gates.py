@@ -48,7 +48,7 @@ def load_literals(facts: tl.tensor, literals: tl.tensor, inside: tl.tensor) -> t
     return tl.load(facts + (literal >> 1), inside, other=0) ^ -(literal & 1)
 
 
-@triton.jit(do_not_specialize=["first", "count"], do_not_specialize_on_alignment=["starts"])
+@triton.jit(do_not_specialize=["fact_total", "first", "count"], do_not_specialize_on_alignment=["starts"])
 def _mark_gates_kernel(
     facts: tl.tensor,
     starts: tl.tensor,

@@ -38,7 +38,7 @@ def mark_ranges(facts: Tensor, first: int, held: Tensor, numbers: Tensor, slots:
         facts[group, first : first + count] = pack_bits(within)
 
 
-@triton.jit(do_not_specialize=["requests", "width"])
+@triton.jit(do_not_specialize=["fact_total", "first", "count", "requests", "width"])
 def _mark_ranges_kernel(
     facts: tl.tensor,
     held: tl.tensor,

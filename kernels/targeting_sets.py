@@ -61,7 +61,7 @@ def _holders(
     return tl.sum(tl.max(holds, 1) << bits)
 
 
-@triton.jit(do_not_specialize=["requests", "width"])
+@triton.jit(do_not_specialize=["fact_total", "requests", "width"])
 def _mark_sets_kernel(
     facts: tl.tensor,
     values: tl.tensor,

@@ -71,7 +71,7 @@ def targeting_words(
     return _swap_bits(rows, 1, 0x55555555)
 
 
-@triton.jit(do_not_specialize=["requests"])
+@triton.jit(do_not_specialize=["fact_total", "requests"])
 def _targeted_items_kernel(
     bitmap: tl.tensor,
     facts: tl.tensor,

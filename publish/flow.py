@@ -24,7 +24,6 @@ from silvergrace.progress import stage
 from silvergrace.publish.comparison.provenance import describe_log
 from silvergrace.publish.config_file import config_to_dict, load_config
 from silvergrace.publish.destination import check_writable
-from silvergrace.publish.index.generator import beam_widths
 from silvergrace.publish.index.retriever import build_retriever
 from silvergrace.publish.memory import check_memory, out_of_memory_refused
 from silvergrace.publish.own_parts import ModuleSource, parts_of, take_parts
@@ -91,7 +90,7 @@ def build(
             source = reuse(towers, catalog, settings, target)
         report = {**(report or {}), **source.report}
     elif events is not None:
-        beam_widths(settings.retrieval, settings.sid.levels if catalog.sid is None else catalog.sid.shape[1])
+        settings.retrieval.beam_widths(settings.sid.levels if catalog.sid is None else catalog.sid.shape[1])
         history = read_events(events, catalog, settings.columns.events, settings.ranker.tasks)
         people = None if users is None else read_users(users, settings.columns.users, settings.user_attributes)
         source = train(

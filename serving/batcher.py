@@ -143,7 +143,7 @@ class Batcher:
     def _finish(self, batch: _Batch) -> None:
         self._ended += 1
         for member, hits in zip(batch.members, batch.pending.running.wait(), strict=True):
-            ids = self._engine.ids(hits) if hits.slots is None else hits.slots.tobytes()
+            ids = batch.pending.ids(hits) if hits.slots is None else hits.slots.tobytes()
             mode = mode_of(member.prepared)
             member.channel.send(Answer(member.number, mode, hits.scores.tobytes(), hits.sources.tobytes(), ids))
         for channel in {member.channel for member in batch.members}:

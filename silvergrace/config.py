@@ -13,6 +13,7 @@ from silvergrace.rules.values import fold
 MAX_LEVELS = 8
 MAX_CODES = 16_384
 MAX_TASKS = 16
+DEFAULT_BEAM = 256
 
 Positive = Annotated[int, Meta(ge=1)]
 Share = Annotated[float, Meta(ge=0, le=1)]
@@ -146,6 +147,15 @@ class Retrieval:
     items_per_sid: Annotated[int, Meta(ge=1, le=65_536)] = 8  # a SID gives more only when the budget would go unfilled
     matcher: Literal["exact", "prefix"] = "exact"  # what steers the beam; results are checked exactly either way
     precision: Literal["float32", "bfloat16"] = "float32"  # of the decoder's weights and arithmetic
+
+    def beam_widths(self, levels: int) -> list[int]:
+        beams = list(self.beams or [DEFAULT_BEAM])
+        if len(beams) not in (1, levels):
+            raise InputError(
+                f"the config, retrieval.beams: {len(beams)} widths are given for Semantic IDs of {levels} levels. "
+                "Give one for each level, or one for all."
+            )
+        return beams * (levels // len(beams))
 
 
 @dataclass(frozen=True)

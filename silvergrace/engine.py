@@ -5,8 +5,9 @@ thread may take any step.
 """
 
 import os
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, cast
+import threading
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -23,8 +24,10 @@ from silvergrace.layers.retriever import Retriever
 from silvergrace.request import MAX_K, Request, parse_request
 from silvergrace.response import Response
 from silvergrace.rules.schema import check_user
+from silvergrace.stand import Stand
 
-Prepared = Encoded
+if TYPE_CHECKING:
+    from silvergrace.live.catalog import Catalog
 
 _SOURCES = np.array(source_names(), dtype=object)
 _SOLE_SOURCE = {name: np.broadcast_to(np.array(name, dtype=object), MAX_K) for name in ("ann", "generative")}
@@ -46,8 +49,15 @@ def encode(codec: Codec, request: Request) -> Encoded:
     )
 
 
+class Prepared(NamedTuple):
+    request: Request
+    stand: Stand  # that it was encoded for
+    encoded: Encoded
+    fresh: Encoded | None  # for the fresh segment's eligibility
+
+
 def mode_of(request: Prepared) -> str:
-    return "ann" if not request.decode else "hybrid" if request.search else "generative"
+    return "ann" if not request.encoded.decode else "hybrid" if request.encoded.search else "generative"
 
 
 class Pending(NamedTuple):
@@ -55,14 +65,37 @@ class Pending(NamedTuple):
 
     requests: Sequence[Prepared]
     running: Running
-    respond: Callable[[Prepared, Hits], Response]
+    engine: "Engine"
+    stand: Stand
 
     def result(self) -> list[Response]:
         """Waits for the device."""
-        return list(map(self.respond, self.requests, self.running.wait()))
+        return list(map(self._respond, self.requests, self.running.wait()))
+
+    def ids(self, hits: Hits) -> list[str]:
+        if hits.slots is not None:
+            return read_slots(hits.slots)
+        rows, published, segment = torch.from_numpy(hits.rows), self.engine.module.codec.ids, self.stand.segment
+        if segment is None:
+            return published.read(rows)
+        ids = published.read(rows.clamp(max=segment.first - 1))
+        for place in np.flatnonzero(hits.rows >= segment.first):
+            ids[place] = segment.stock.rows[hits.rows[place] - segment.first].item_id
+        return ids
+
+    def _respond(self, request: Prepared, hits: Hits) -> Response:
+        ids, mode = self.ids(hits), mode_of(request)
+        if mode == "hybrid":
+            sources = _SOURCES.take(hits.sources)
+            sources.flags.writeable = False
+        else:
+            sources = _SOLE_SOURCE[mode][: len(ids)]
+        return Response(ids, hits.scores.copy(), sources, mode, self.engine.manifest["model_version"])
 
 
 class Engine:
+    """Whoever holds `lock` sees no change to the catalog, and no other submission."""
+
     def __init__(
         self, path: str | os.PathLike[str], device: str | torch.device | None = None, backend: str = "auto"
     ) -> None:
@@ -70,11 +103,21 @@ class Engine:
         self.backend = choose_backend(backend, self.device)
         self.manifest, module = read(os.fspath(path))
         self.module = retriever = cast(Retriever, module)
-        self._ids = retriever.codec.ids
-        self._encoding = RequestEncoding(retriever.codec)
-        self._executor = Executor(retriever, self.device, self.backend, id_slots(self._ids, self.device))
+        self.encoding = RequestEncoding(retriever.codec)
+        slots = id_slots(retriever.codec.ids, self.device)
+        self.stand = Stand(Executor(retriever, self.device, self.backend), slots)
+        self.lock = threading.RLock()
         self._declared = dict(self.manifest["config"]["user_attributes"])
-        self._version = self.manifest["model_version"]
+        self._catalog: Catalog | None = None
+
+    @property
+    def catalog(self) -> "Catalog":
+        if self._catalog is None:
+            from silvergrace.live.catalog import Catalog
+
+            with self.lock:
+                self._catalog = self._catalog or Catalog(self)
+        return self._catalog
 
     def prepare(self, raw: Mapping[str, Any]) -> Prepared:
         """Raises InputError for everything that can be wrong with a request."""
@@ -85,23 +128,27 @@ class Engine:
             check_user(request.user, self._declared)
         except InputError as error:
             raise InputError(f"field user: {error}") from None
-        return self._encoding.encode(request)
+        return self._encode(request, lenient=False)
 
     def submit(self, requests: Sequence[Prepared]) -> Pending:
         """On a GPU this does not wait, unless it first has to capture a graph."""
-        return Pending(tuple(requests), self._executor.submit(requests), self._respond)
+        with self.lock:
+            stand = self.stand
+            # An edit that has removed a column since must not fail a request that was accepted.
+            requests = [one if one.stand is stand else self._encode(one.request, lenient=True) for one in requests]
+
+            def admit(indices: list[int]) -> None:
+                if stand.usher is not None:
+                    stand.usher.admit([cast(Encoded, requests[index].fresh) for index in indices])
+
+            running = stand.executor.submit([one.encoded for one in requests], stand.slots, admit)
+        return Pending(requests, running, self, stand)
 
     def answer(self, requests: Sequence[Prepared]) -> list[Response]:
         return self.submit(requests).result()
 
-    def ids(self, hits: Hits) -> list[str]:
-        return self._ids.read(torch.from_numpy(hits.rows)) if hits.slots is None else read_slots(hits.slots)
-
-    def _respond(self, request: Prepared, hits: Hits) -> Response:
-        ids, mode = self.ids(hits), mode_of(request)
-        if mode == "hybrid":
-            sources = _SOURCES.take(hits.sources)
-            sources.flags.writeable = False
-        else:
-            sources = _SOLE_SOURCE[mode][: len(ids)]
-        return Response(ids, hits.scores.copy(), sources, mode, self._version)
+    def _encode(self, request: Request, lenient: bool) -> Prepared:
+        stand = self.stand
+        if stand.segment is None:
+            return Prepared(request, stand, self.encoding.encode(request, lenient), None)
+        return Prepared(request, stand, *stand.segment.encode(request, lenient))

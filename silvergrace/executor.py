@@ -10,7 +10,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -19,12 +19,16 @@ from torch import Tensor
 from silvergrace.kernels.backend import Backend, power_of_two, running_on
 from silvergrace.layers.batch import Found, Stages, cap_scale
 from silvergrace.layers.codec import Encoded
+from silvergrace.layers.pipeline import Pipeline
 from silvergrace.layers.retriever import Retriever
 from silvergrace.staging import Staging, Widths
 
 LEAST_K, MOST_CAPTURED_K = 128, 4096  # buckets of k and of batch size are powers of two
 MOST_REQUESTS, MOST_WITHOUT_TRITON = 128, 16  # in one pass; the references' memory grows faster
 MOST_RESULTS = 2**18  # in one pass
+REHEARSED = 12  # graphs
+
+T = TypeVar("T")
 
 _capturing = threading.Lock()  # torch allows a process one capture at a time
 
@@ -35,7 +39,7 @@ class Hits(NamedTuple):
     rows: np.ndarray
     scores: np.ndarray
     sources: np.ndarray
-    slots: np.ndarray | None  # the rows of the executor's `id_slots`
+    slots: np.ndarray | None  # the rows of `id_slots`
 
 
 class _Replay(NamedTuple):
@@ -76,16 +80,16 @@ class Executor:
     """Moves the module's pipeline to the device. Its codec stays on the host. Threads may share it."""
 
     def __init__(
-        self, module: Retriever, device: torch.device, backend: Backend, id_slots: Tensor | None = None
+        self, module: Retriever, device: torch.device, backend: Backend, pipeline: Pipeline | None = None
     ) -> None:
-        self.pipeline = module.pipeline.to(device)
+        """`pipeline` runs in place of the module's."""
+        self.pipeline = module.pipeline.to(device) if pipeline is None else pipeline
         self.device = device
         self.backend = backend
         codec = module.codec
-        self._id_slots = id_slots
         self._vector_width = codec.width
         static = all(own is None or own.static for own in (self.pipeline.own_encoder, self.pipeline.own_ranker))
-        self._captures = backend == "triton" and device.type == "cuda" and static
+        self.captures = _has_graphs(backend, device) and static
         self.widths = Widths(
             history=max(codec.max_history, 1),
             features=1 if codec.features is None else max(codec.features.capacity, 1),
@@ -97,7 +101,7 @@ class Executor:
             filter=256,
         )
         self._replays: dict[tuple[int, Stages], _Replay] = {}
-        self._pool = torch.cuda.graph_pool_handle() if self._captures else None  # shared, as one runs at a time
+        self._pool = torch.cuda.graph_pool_handle() if device.type == "cuda" else None  # shared: one runs at a time
         self._lock = threading.Lock()
         # The default stream, whichever is the caller's: graphs of different models share cuBLAS's workspace.
         self._stream = torch.cuda.default_stream(device) if device.type == "cuda" else None
@@ -107,31 +111,55 @@ class Executor:
     def run(self, requests: Sequence[Encoded]) -> list[Hits]:
         return self.submit(requests).wait()
 
-    def submit(self, requests: Sequence[Encoded]) -> Running:
-        """On a GPU this returns once the work is queued. On a CPU it does the work."""
+    def submit(
+        self,
+        requests: Sequence[Encoded],
+        id_slots: Tensor | None = None,
+        before: Callable[[list[int]], None] | None = None,
+    ) -> Running:
+        """On a GPU this returns once the work is queued. On a CPU it does the work.
+
+        `before` is called for each pass, with the indices of its requests.
+        """
         groups: dict[tuple[int, int, bool], list[int]] = defaultdict(list)
         for index, request in enumerate(requests):
             # A request with a cap has the candidates of a greater k, so it never shares a pass with one without.
             scale = cap_scale() if request.cap else 1
-            captured = self._captures and request.k * scale <= MOST_CAPTURED_K and self.widths.hold(request)
+            captured = self.captures and request.k * scale <= MOST_CAPTURED_K and self.widths.hold(request)
             groups[power_of_two(request.k, LEAST_K), scale, captured].append(index)
         passes = []
-        with self._lock, self.running(), nullcontext() if self._stream is None else torch.cuda.stream(self._stream):
+        with self._lock, self.running():
             for (k, scale, captured), indices in groups.items():
                 most = MOST_REQUESTS if self.backend == "triton" else MOST_WITHOUT_TRITON
                 most = min(most, MOST_RESULTS // (k * scale))
                 for first in range(0, len(indices), most):
                     part = indices[first : first + most]
                     batch = [requests[index] for index in part]
-                    passes.append(self._download(part, self._replay(batch, k) if captured else self._launch(batch)))
+                    if before is not None:
+                        before(part)
+                    found = self._replay(batch, k) if captured else self._launch(batch)
+                    passes.append(self._download(part, found, id_slots))
         return Running(passes)
+
+    def rehearse(self, other: "Executor") -> None:
+        """Captures the graphs that `other` has replayed last, so that it can take over without a stall."""
+        with other._lock:
+            recent = list(other._replays)[-REHEARSED:]
+        with self._lock, self.running():
+            for size, stages in sorted(recent, reverse=True):
+                self._graph(size, stages)
+
+    def capture(self, work: Callable[[], T], small: bool = False) -> Callable[[], T]:
+        """`work` in a graph, which shares its memory with this executor's others."""
+        return _capture(work, self._pool, small)
 
     @contextmanager
     def running(self) -> Iterator[None]:
         """The state in which the pipeline runs, whatever the caller's."""
         selected = torch.cuda.device(self.device) if self.device.type == "cuda" else nullcontext()
+        ordered = nullcontext() if self._stream is None else torch.cuda.stream(self._stream)
         precise = torch.autocast(self.device.type, enabled=False)
-        with selected, precise, torch.inference_mode(), running_on(self.backend):
+        with selected, ordered, precise, torch.inference_mode(), running_on(self.backend):
             yield
 
     def _launch(self, requests: list[Encoded]) -> Found:
@@ -139,20 +167,22 @@ class Executor:
         staging.fill(requests)
         return self.pipeline(staging.upload(), _stages(requests, max(request.k for request in requests)))
 
-    def _replay(self, requests: list[Encoded], k: int) -> Found:
-        size, stages = power_of_two(len(requests)), _stages(requests, k)
-        if (size, stages) not in self._replays:
+    def _graph(self, size: int, stages: Stages) -> _Replay:
+        if (replay := self._replays.pop((size, stages), None)) is None:
             staging = Staging(size, self._vector_width, self.widths, self.device)
             staging.fill([])
-            run = _capture(functools.partial(self.pipeline, staging.upload(), stages), self._pool)
-            self._replays[size, stages] = _Replay(staging, run)
-        replay = self._replays[size, stages]
+            replay = _Replay(staging, self.capture(functools.partial(self.pipeline, staging.upload(), stages)))
+        self._replays[size, stages] = replay  # so that they stand in the order of their last use
+        return replay
+
+    def _replay(self, requests: list[Encoded], k: int) -> Found:
+        replay = self._graph(power_of_two(len(requests)), _stages(requests, k))
         replay.staging.fill(requests)
         replay.staging.upload()  # outside the graph, whose first kernel would start 140 microseconds after a copy
         return replay.run()
 
-    def _download(self, indices: list[int], found: Found) -> _Pass:
-        tensors = list(found) if self._id_slots is None else [*found, self._id_slots[found.rows]]  # -1 is a row too
+    def _download(self, indices: list[int], found: Found, id_slots: Tensor | None) -> _Pass:
+        tensors = list(found) if id_slots is None else [*found, id_slots[found.rows]]  # -1 is a row too
         outputs = [
             torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=tensor.is_cuda).copy_(tensor, non_blocking=True)
             for tensor in tensors
@@ -160,15 +190,24 @@ class Executor:
         return _Pass(indices, outputs, None if self._stream is None else self._stream.record_event())
 
 
-def _capture(work: Callable[[], Found], pool: "torch.cuda._POOL_HANDLE | None") -> Callable[[], Found]:
+def _has_graphs(backend: Backend, device: torch.device) -> bool:
+    return backend == "triton" and device.type == "cuda"
+
+
+def _capture(work: Callable[[], T], pool: "torch.cuda._POOL_HANDLE | None", small: bool) -> Callable[[], T]:
     work()  # compiles the kernels
     graph = torch.cuda.CUDAGraph()
     with _capturing, _collector_paused():
-        stream = _capture_stream(torch.cuda.current_device())
-        with torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"):
-            found = work()
+        if not small:
+            torch.cuda.empty_cache()  # as the pool cannot use what the run has freed. It waits for the device.
+        with torch.cuda.stream(_capture_stream(torch.cuda.current_device())):
+            graph.capture_begin(pool, capture_error_mode="thread_local")
+            try:
+                found = work()
+            finally:
+                graph.capture_end()
 
-    def replay() -> Found:
+    def replay() -> T:
         graph.replay()
         return found
 

@@ -40,6 +40,17 @@ def id_slots(ids: StringTable, device: torch.device) -> Tensor | None:
     return torch.from_numpy(slots.view(np.int64)).to(device)
 
 
+def join_slots(first: Tensor | None, second: Tensor | None) -> Tensor | None:
+    """One after the other, as wide as the wider."""
+    if first is None or second is None:
+        return None
+    parts = [part.view(torch.uint8) for part in (first, second)]
+    joined = parts[0].new_zeros(len(first) + len(second), max(part.size(1) for part in parts))
+    for rows, part in zip(joined.split([len(first), len(second)]), parts):
+        rows[:, : part.size(1) - 1], rows[:, -1] = part[:, :-1], part[:, -1]
+    return joined.view(torch.int64)
+
+
 def read_slots(slots: np.ndarray) -> list[str]:
     """The ids in some contiguous rows of `id_slots`."""
     ids = [""] * len(slots)

@@ -1,16 +1,19 @@
 """A published model, in Python."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from silvergrace.errors import InputError
+from silvergrace.live.edits import parse_ids, parse_names, parse_rows
 from silvergrace.response import Response
 
 if TYPE_CHECKING:
     import torch
 
     from silvergrace.engine import Engine, Pending, Prepared
+
+Ids = Collection[str | int]
 
 _BATCH = 64  # requests that the device works on while the host prepares the next and finishes the last
 
@@ -46,6 +49,24 @@ class Model:
                 responses += earlier.result()
             earlier = pending
         return responses if earlier is None else responses + earlier.result()
+
+    def pause(self, item_ids: Ids = (), *, campaign_ids: Ids = (), advertiser_ids: Ids = ()) -> None:
+        """No later request returns these items. An id that the catalog lacks is remembered, for a later upsert.
+
+        Pauses and edits change this object alone, and not the file.
+        """
+        self._engine.catalog.pause(parse_names(item_ids, campaign_ids, advertiser_ids))
+
+    def resume(self, item_ids: Ids = (), *, campaign_ids: Ids = (), advertiser_ids: Ids = ()) -> None:
+        """Lifts the pauses that it names, and no others."""
+        self._engine.catalog.pause(parse_names(item_ids, campaign_ids, advertiser_ids), False)
+
+    def upsert(self, items: Any) -> None:
+        """Adds items or replaces their whole rows, all or none. `items` are dicts, an Arrow table or a DataFrame."""
+        self._engine.catalog.edit(parse_rows(items, self.manifest["config"]["columns"]["items"]), [])
+
+    def delete(self, item_ids: Ids) -> None:
+        self._engine.catalog.edit([], parse_ids(item_ids))
 
     def _batches(self, requests: Iterable[Mapping[str, Any]]) -> "Iterator[list[Prepared]]":
         batch = []

@@ -16,7 +16,7 @@ DEFAULT_K = 100
 MAX_K = 16_384
 MODES = ("hybrid", "ann", "generative")
 
-_COLLECTIONS = (list, tuple, set, frozenset)
+COLLECTIONS = (list, tuple, set, frozenset)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -48,12 +48,12 @@ def parse_request(raw: Mapping[str, Any]) -> Request:
     user_id = get("user_id")
     mode = _mode(get("mode"))
     return Request(
-        user_id=None if user_id is None else _id(user_id, "user_id"),
-        history=_ids(get("history"), "history"),
+        user_id=None if user_id is None else read_id(user_id, "user_id"),
+        history=read_ids(get("history"), "history"),
         user=_user(get("user")),
         filter=_filter(get("filter")),
-        exclude=_ids(get("exclude"), "exclude"),
-        vector=_vector(get("vector")),
+        exclude=read_ids(get("exclude"), "exclude", ordered=False),
+        vector=read_vector(get("vector"), "vector"),
         k=_k(get("k")),
         mode=mode,
         rank=_rank(get("rank"), mode),
@@ -62,7 +62,7 @@ def parse_request(raw: Mapping[str, Any]) -> Request:
     )
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """Python's own form of an array, a tensor or one of their scalars."""
     dtype = getattr(value, "dtype", None)
     if dtype is None:
@@ -72,7 +72,7 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
-def _text(text: str, field: str) -> str:
+def read_text(text: str, field: str) -> str:
     if not text.isascii():
         try:
             text.encode()
@@ -89,10 +89,10 @@ def _all_ascii(values: list[Any]) -> bool:
         return False
 
 
-def _id(value: Any, field: str) -> str:
-    value = value if type(value) is str else _plain(value)
+def read_id(value: Any, field: str) -> str:
+    value = value if type(value) is str else plain(value)
     if isinstance(value, str):
-        return _text(value, field)
+        return read_text(value, field)
     if type(value) is int and value.bit_length() <= 256:
         return str(value)
     if type(value) is float and value.is_integer() and abs(value) < 2**53:  # beyond that, digits are already lost
@@ -100,17 +100,17 @@ def _id(value: Any, field: str) -> str:
     raise InputError(f"field {field}: {shown(value)} is not an id. Write ids as text or as integers.")
 
 
-def _ids(values: Any, field: str) -> list[str]:
+def read_ids(values: Any, field: str, ordered: bool = True) -> list[str]:
     if values is None:
         return []
     if type(values) is list:
         if _all_ascii(values):
             return values
     else:
-        values = _plain(values)
-        if not isinstance(values, _COLLECTIONS if field == "exclude" else list | tuple):
+        values = plain(values)
+        if not isinstance(values, list | tuple if ordered else COLLECTIONS):
             raise InputError(f'field {field}: expected a list of ids such as ["sku-4"], not {shown(values)}.')
-    return [value if type(value) is str and value.isascii() else _id(value, field) for value in values]
+    return [value if type(value) is str and value.isascii() else read_id(value, field) for value in values]
 
 
 def _user(user: Any) -> dict[str, list[str]]:
@@ -123,7 +123,7 @@ def _user(user: Any) -> dict[str, list[str]]:
     for name, value in user.items():
         if not isinstance(name, str):
             raise InputError(f"field user: an attribute's name must be text, not {shown(name)}.")
-        folded = name.lower() if name.isascii() else lower_ascii(_text(name, "user"))
+        folded = name.lower() if name.isascii() else lower_ascii(read_text(name, "user"))
         if written.setdefault(folded, name) != name:
             raise InputError(
                 f"field user: {shown(written[folded])} and {shown(name)} are one attribute, as names ignore case. "
@@ -135,17 +135,18 @@ def _user(user: Any) -> dict[str, list[str]]:
             attributes[folded] = value
         elif type(value) is int and value.bit_length() <= 64:
             attributes[folded] = [str(value)]
-        elif (value := _plain(value)) is not None:
-            values = value if isinstance(value, _COLLECTIONS) else (value,)
-            attributes[folded] = [one if type(one) is str and one.isascii() else _key(one, name) for one in values]
+        elif (value := plain(value)) is not None:
+            values = value if isinstance(value, COLLECTIONS) else (value,)
+            attributes[folded] = [read_key(one, f"user.{name[:80]}") for one in values]
     return attributes
 
 
-def _key(value: Any, name: str) -> str:
-    field = f"user.{name[:80]}"
-    value = _plain(value)
+def read_key(value: Any, field: str) -> str:
+    if type(value) is str and value.isascii():
+        return value
+    value = plain(value)
     if isinstance(value, str):
-        return spell(_text(value, field))
+        return spell(read_text(value, field))
     if not isinstance(value, int | float):
         advice = "Leave it out of the list." if value is None else "Give text, a number, a boolean or a list of them."
         raise InputError(f"field {field}: {'null' if value is None else shown(value)} is not a value. {advice}")
@@ -160,10 +161,10 @@ def _filter(text: Any) -> str:
         return ""
     if not isinstance(text, str):
         raise InputError(f'field filter: expected a rule as text, such as "price < 20", not {shown(text)}.')
-    return _text(text, "filter") if text.strip() else ""
+    return read_text(text, "filter") if text.strip() else ""
 
 
-def _vector(values: Any) -> np.ndarray | None:
+def read_vector(values: Any, field: str) -> np.ndarray | None:
     if values is None:
         return None
     if hasattr(values, "detach"):  # a tensor, perhaps on a GPU or in a type that numpy lacks
@@ -175,20 +176,20 @@ def _vector(values: Any) -> np.ndarray | None:
         vector = np.empty(0)
     has_booleans = type(values) is list and bool in set(map(type, values))
     if vector.ndim != 1 or not vector.size or vector.dtype.kind not in "fiu" or has_booleans:
-        raise InputError(f"field vector: expected a flat list of numbers, not {shown(values)}.")
+        raise InputError(f"field {field}: expected a flat list of numbers, not {shown(values)}.")
     with np.errstate(over="ignore"):
         narrow = vector.astype(np.float32)
     finite = np.isfinite(narrow)
     if not finite.all():
         at = int(finite.argmin())
-        raise InputError(f"field vector: element {at} is {vector[at]}. Every element must be a finite float32.")
+        raise InputError(f"field {field}: element {at} is {vector[at]}. Every element must be a finite float32.")
     return narrow
 
 
 def _k(k: Any) -> int:
     if k is None:
         return DEFAULT_K
-    k = _plain(k)
+    k = plain(k)
     if type(k) is not int or not 1 <= k <= MAX_K:
         raise InputError(f"field k: expected an integer from 1 to {MAX_K:,}, not {shown(k)}.")
     return k
@@ -203,7 +204,7 @@ def _mode(mode: Any) -> str | None:
 def _rank(rank: Any, mode: str | None) -> bool:
     if rank is None:
         return True
-    rank = _plain(rank)
+    rank = plain(rank)
     if type(rank) is not bool:
         raise InputError(f"field rank: expected true or false, not {shown(rank)}.")
     if not rank and mode == "hybrid":
@@ -218,9 +219,9 @@ def _cap(cap: Any) -> dict[str, int] | None:
     if cap is None:
         return None
     if isinstance(cap, Mapping):
-        given = {name: _plain(most) for name, most in cap.items() if most is not None}
+        given = {name: plain(most) for name, most in cap.items() if most is not None}
         if all(isinstance(name, str) and type(most) is int and abs(most) < 2**63 for name, most in given.items()):
-            return {_text(name, "cap"): most for name, most in given.items()}
+            return {read_text(name, "cap"): most for name, most in given.items()}
     raise InputError(f'field cap: expected a column and an integer, such as {{"advertiser_id": 2}}, not {shown(cap)}.')
 
 
@@ -232,6 +233,6 @@ def _time(moment: Any) -> float:
     if isinstance(moment, np.datetime64):
         moment = moment.astype("datetime64[us]")  # which becomes a datetime, where nanoseconds become an integer
     try:
-        return to_seconds(_plain(moment))
+        return to_seconds(plain(moment))
     except InputError as error:
         raise InputError(f"field time: {error}") from None

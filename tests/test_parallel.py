@@ -36,6 +36,6 @@ def test_the_first_failure_is_raised():
 
 def test_a_script_without_a_main_guard_runs_once(tmp_path):
     (script := tmp_path / "script.py").write_text(UNGUARDED_SCRIPT)
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
     done = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("ran\nFalse\n", "")

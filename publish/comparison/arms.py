@@ -78,7 +78,7 @@ def run_baselines(engine: Engine, cases: Cases) -> Baselines:
     owners, targets = (torch.from_numpy(array).to(device, torch.int64) for array in (cases.owners, cases.targets))
 
     for part in track(list(cases.parts(min(256, max(1, _MOST_SCORES // count)))), "Scoring every item"):
-        requests = [_prepare(engine, request, "ann_unranked") for request in cases.requests[part]]
+        requests = [_prepare(engine, request, "ann_unranked").encoded for request in cases.requests[part]]
         staging = Staging(len(requests), vectors.size(1), Widths.of(requests), device)
         staging.fill(requests)
         batch = staging.upload()

@@ -5,7 +5,6 @@ import copy
 import torch
 
 from silvergrace.config import Retrieval
-from silvergrace.errors import InputError
 from silvergrace.indexing.trie import BuiltTrie
 from silvergrace.kernels.rms_norm import rms_norm
 from silvergrace.layers.beam_decoder import BeamDecoder
@@ -13,18 +12,6 @@ from silvergrace.layers.decoder import NORM_EPSILON, Decoder
 from silvergrace.layers.eligibility import Eligibility
 from silvergrace.layers.generator import Generator
 from silvergrace.layers.matcher import PrefixMatcher
-
-DEFAULT_BEAM = 256
-
-
-def beam_widths(config: Retrieval, levels: int) -> list[int]:
-    beams = list(config.beams or [DEFAULT_BEAM])
-    if len(beams) not in (1, levels):
-        raise InputError(
-            f"the config, retrieval.beams: {len(beams)} widths are given for Semantic IDs of {levels} levels. "
-            "Give one for each level, or one for all."
-        )
-    return beams * (levels // len(beams))
 
 
 def build_beam_decoder(decoder: Decoder, precision: str) -> BeamDecoder:
@@ -36,7 +23,7 @@ def build_beam_decoder(decoder: Decoder, precision: str) -> BeamDecoder:
 def build_generator(
     decoder: Decoder, built: BuiltTrie, eligibility: Eligibility, matcher: PrefixMatcher | None, config: Retrieval
 ) -> Generator:
-    widths = [min(width, nodes) for width, nodes in zip(beam_widths(config, len(built.nodes)), built.nodes)]
+    widths = [min(width, nodes) for width, nodes in zip(config.beam_widths(len(built.nodes)), built.nodes)]
     most_decoded = int(built.leaf_sizes.topk(widths[-1]).values.sum())
     weights = build_beam_decoder(decoder, config.precision)
     return Generator(weights, built.trie, eligibility, matcher, widths, config.items_per_sid, most_decoded)

@@ -1,5 +1,6 @@
 """Bakes a catalog, its vectors and any trained layers into the one module."""
 
+import logging
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -23,6 +24,8 @@ from silvergrace.publish.index.matcher import build_matcher
 from silvergrace.publish.own_parts import Own
 from silvergrace.publish.training import Trained
 from silvergrace.request import MAX_K
+
+log = logging.getLogger("silvergrace")
 
 
 class Baked(NamedTuple):
@@ -59,6 +62,10 @@ def build_retriever(
         ids = beside.submit(lambda: string_table(items.ids.take(orders[0])))
         rules = rules._replace(circuit=rules.circuit.to(device))
         eligibility = build_eligibility(items, rules, orders, config)
+        log.info(
+            f"{eligibility.report['empty_targeting']:,} of {len(vectors):,} items have no targeting and are open to "
+            f"everyone; there are {eligibility.report['distinct_rules']:,} distinct rules"
+        )
     with stage("cache", "Quantising the vectors"):
         cache = build_cache(vectors, order, device, trained.entries if trained else None)
 

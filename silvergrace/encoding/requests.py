@@ -2,6 +2,7 @@
 
 from typing import cast
 
+import numpy as np
 import torch
 
 from silvergrace.encoding.filters import FilterPrograms
@@ -16,16 +17,20 @@ class RequestEncoding:
 
     def __init__(self, codec: Codec) -> None:
         self._codec = codec
-        self._ids = TextIndex(codec.ids)
+        self.ids = TextIndex(codec.ids)
         self._users = UserEncoding(codec.constraints.values, codec.features)
-        self._filters = FilterPrograms(codec.constraints.compiler)
+        self.filters = FilterPrograms(codec.constraints.compiler)
 
-    def encode(self, request: Request) -> Encoded:
-        """The long lists are int32 arrays, which `Staging` copies without making an object of each element."""
+    def encode(self, request: Request, lenient: bool = False, history: np.ndarray | None = None) -> Encoded:
+        """The long lists are int32 arrays, which `Staging` copies without making an object of each element.
+
+        With `lenient`, a column that the catalog lacks is null in every item. `history` replaces the history's rows.
+        """
         vector = None if request.vector is None else torch.from_numpy(request.vector)
         decode, search, rank = self._codec.plan(request.k, request.mode or "hybrid", request.time, vector, request.rank)
-        cap, cap_column = self._codec.plan_cap(request.cap, request.k)
-        history = self._ids.known(request.history)
+        lacking = lenient and self._codec.wanted_cap(request.cap, request.k)[1] not in self.filters.names
+        cap, cap_column = (0, 0) if lacking else self._codec.plan_cap(request.cap, request.k)
+        history = self.ids.known(request.history) if history is None else history
         user = self._users.encode(request.user, request.time)
         return Encoded(
             request.k,
@@ -38,9 +43,9 @@ class RequestEncoding:
             cast("list[int]", history[max(len(history) - self._codec.max_history, 0) :]),
             user.features,
             self._codec.tokens(request.history, request.user),
-            cast("list[int]", self._ids.known(request.exclude)),
+            cast("list[int]", self.ids.known(request.exclude)),
             cast("list[int]", user.values),
             user.number_slots,
             user.numbers,
-            cast("list[int]", self._filters.program(request.filter)),
+            cast("list[int]", self.filters.program(request.filter, lenient)),
         )

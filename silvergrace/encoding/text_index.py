@@ -56,8 +56,11 @@ def _find(
     keys: bytes,
     separator: int,
     found: np.ndarray,
+    gaps: bool,
 ) -> int:
-    """Writes what is known of `len(found)` keys and returns how many, or -1 if `keys` holds more than that."""
+    """Writes what is known of `len(found)` keys, with `gaps` for the others. Returns how many entries that makes, or -1
+    if `keys` holds more than that.
+    """
     text, count = np.frombuffer(keys, np.uint8), len(found)
     work = np.empty((3, count + 1), np.int64)
     starts, hashes, places = work[0], work[1], work[2]
@@ -90,6 +93,9 @@ def _find(
                 known += 1
                 break
             place = _match(entries, _next(entries, place), hashes[key])
+        if gaps and known == key:
+            found[known] = -1
+            known += 1
     return known
 
 
@@ -106,11 +112,15 @@ class TextIndex:
         self._arrays = entries, packed, offsets, aliases
 
     def known(self, keys: list[str]) -> np.ndarray:
-        """int32: what the layer's `find` gives, less the keys that it lacks. The keys are valid Unicode."""
+        """As `find`, less the keys that it lacks."""
+        return self.find(keys, False)
+
+    def find(self, keys: list[str], gaps: bool = True) -> np.ndarray:
+        """int32: what the layer's `find` gives. The keys are valid Unicode."""
         found = np.empty(len(keys), np.int32)
         if not keys:
             return found
-        count = _find(*self._arrays, "\0".join(keys).encode(), 0, found)
+        count = _find(*self._arrays, "\0".join(keys).encode(), 0, found, gaps)
         if count < 0:  # some key holds NUL, but no UTF-8 holds 0xFF
-            count = _find(*self._arrays, b"\xff".join(map(str.encode, keys)), 0xFF, found)
+            count = _find(*self._arrays, b"\xff".join(map(str.encode, keys)), 0xFF, found, gaps)
         return found[:count]

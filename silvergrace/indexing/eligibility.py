@@ -1,6 +1,5 @@
 """Builds everything that decides eligibility."""
 
-import logging
 from functools import partial
 from typing import NamedTuple
 
@@ -28,8 +27,6 @@ from silvergrace.progress import track
 
 _CHUNK = 10_000  # rules
 _BYTES_PER_PROCESS = 2**23  # of rules: compiling fewer takes no longer than starting a process
-
-log = logging.getLogger("silvergrace")
 
 
 class Rules(NamedTuple):
@@ -122,8 +119,4 @@ def build_eligibility(items: Items, rules: Rules, orders: list[np.ndarray], conf
         "filter_columns": len(columns),
         "filter_planes": columns[-1].planes.stop if columns else 1,
     }
-    log.info(
-        f"{report['empty_targeting']:,} of {len(rule_of):,} items have no targeting and are open to everyone; "
-        f"there are {report['distinct_rules']:,} distinct rules"
-    )
     return Built(encoder, targeting.layer, views, report)

@@ -37,7 +37,7 @@ def build_value(items: Items, config: Config, order: Tensor) -> ValueModel | Non
     """Row r holds the item `order[r]`."""
     steps: list[tuple[str, int]] = []
     constants: list[float] = []
-    columns: dict[Step, int] = {}
+    columns = formula_columns(config)
     for step in _steps(config):
         if step.kind == "constant":
             steps.append(("constant", len(constants)))
@@ -47,15 +47,34 @@ def build_value(items: Items, config: Config, order: Tensor) -> ValueModel | Non
         elif (estimate := _estimate(step.name, items, config)) is not None:
             steps.append(("estimate", estimate))
         else:
-            steps.append(("column", columns.setdefault(step, len(columns))))
+            steps.append(("column", columns.index(step)))
     if not steps:
         return None
+    (kinds, operands), cells = zip(*steps), value_columns(items, config, order)
+    return ValueModel(list(kinds), list(operands), torch.tensor(constants, dtype=torch.float32), cells)
+
+
+def value_columns(items: Items, config: Config, order: Tensor) -> Tensor:
+    columns = formula_columns(config)
     cells = torch.empty(len(columns), len(order), dtype=torch.float32)
-    for step, place in columns.items():
+    for place, step in enumerate(columns):
         numbers = np.nan_to_num(_column(items, step.name), nan=step.number).clip(-LARGEST, LARGEST)
         cells[place] = torch.from_numpy(numbers)[order]
-    kinds, operands = zip(*steps)
-    return ValueModel(list(kinds), list(operands), torch.tensor(constants, dtype=torch.float32), cells)
+    return cells
+
+
+def formula_names(config: Config) -> set[str]:
+    return {step.name for step in _steps(config) if step.kind == "name"}
+
+
+def _estimates(config: Config) -> list[str]:
+    """The names of what `TaskHeads` gives."""
+    return [*ESTIMATES, *map(column_name, config.ranker.tasks)]
+
+
+def formula_columns(config: Config) -> list[Step]:
+    estimates = _estimates(config)
+    return [step for step in dict.fromkeys(_steps(config)) if step.kind == "name" and step.name not in estimates]
 
 
 def _steps(config: Config) -> list[Step]:
@@ -65,7 +84,7 @@ def _steps(config: Config) -> list[Step]:
 
 def _estimate(name: str, items: Items, config: Config) -> int | None:
     """Its place among what `TaskHeads` gives, or None for a column."""
-    estimates = [*ESTIMATES, *map(column_name, config.ranker.tasks)]
+    estimates = _estimates(config)
     if name in estimates and name in items.attributes:
         raise InputError(
             f"{_KEY}: {shown(name)} is both an estimate of the ranker's and a column of {items.name}. "

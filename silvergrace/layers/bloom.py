@@ -25,11 +25,5 @@ class BloomIndex(nn.Module):
         """int32 [B, any] -> the live items that pass, int32 [B, NW]. `within` is narrowed in place."""
         return filtered_items(programs, self.arrays(), within)
 
-    def codes(self, columns: Tensor, positions: Tensor) -> Tensor:
-        """The cells [B, C] of each request's column [B] at `positions` [B, C]; -1 for null, and at a position of -1."""
-        held = positions.clamp(min=0)
-        cells = self.cells[columns.long().clamp(min=0).unsqueeze(1), held % 32, held // 32]
-        return cells.masked_fill(positions < 0, -1)
-
     def arrays(self) -> FilterArrays:
         return FilterArrays(self.planes, self.cells, self.list_offsets, self.list_codes, self.hashes)

@@ -38,5 +38,8 @@ class EmbeddingCache(nn.Module):
         """`vectors` are those that `forward` gave for the rows."""
         return Cached(rows, vectors, self.entries[rows])
 
+    def size(self) -> int:
+        return self.codes.size(0)
+
     def int8(self) -> Int8:
         return Int8(self.codes, self.scales)

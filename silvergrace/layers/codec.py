@@ -140,15 +140,20 @@ class Codec(nn.Module):
 
     def plan_cap(self, cap: dict[str, int] | None, k: int) -> tuple[int, int]:
         """The most results for one value, or 0 where that cannot bind, and the column."""
+        most, name = self.wanted_cap(cap, k)
+        return most, 0 if cap is None or len(cap) == 0 else self.constraints.compiler.single_valued(name)
+
+    def wanted_cap(self, cap: dict[str, int] | None, k: int) -> tuple[int, str]:
+        """As `plan_cap`, with the column's name."""
         if cap is None or len(cap) == 0:
-            return 0, 0
+            return 0, ""
         if len(cap) > 1:
             raise InputError(f"field cap: a request may cap one column, not {len(cap)}.")
         name = sorted(cap.keys()).pop()
         most = cap[name]
         if most < 1:
             raise InputError(f"field cap: expected at least 1 result for each value, not {most}.")
-        return most if most < k else 0, self.constraints.compiler.single_valued(fold(name))
+        return most if most < k else 0, fold(name)
 
     def _check_vector(self, vector: Tensor) -> None:
         if vector.dim() != 1 or vector.size(0) != self.width:

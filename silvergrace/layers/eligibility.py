@@ -22,6 +22,12 @@ class Eligibility(nn.Module):
         """int32 [B, NW]. `facts` are Targeting's; `exclude` is int32 [B, X], positions in this order or -1."""
         return eligible_items(self.admission(facts, constraints, exclude))
 
+    def groups(self, columns: Tensor, positions: Tensor) -> Tensor:
+        """The cells [B, C] of each request's column [B] at `positions` [B, C]; -1 for null, and at a position of -1."""
+        held = positions.clamp(min=0)
+        cells = self.bloom.cells[columns.long().clamp(min=0).unsqueeze(1), held % 32, held // 32]
+        return cells.masked_fill(positions < 0, -1)
+
     def admission(self, facts: Tensor, constraints: Constraints, exclude: Tensor) -> Admission:
         """For a kernel that decides only the items that it reads."""
         return Admission(facts, self.literals, constraints.filter, self.bloom.arrays(), exclude)

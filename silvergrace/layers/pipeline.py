@@ -109,10 +109,10 @@ class Pipeline(nn.Module):
         return self._results(batch, stages, user, _candidates(decoded, searched, budgets.whole))
 
     def _budgets(self, batch: Batch, stages: Stages) -> Budgets:
-        most = min(max(stages.k * self.candidates_per_result, self.min_candidates), self.cache.codes.size(0))
+        most = min(max(stages.k * self.candidates_per_result, self.min_candidates), self.cache.size())
         whole = (batch.k * self.candidates_per_result).clamp(min(self.min_candidates, most), most) * (batch.k > 0)
         if stages.cap:
-            most = min(most * cap_scale(), self.cache.codes.size(0))
+            most = min(most * cap_scale(), self.cache.size())
             whole = torch.where(batch.cap > 0, (whole * cap_scale()).clamp(max=most), whole)
         if not stages.decode or not stages.search:  # the batch has one mode
             return Budgets(most, whole, whole, whole)
@@ -157,7 +157,7 @@ class Pipeline(nn.Module):
                 scores = torch.where(batch.rank[:, None] > 0, self._rank(batch, user, found, vectors), scores)
         rows = found.rows
         if stages.cap:
-            groups = self.eligibility.bloom.codes(batch.cap_column, rows)
+            groups = self.eligibility.groups(batch.cap_column, rows)
             rows = rows.masked_fill(over_cap(groups, scores, batch.cap), -1)
         ordered = not (rescore or stages.rank or stages.cap or (stages.decode and stages.search))
         rows, scores, sources = pick_results(rows, scores, found.sources, batch.k, stages.k, ordered)

@@ -27,17 +27,13 @@ def open_engine(request, monkeypatch):
     if request.param == "graphs":
         return lambda path: Engine(path, "cuda")
 
-    def capture(work, pool):
+    def capture(work, pool, small):
         found = work()
-        return lambda: Found(*(kept.copy_(new) for kept, new in zip(found, work())))
-
-    def imitating(path):
-        engine = Engine(path, "cpu", "torch")
-        engine._executor._captures = True
-        return engine
+        return work if small else lambda: Found(*(kept.copy_(new) for kept, new in zip(found, work())))
 
     monkeypatch.setattr(executor, "_capture", capture)
-    return imitating
+    monkeypatch.setattr(executor, "_has_graphs", lambda backend, device: backend == "torch")
+    return lambda path: Engine(path, "cpu", "torch")
 
 
 def asking_for(items):
@@ -51,12 +47,12 @@ def prepared(engine, requests):
 
 def test_a_replay_equals_the_same_kernels_uncaptured(world, world_file, open_engine):
     replaying, launching = open_engine(world_file), open_engine(world_file)
-    launching._executor._captures = False
+    launching.stand.executor.captures = False
     for seed, count in enumerate([7, 1, 16, 5, 7]):
         requests, _ = world.requests(seed, count)
         assert_all_alike(*(engine.answer(prepared(engine, requests)) for engine in (replaying, launching)))
-    assert replaying._executor._replays
-    assert not launching._executor._replays
+    assert replaying.stand.executor._replays
+    assert not launching.stand.executor._replays
 
 
 def test_batches_under_way_do_not_overwrite_each_other(path, open_engine):
@@ -71,6 +67,26 @@ def test_batches_under_way_do_not_overwrite_each_other(path, open_engine):
         engine.submit(batches[0])  # dropped, so that its memory is free to be lent again
     found = [[response.ids for response in one.result()] for one in reversed(pending)]
     assert [ids for batch in reversed(found) for ids in batch] == [[id] for id in names(48)]
+
+
+def test_pauses_and_upserts_capture_no_graph_of_the_pipeline_again(path, open_engine):
+    engine = open_engine(path)
+    model, requests = silvergrace.Model(engine), [{"filter": "n = 1", "mode": mode} for mode in MODES]
+
+    def graphs(*ids):
+        assert [sorted(response.ids) for response in model.retrieve(requests)] == [list(ids)] * 3
+        return [replay.run for replay in engine.stand.executor._replays.values()]
+
+    published = graphs("item-1")
+    model.pause(["item-1"])
+    assert graphs() == published
+    model.upsert([{"item_id": "a", "n": 1}])
+    joined = [replay.run for replay in engine.stand.executor._replays.values()]  # made before any request needs them
+    assert graphs("a") == joined
+    model.upsert([{"item_id": "b", "n": 1, "targeting": "age IS NULL OR age > 3", "end": "2999-01-01"}])
+    assert graphs("a", "b") == joined
+    model.pause(["a"])
+    assert graphs("b") == joined
 
 
 def test_threads_capture_submit_and_wait_at_once(path, open_engine):
@@ -105,10 +121,10 @@ def test_a_bad_request_after_a_submitted_batch_harms_no_later_call(path, open_en
 
 def test_any_traffic_needs_few_graphs(path, monkeypatch):
     engine, rng = Engine(path, "cpu", "torch"), random.Random(0)
-    runner = engine._executor
-    runner._captures, runner.backend = True, "triton"
+    runner = engine.stand.executor
+    runner.captures, runner.backend = True, "triton"
     nothing = Found(torch.full((128, 1), -1), torch.zeros(128, 1), torch.zeros(128, 1, dtype=torch.int8))
-    monkeypatch.setattr(executor, "_capture", lambda work, pool: lambda: nothing)
+    monkeypatch.setattr(executor, "_capture", lambda work, pool, small: lambda: nothing)
     for _ in range(400):
         request = {"k": rng.randint(1, 2 ** rng.randint(6, 12)), "mode": rng.choice(MODES)}
         request |= {"history": names(rng.randrange(9)), "exclude": names(rng.randrange(ITEMS))}

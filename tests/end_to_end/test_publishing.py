@@ -184,3 +184,9 @@ def test_a_wrongly_built_file_is_refused_and_the_earlier_one_stays(world, world_
         build(world.items, from_model=world_file, out=out, config=PARTIAL)
     assert list(tmp_path.iterdir()) == [out]
     assert out.read_bytes() == b"earlier"
+
+
+def test_it_says_how_many_items_are_open_to_everyone(publish, caplog):
+    with caplog.at_level("INFO", "silvergrace"):
+        publish(vector_catalog([[1, 0], [0, 1], [1, 1]], targeting=[None, " ", "TRUE"]))
+    assert "2 of 3 items have no targeting and are open to everyone" in caplog.text

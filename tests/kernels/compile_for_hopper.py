@@ -12,6 +12,8 @@ from triton.backends.compiler import GPUTarget
 from silvergrace.artifact import read
 from silvergrace.kernels.backend import running_on
 from silvergrace.layers.batch import Batch, Stages
+from silvergrace.live.joined import join
+from silvergrace.live.room import Room, Size
 
 
 class Hopper:
@@ -52,5 +54,7 @@ if __name__ == "__main__":
         batch = Batch(*(torch.cat([field] * 16).to("meta") for field in one))
         batch = batch._replace(filter=batch.filter.repeat(1, 256))
         learned = module.pipeline.generator is not None
+        pipeline = module.pipeline.to("meta")
         with running_on("triton"):
-            module.pipeline.to("meta")(batch, Stages(k=128, decode=learned, search=True, rank=learned, cap=False))
+            for one in (pipeline, join(pipeline, Room(Size(2048, 1), pipeline), [256] * 3)):
+                one(batch, Stages(k=128, decode=learned, search=True, rank=learned, cap=False))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from silvergrace import InputError
+from silvergrace import InputError, devices
 from silvergrace.config import Config
 from silvergrace.publish import build, flow, memory
 from silvergrace.publish.tables import read_items, table
@@ -36,10 +36,11 @@ def test_a_text_column_that_cannot_fit_is_refused(monkeypatch):
 
 
 def test_a_gpu_that_is_too_small_is_refused(vectors, monkeypatch):
-    monkeypatch.setattr(memory, "free_on", lambda device: 500_000)
+    for module in (memory, devices):
+        monkeypatch.setattr(module, "free_on", lambda device: 500_000)
     with pytest.raises(InputError, match=r"on cuda:0.*--device cpu"):
         memory.check_memory(read_items(vectors), Config(), False, GPU)
-    assert [memory.workspace(size, GPU) for size in (1000, 400_000)] == [GPU, CPU]
+    assert [devices.workspace(size, GPU) for size in (1000, 400_000)] == [GPU, CPU]
 
 
 def test_the_estimate_is_a_close_lower_bound_on_the_file(vectors, tmp_path):

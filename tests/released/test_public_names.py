@@ -32,9 +32,16 @@ def test_python():
     assert silvergrace.__all__ == ["InputError", "Model", "Response", "load"]
     assert silvergrace.publish.__all__ == ["build"]
     assert issubclass(silvergrace.InputError, ValueError)
-    assert {name for name in vars(silvergrace.Model) if name[0] != "_"} == {"backend", "device", "manifest", "retrieve"}
+    methods = {
+        "retrieve": "(self, requests)",
+        "pause": "(self, item_ids=(), *, campaign_ids=(), advertiser_ids=())",
+        "resume": "(self, item_ids=(), *, campaign_ids=(), advertiser_ids=())",
+        "upsert": "(self, items)",
+        "delete": "(self, item_ids)",
+    }
+    assert {name for name in vars(silvergrace.Model) if name[0] != "_"} == {"backend", "device", "manifest", *methods}
+    assert {name: signature(getattr(silvergrace.Model, name)) for name in methods} == methods
     assert signature(silvergrace.load) == "(path, device=None, backend='auto')"
-    assert signature(silvergrace.Model.retrieve) == "(self, requests)"
     assert signature(silvergrace.publish.build) == (
         "(items, *, out, events=None, users=None, config=None, epochs=None, holdout=False, from_model=None, seed=0, "
         "device=None, encoder=None, ranker=None)"

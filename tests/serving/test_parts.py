@@ -101,7 +101,9 @@ async def statuses(engine, calls):
 
 def test_a_request_that_breaks_the_model_fails_alone(engine, monkeypatch):
     submit = engine.submit
-    monkeypatch.setattr(engine, "submit", lambda batch: 1 / 0 if any(one.k == 2 for one in batch) else submit(batch))
+    monkeypatch.setattr(
+        engine, "submit", lambda batch: 1 / 0 if any(one.encoded.k == 2 for one in batch) else submit(batch)
+    )
     monkeypatch.setattr(limits, "QUEUE_SECONDS", 600)
     assert asyncio.run(statuses(engine, [(1, 0), (2, 0), (3, 0)])) == [200, 500, 200]
 
@@ -120,11 +122,11 @@ def test_a_call_that_has_begun_outlives_its_deadline_and_the_next_does_not(engin
 @pytest.mark.gpu
 def test_batches_after_a_promotion_capture_nothing(files):
     engine = worker.warmed(Engine(files["9"], "cuda"))
-    graphs = set(engine._executor._replays)
+    graphs = set(engine.stand.executor._replays)
     for size in (1, 7, 32):
         for mode in engine.manifest["modes"]:
             engine.answer([engine.prepare(REQUEST | {"mode": mode, "k": 30 * size})] * size)
-    assert set(engine._executor._replays) == graphs
+    assert set(engine.stand.executor._replays) == graphs
 
 
 AFTER_WARMING = """

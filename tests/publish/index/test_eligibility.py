@@ -1,4 +1,3 @@
-import logging
 import math
 import random
 
@@ -15,13 +14,11 @@ from tests.catalogs import Catalog, make_items
 from tests.random_rules import random_rule, random_user, verdict
 
 
-def test_equal_rules_tests_and_flights_are_stored_once(caplog):
+def test_equal_rules_tests_and_flights_are_stored_once():
     rules = ["a IN (1, 2) AND b > 3", "a IN (1, 2) AND b > 3", "b > 3 AND A IN (2, 1)", None, " ", "TRUE"]
-    with caplog.at_level(logging.INFO, "silvergrace"):
-        report = Catalog(make_items(rules, flights=[(1, 2)] * 3 + [(1, 3)] * 2 + [(-math.inf, math.inf)])).report
+    report = Catalog(make_items(rules, flights=[(1, 2)] * 3 + [(1, 3)] * 2 + [(-math.inf, math.inf)])).report
     expected = {"distinct_rules": 3, "distinct_tests": 2, "gates": 1, "distinct_flights": 2, "empty_targeting": 2}
     assert expected.items() <= report.items()
-    assert "2 of 6 items have no targeting and are open to everyone" in caplog.text
 
 
 def test_chunks_change_neither_answers_nor_sharing(monkeypatch):

@@ -1,0 +1,142 @@
+"""The pipeline over both segments. Each part stands in for the published layer of its name, and shares its buffers."""
+
+import copy
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from silvergrace.kernels.beam_step import Beams
+from silvergrace.kernels.bitmap import bit_values
+from silvergrace.kernels.counting import Counted, count_bits
+from silvergrace.kernels.eligible import Admission
+from silvergrace.kernels.expand import Leaves, expand
+from silvergrace.kernels.int8 import Int8
+from silvergrace.kernels.joined_step import Fresh, joined_step
+from silvergrace.kernels.top_k import Top, top_k
+from silvergrace.layers.cache import EmbeddingCache
+from silvergrace.layers.eligibility import Eligibility
+from silvergrace.layers.encoder import Encoding
+from silvergrace.layers.generator import Generator
+from silvergrace.layers.ivf import InvertedLists
+from silvergrace.layers.pipeline import Pipeline
+from silvergrace.layers.targeting import Constraints
+from silvergrace.layers.value import ValueModel
+from silvergrace.live.room import Room
+
+
+def join(published: Pipeline, room: Room, beams: list[int]) -> Pipeline:
+    """`beams` are the config's widths, which publishing narrowed to the size of its own trie."""
+    joined = copy.copy(published)
+    parts: dict[str, nn.Module] = {
+        "cache": _Cache(published.cache, room),
+        "lists": _Lists(published.lists, room),
+        "eligibility": _Eligibility(published.eligibility, room),
+    }
+    if published.generator is not None:
+        parts["generator"] = JoinedGenerator(published.generator, room, beams)
+    if (value := published.value) is not None and room.values is not None:
+        parts["value"] = ValueModel(value.steps, value.operands, value.constants, room.values)
+    joined._modules = published._modules | parts
+    return joined
+
+
+class _Cache(EmbeddingCache):
+    def __init__(self, cache: EmbeddingCache, room: Room) -> None:
+        super().__init__(cache.halves, cache.codes, cache.scales, room.entries)
+        self._room = room
+
+    def forward(self, rows: Tensor) -> Tensor:
+        positions = rows - self._room.first
+        fresh = nn.functional.embedding(positions.clamp(min=0), self._room.vectors)
+        return torch.where(positions.unsqueeze(-1) < 0, super().forward(rows.clamp(max=self._room.first - 1)), fresh)
+
+    def size(self) -> int:
+        return self._room.first + self._room.size.places
+
+
+class _Eligibility(Eligibility):
+    def __init__(self, view: Eligibility, room: Room) -> None:
+        super().__init__(view.literals, view.bloom)
+        self._room = room
+
+    def groups(self, columns: Tensor, rows: Tensor) -> Tensor:
+        positions, published = rows - self._room.first, len(self.bloom.cells)
+        groups = self._room.groups[columns.clamp(min=0).unsqueeze(1), positions.clamp(min=0)].masked_fill(
+            positions < 0, -1
+        )
+        if published:
+            elsewhere = (positions >= 0) | (columns >= published).unsqueeze(1)
+            codes = super().groups(columns.clamp(max=published - 1), rows.masked_fill(elsewhere, -1))
+            groups = torch.where(elsewhere, groups, codes)
+        return groups
+
+
+class _Lists(nn.Module):
+    """Every eligible fresh item is scored."""
+
+    def __init__(self, lists: InvertedLists, room: Room) -> None:
+        super().__init__()
+        self.published, self._room = lists, room
+        self._bits = bit_values(room.bitmap.device)
+
+    def forward(self, items: Int8, query: Tensor, codes: Int8, admission: Admission, budgets: Tensor, size: int) -> Top:
+        room = self._room
+        refused = (room.bitmap[: len(query), :, None] & self._bits).flatten(1) == 0
+        scores = (query @ room.vectors.T).masked_fill_(refused, -torch.inf)
+        found = self.published(items, query, codes, admission, budgets, size)
+        top = top_k(torch.cat([found.scores, scores], 1), budgets, size)
+        rows = found.indices.gather(1, top.indices.clamp(0, size - 1)).masked_fill(top.indices < 0, -1)
+        return Top(top.scores, torch.where(top.indices < size, rows, top.indices + (room.first - size)))
+
+
+class JoinedBeams(NamedTuple):
+    """A beam that is alive has a node in one trie or in both."""
+
+    beams: Beams
+    fresh_nodes: Tensor
+    fresh: Fresh
+
+
+class JoinedGenerator(nn.Module):
+    """One beam goes down both tries."""
+
+    def __init__(self, generator: Generator, room: Room, beams: list[int]) -> None:
+        super().__init__()
+        self.published, self._room = generator, room
+        self.widths = [min(wanted, width + room.size.places) for wanted, width in zip(beams, generator.widths)]
+        self.eligible = generator.eligible
+
+    def decode(self, encoding: Encoding, lengths: Tensor, bitmap: Counted, constraints: Constraints) -> JoinedBeams:
+        return self.steps(encoding, lengths, bitmap, constraints)[-1]
+
+    def steps(
+        self, encoding: Encoding, lengths: Tensor, bitmap: Counted, constraints: Constraints
+    ) -> list[JoinedBeams]:
+        """The beams after each level."""
+        decoder, trie, matcher = self.published.decoder, self.published.trie, self.published.matcher
+        fresh = Fresh(self._room.trie, count_bits(self._room.bitmap[: len(lengths)]))
+        steering = bitmap if matcher is None else matcher(constraints)
+        context, step = decoder.begin(encoding.states, lengths + 1, encoding.last, sum(self.widths[:-1]))
+        nodes = torch.zeros([len(lengths), 1], dtype=torch.int32, device=lengths.device)
+        beams, levels = Beams(nodes.float(), nodes, nodes, nodes), []
+        for level, width in enumerate(self.widths):
+            if level > 0:
+                step = decoder.advance(context, step, beams)
+            beams, nodes = joined_step(
+                step.logits, beams, trie.nodes(), steering, nodes, fresh, trie.widest[level], width
+            )
+            levels.append(JoinedBeams(beams, nodes, fresh))
+        return levels
+
+    def expand(
+        self, found: JoinedBeams, bitmap: Counted, items: Int8, queries: Int8, budgets: Tensor, size: int
+    ) -> Top:
+        room, beams = self._room, found.beams
+        published = self.published.expand(beams, bitmap, items, queries, budgets, size)
+        per_sid = self.published.items_per_sid
+        leaves = Leaves(beams.scores, found.fresh_nodes, room.trie.items, room.positions, per_sid, room.size.places)
+        fresh = expand(room.items, queries, found.fresh.bitmap, leaves, budgets, size)
+        top = top_k(torch.cat([published.scores, fresh.scores], 1), budgets, size)
+        rows = torch.cat([published.indices, fresh.indices + room.first], 1)
+        return Top(top.scores, rows.gather(1, top.indices.clamp(min=0)).masked_fill(top.indices < 0, -1))

@@ -1,0 +1,70 @@
+"""Why each item of a segment is not served. The first plane of its Bloom index follows, and every kernel reads that."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from silvergrace.encoding.filters import FilterPrograms
+from silvergrace.encoding.text_index import TextIndex
+from silvergrace.indexing.bloom import stripe
+from silvergrace.items.names import OWNERS
+from silvergrace.kernels.bitmap import pack_bits
+from silvergrace.layers.bloom import BloomIndex
+
+ITEM, CAMPAIGN, ADVERTISER, REPLACED = 1, 2, 4, 8  # the first three are pauses, in the order of `Names`
+
+
+class View(NamedTuple):
+    bloom: BloomIndex
+    rows: Tensor | None  # of the item at each position, unless the two are the same
+
+
+class LiveMask:
+    """The first view is in the order of the rows."""
+
+    def __init__(self, count: int, views: Sequence[View], ids: TextIndex, filters: FilterPrograms) -> None:
+        self._views, self._ids, self._filters = views, ids, filters
+        self._reasons = torch.zeros(count, dtype=torch.uint8, device=views[0].bloom.planes.device)
+        self._owners: dict[str, set[int]] = {name: set() for name in OWNERS}  # the codes that are paused
+
+    def reasons(self, row: int) -> int:
+        return int(self._reasons[row])
+
+    def pause(self, names: Sequence[Collection[str]], paused: bool) -> None:
+        """`names` are as `Names`. A name that the segment lacks does nothing."""
+        self.mark(ITEM, names[0], paused)
+        for reason, column, keys in zip((CAMPAIGN, ADVERTISER), OWNERS, names[1:]):
+            if codes := set(self._filters.codes(column, list(keys)).tolist()) - {-1}:
+                held = self._owners[column]
+                (held.update if paused else held.difference_update)(codes)
+                self._reasons.bitwise_and_(0xFF ^ reason).bitwise_or_(self._holding(column, held) * reason)
+
+    def mark(self, reason: int, ids: Collection[str], holds: bool = True) -> None:
+        if len(known := self._ids.known(list(ids))):
+            rows = torch.from_numpy(known).to(self._reasons.device).long()
+            self._reasons[rows] = self._reasons[rows] & (0xFF ^ reason) | reason * holds
+
+    def planes(self) -> list[Tensor]:
+        """The live items of each view, for `show`."""
+        live = self._reasons == 0
+        return [
+            pack_bits(stripe(live if rows is None else live.index_select(0, rows), False)) for _, rows in self._views
+        ]
+
+    def show(self, planes: list[Tensor]) -> None:
+        """In place, so that the CUDA graphs go on reading the same addresses."""
+        for view, plane in zip(self._views, planes):
+            view.bloom.planes[0].copy_(plane)
+
+    def _holding(self, name: str, codes: set[int]) -> Tensor:
+        """uint8 [N]: 1 for the items that have one of `codes` in the column."""
+        bloom = self._views[0].bloom
+        wanted = self._reasons.new_zeros(self._filters.size)
+        wanted[torch.tensor(list(codes), dtype=torch.int64, device=wanted.device)] = 1
+        before = torch.nn.functional.pad(wanted.index_select(0, bloom.list_codes).cumsum(0), [1, 0])
+        lists = (before[bloom.list_offsets].diff() > 0).to(torch.uint8)
+        by_cell = torch.cat([lists.flip(0), wanted.new_zeros(1), wanted])
+        cells = bloom.cells[self._filters.names.index(name)].T.flatten()[: len(self._reasons)]
+        return by_cell.index_select(0, cells + len(lists) + 1)

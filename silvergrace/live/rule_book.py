@@ -1,0 +1,71 @@
+"""The fresh segment's rules, kept compiled. Parsing takes most of a build's time, so an upsert parses only its own."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from silvergrace.errors import InputError
+from silvergrace.indexing.circuit import BadRuleError, Chunk, compile_chunk, merge_chunks
+from silvergrace.indexing.eligibility import Rules
+from silvergrace.rules.parser import parse
+from silvergrace.rules.schema import check_rule
+
+PAGE, THIN_PAGE = 1024, 128  # rules
+
+
+class _Page(NamedTuple):
+    texts: list[str]
+    chunk: Chunk
+
+
+class RuleBook:
+    """It never changes: each method gives another."""
+
+    def __init__(self, declared: Mapping[str, str], pages: Sequence[_Page] = ()) -> None:
+        self._declared, self._pages = declared, pages
+        self._places = {text: at for at, text in enumerate(text for page in pages for text in page.texts)}
+
+    def adding(self, texts: Sequence[str]) -> tuple["RuleBook", dict[str, str]]:
+        """Also returns what is wrong with each text that it leaves out."""
+        new = [text for text in dict.fromkeys(texts) if text not in self._places]
+        faults = {}
+        try:
+            pages = self._compile(new)
+        except BadRuleError:
+            faults = {text: fault for text in new if (fault := self._fault(text))}
+            pages = self._compile([text for text in new if text not in faults])
+        return RuleBook(self._declared, [*self._pages, *pages]), faults
+
+    def keeping(self, texts: Sequence[str]) -> "RuleBook":
+        """Compiles anew the pages that are thin or mostly unused, so that its size follows the rules in use."""
+        used, kept, loose, thin = set(texts), [], [], []
+        for page in self._pages:
+            live = [text for text in page.texts if text in used]
+            if 2 * len(live) < len(page.texts):
+                loose += live
+            elif len(page.texts) < THIN_PAGE:
+                thin.append(page)
+            else:
+                kept.append(page)
+        if len(thin) > 1:
+            loose, thin = loose + [text for page in thin for text in page.texts if text in used], []
+        return RuleBook(self._declared, [*kept, *thin, *self._compile(loose)])
+
+    def rules(self, texts: Sequence[str]) -> Rules:
+        """For items with these texts."""
+        rule_of = np.fromiter(map(self._places.__getitem__, texts), np.int32, len(texts))
+        blank = np.array([not text for text in self._places])
+        return Rules(*merge_chunks([page.chunk for page in self._pages]), rule_of, blank)
+
+    def _compile(self, texts: list[str]) -> list[_Page]:
+        parts = [texts[first : first + PAGE] for first in range(0, len(texts), PAGE)]
+        return [_Page(part, compile_chunk(pa.array(part, pa.large_string()), self._declared)) for part in parts]
+
+    def _fault(self, text: str) -> str | None:
+        try:
+            check_rule(parse(text), self._declared)
+        except InputError as error:
+            return str(error)
+        return None

@@ -1,0 +1,94 @@
+"""The fresh segment: an index over the upserted items alone, with a vocabulary of its own."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from silvergrace.config import Config
+from silvergrace.encoding.filters import FilterPrograms
+from silvergrace.encoding.requests import RequestEncoding
+from silvergrace.encoding.text_index import TextIndex
+from silvergrace.encoding.users import UserEncoding
+from silvergrace.indexing.cache import build_cache
+from silvergrace.indexing.eligibility import build_eligibility
+from silvergrace.indexing.strings import string_table
+from silvergrace.indexing.trie import build_trie
+from silvergrace.indexing.value import value_columns
+from silvergrace.kernels.targeting_gates import TRUE
+from silvergrace.layers.codec import Codec, Encoded
+from silvergrace.layers.eligibility import Eligibility
+from silvergrace.layers.filter import FilterCompiler
+from silvergrace.live.mask import LiveMask, View
+from silvergrace.live.rows import items_of
+from silvergrace.live.stock import Stock
+from silvergrace.request import Request
+
+_CPU = torch.device("cpu")
+
+
+def columns_of(published: list[str], stock: Stock) -> list[str]:
+    """The published columns keep their places, so that a cap names one column in both segments."""
+    names: set[str] = set().union(*(row.attributes for row in stock.rows))
+    return [*published, *sorted(names - set(published))]
+
+
+class Segment:
+    """An upsert builds a new one.
+
+    Its item at position p is `stock.rows[p]`, and has the row `first + p`, after those of the published catalog.
+    What decides eligibility lies on the device. The rest waits on the host for `Room.fill`.
+    """
+
+    def __init__(
+        self, stock: Stock, codec: Codec, published: RequestEncoding, config: Config, device: torch.device
+    ) -> None:
+        self.stock, self.first = stock, codec.ids.size()
+        self._codec, self._published = codec, published
+        order = torch.arange(len(stock.rows))
+        items = items_of(stock.rows, columns_of(codec.constraints.compiler.names, stock))
+        rules = stock.rules.rules([row.targeting for row in stock.rows])
+        built = build_eligibility(items, rules, [order.numpy()], config)
+        self.ids, self.constraints = string_table(items.ids), built.encoder
+        self.cache = build_cache(stock.vectors, order, _CPU, stock.entries)
+        self.trie = build_trie(stock.sids).trie if stock.sids.size(1) else None
+        self.values = value_columns(items, config, order)
+        self.groups = _groups(built.views[0], built.encoder.compiler, published.filters, len(order))
+        self.targeting, self.eligibility = built.targeting.to(device), _with_both_streams(built.views[0]).to(device)
+        self.positions, self.filters = TextIndex(self.ids), FilterPrograms(built.encoder.compiler)
+        self.mask = LiveMask(len(order), [View(self.eligibility.bloom, None)], self.positions, self.filters)
+        self._users = UserEncoding(built.encoder.values, None)
+
+    def encode(self, request: Request, lenient: bool = False) -> tuple[Encoded, Encoded]:
+        """For the pipeline, and for this segment's eligibility. `lenient` is as for `RequestEncoding`."""
+        program = self.filters.program(request.filter, lenient)
+        most, name = self._codec.wanted_cap(request.cap, request.k)
+        compiler = self.constraints.compiler
+        if request.cap and not lenient:
+            compiler.single_valued(name)
+        most, column = (most, compiler.names.index(name)) if name in compiler.names else (0, 0)
+        positions = self.positions.find(request.history)
+        rows = np.where(positions >= 0, positions + self.first, self._published.ids.find(request.history))
+        encoded = self._published.encode(request, True, rows[rows >= 0])._replace(cap=most, cap_column=column)
+        user = self._users.encode(request.user, request.time)
+        lists: tuple[Any, ...] = self.positions.known(request.exclude), user.values, user.number_slots, user.numbers
+        return encoded, Encoded._make((1, False, False, False, 0, 0, None, (), (), (), *lists, program))
+
+
+def _with_both_streams(view: Eligibility) -> Eligibility:
+    """So that a first rule or flight needs no other kernel to be compiled."""
+    spare = view.literals.new_full([2 - len(view.literals), 32, view.words], TRUE)
+    return Eligibility(torch.cat([view.literals, spare]), view.bloom)
+
+
+def _groups(view: Eligibility, compiler: FilterCompiler, published: FilterPrograms, count: int) -> Tensor:
+    """int32 [columns, count], for caps: each cell's code in the published catalog, or else a number beyond those."""
+    cells = view.bloom.cells.transpose(1, 2).flatten(1)[:, :count].clone()
+    bounds = [*compiler.columns[:, 0].tolist(), len(compiler.numbers)]
+    for column, name in enumerate(compiler.names):
+        keys = compiler.values.table.read(torch.arange(bounds[column], bounds[column + 1]))
+        known = torch.from_numpy(published.codes(name, [key.partition("=")[2] for key in keys]))
+        codes = torch.where(known >= 0, known, published.size + torch.arange(len(keys), dtype=torch.int32))
+        cells[column] = torch.cat([codes, codes.new_full([1], -1)])[cells[column].clamp(min=-1)]
+    return cells

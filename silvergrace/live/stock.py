@@ -1,0 +1,110 @@
+"""The upserted items that one model can serve, encoded by its frozen weights."""
+
+import functools
+import math
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import msgspec
+import torch
+from torch import Tensor
+
+from silvergrace.config import Config
+from silvergrace.errors import InputError
+from silvergrace.indexing.value import formula_columns, formula_names
+from silvergrace.items.content import sentence_model
+from silvergrace.items.placing import place
+from silvergrace.layers.codec import largest_element
+from silvergrace.layers.retriever import Retriever
+from silvergrace.live.edits import Row
+from silvergrace.live.rows import items_of
+from silvergrace.live.rule_book import RuleBook
+from silvergrace.rules.values import number
+
+_CPU = torch.device("cpu")  # the device is busy serving, and a batch of items is little work
+
+
+class Stock(NamedTuple):
+    """In the order of the SIDs."""
+
+    rows: list[Row]  # without their embeddings
+    vectors: Tensor  # float32 [n, D]
+    sids: Tensor  # int64 [n, L]; L is 0 in a model without a decoder
+    entries: Tensor  # int64 [n]
+    rules: RuleBook
+
+
+class Stocker:
+    def __init__(self, module: Retriever, config: Config) -> None:
+        generator = module.pipeline.generator
+        self._encoder, self._width, self._config = module.item_encoder, module.codec.width, config
+        self._codes = [] if generator is None else generator.decoder.weights.codes
+        self._load = functools.cache(sentence_model)
+        self._numeric = [step.name for step in formula_columns(config)]
+        self._taken = formula_names(config) - set(self._numeric)
+
+    def empty(self) -> Stock:
+        nothing = torch.zeros(0, len(self._codes), dtype=torch.int64)
+        return Stock([], torch.zeros(0, self._width), nothing, nothing.sum(1), RuleBook(self._config.user_attributes))
+
+    def restock(self, stock: Stock, rows: Sequence[Row], dropped: Collection[str]) -> tuple[Stock, dict[str, str]]:
+        """Without the ids `dropped`, and then with `rows`. Also returns why it cannot serve those that it left out."""
+        rules, bad_rules = stock.rules.adding([row.targeting for row in rows])
+        faults = {row.item_id: fault for row in rows if (fault := self._fault(row, bad_rules))}
+        kept = [index for index, row in enumerate(stock.rows) if row.item_id not in dropped]
+        merged, parts = [stock.rows[index] for index in kept], [[tensor[kept] for tensor in stock[1:4]]]
+        for own_sid in (False, True):
+            group = [row for row in rows if row.item_id not in faults and (row.sid is not None) == own_sid]
+            try:
+                parts += [self._encode(group)] if group else []
+                merged += [msgspec.structs.replace(row, embedding=None) for row in group]
+            except InputError as error:  # such as a text encoder that this machine lacks
+                faults |= {row.item_id: str(error) for row in group}
+        vectors, sids, entries = map(torch.cat, zip(*parts))
+        order = torch.arange(len(merged))
+        for level in sids.unbind(1)[::-1]:
+            order = order[level[order].argsort(stable=True)]
+        merged = [merged[index] for index in order.tolist()]
+        rules = rules.keeping([row.targeting for row in merged])
+        return Stock(merged, vectors[order], sids[order], entries[order], rules), faults
+
+    def _encode(self, rows: list[Row]) -> list[Tensor]:
+        items = items_of(rows, [], content=True)
+        if self._encoder is None:
+            nothing = torch.zeros(len(rows), 0, dtype=torch.int64)
+            return [torch.from_numpy(items.embedding), nothing, nothing.sum(1)]
+        return list(place(self._encoder, self._codes, items, self._config.content.model, _CPU, self._load)[:3])
+
+    def _fault(self, row: Row, bad_rules: dict[str, str]) -> str | None:
+        if row.targeting in bad_rules:
+            return f"field targeting: {bad_rules[row.targeting]}"
+        for name in self._taken & row.attributes.keys():
+            return f"field {name}: value.formula uses this name for an estimate of the ranker's. Rename the column."
+        for name in self._numeric:
+            keys = row.attributes.get(name)
+            if keys is not None and (
+                len(keys) != 1 or (keys[0] not in ("true", "false") and math.isnan(number(keys[0])))
+            ):
+                return f"field {name}: value.formula reads this column, so give one number, a boolean or null."
+        return self._embedding_fault(row) or self._sid_fault(row)
+
+    def _embedding_fault(self, row: Row) -> str | None:
+        space = None if self._encoder is None else self._encoder.content
+        if space is not None and space.source != "embedding":
+            if row.embedding is not None and not row.text:
+                return "field embedding: this model was not trained on embeddings. Give the item's text or title."
+            return None
+        width = self._width if space is None else space.width
+        if row.embedding is None or len(row.embedding) != width:
+            return f"field embedding: this model needs {width} numbers, not {len(row.embedding or ())}."
+        if space is None and max(map(abs, row.embedding)) > largest_element():
+            return "field embedding: an element is beyond ±1e15. Scale the vector down."
+        return None
+
+    def _sid_fault(self, row: Row) -> str | None:
+        if self._encoder is None or (row.sid is None and len(self._encoder.codebooks) > 0):
+            return None
+        codes = row.sid or ()
+        if len(codes) != len(self._codes) or any(code >= limit for code, limit in zip(codes, self._codes)):
+            return f"field sid: this model needs {len(self._codes)} codes, below {self._codes}, not {list(codes[:9])}."
+        return None
