@@ -49,9 +49,14 @@ class Generator(nn.Module):
 
     def decode(self, encoding: Encoding, lengths: Tensor, bitmap: Counted, constraints: Constraints) -> Beams:
         """The likeliest SIDs that hold an eligible item. `lengths` [B] are those of the histories."""
+        return self.steps(encoding, lengths, bitmap, constraints)[-1]
+
+    def steps(self, encoding: Encoding, lengths: Tensor, bitmap: Counted, constraints: Constraints) -> list[Beams]:
+        """The beams after each level."""
         context, step = self.decoder.begin(encoding.states, lengths + 1, encoding.last, sum(self.widths[:-1]))
         root = torch.zeros([lengths.size(0), 1], dtype=torch.int32, device=lengths.device)
         beams = Beams(root.float(), root, root, root)
+        levels: list[Beams] = []
         if self.matcher is not None:
             matchers = self.matcher(constraints)
         for level, width in enumerate(self.widths):
@@ -61,7 +66,8 @@ class Generator(nn.Module):
                 beams = prefix_step(step.logits, beams, self.trie.nodes(), matchers, self.trie.widest[level], width)
             else:
                 beams = beam_step(step.logits, beams, self.trie.nodes(), bitmap, self.trie.widest[level], width)
-        return beams
+            levels.append(beams)
+        return levels
 
     def expand(self, beams: Beams, bitmap: Counted, items: Int8, queries: Int8, budgets: Tensor, size: int) -> Top:
         """Up to `budgets` [B] <= size eligible rows under the beams, likeliest first."""
