@@ -1,14 +1,17 @@
-"""Fits the codebooks of Semantic IDs by residual k-means, and describes how a catalog uses them."""
+"""Fits the codebooks of Semantic IDs, and describes how a catalog uses them."""
 
 import logging
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from silvergrace.config import Sid
-from silvergrace.items.sids import quantise
+from silvergrace.items.hierarchy import descend
+from silvergrace.items.sids import assign_sids, quantise
 from silvergrace.progress import track
+from silvergrace.publish.hierarchy import choose_branches, fit_hierarchy
 from silvergrace.publish.kmeans import kmeans, sample_rows
 
 log = logging.getLogger("silvergrace")
@@ -19,8 +22,29 @@ NEAR_IDENTICAL = 0.995  # a cosine
 CROWD = 100  # this many items that content cannot tell apart, and a hundredth of the catalog, deserve a warning
 
 
+class Coded(NamedTuple):
+    sids: Tensor  # int64 [N, L]
+    codes: list[int]
+    codebooks: Tensor  # the levels' centroids one after another; no rows for the catalog's own SIDs
+
+
+def fit_sids(vectors: Tensor, config: Sid, seed: int) -> tuple[list[int], Tensor]:
+    """Each level's vocabulary, and the levels' centroids one after another, on the CPU."""
+    if config.method == "hierarchical":
+        branches = choose_branches(config, *vectors.shape)
+        return branches, fit_hierarchy(vectors, branches, seed)
+    codebooks = fit_codebooks(vectors, config, seed)
+    return list(map(len, codebooks)), torch.cat(codebooks).cpu()
+
+
+def code_items(vectors: Tensor, config: Sid, codes: list[int], codebooks: Tensor) -> Coded:
+    if config.method == "hierarchical":
+        return Coded(descend(vectors, codebooks, codes, vectors.device), codes, codebooks)
+    return Coded(assign_sids(vectors, list(codebooks.split(codes)), vectors.device), codes, codebooks)
+
+
 def fit_codebooks(content: Tensor, config: Sid, seed: int) -> list[Tensor]:
-    """Each level's centroids [V, content width]."""
+    """Residual k-means: each level's centroids [V, content width]."""
     count = min(config.codes, max(2, len(content) // ITEMS_PER_CODE))
     residuals = sample_rows(content, count * SAMPLE_PER_CODE, seed).double()
     codebooks = []

@@ -12,12 +12,14 @@ from silvergrace.rules.values import fold
 
 MAX_LEVELS = 8
 MAX_CODES = 16_384
+MAX_BRANCHES = 1024
 MAX_TASKS = 16
 DEFAULT_BEAM = 256
 
 Positive = Annotated[int, Meta(ge=1)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Dropout = Annotated[float, Meta(ge=0, lt=1)]
+Codes = Annotated[int, Meta(ge=2, le=MAX_CODES)]
 Width = Annotated[int, Meta(ge=1, le=8192)]
 Layers = Annotated[int, Meta(ge=1, le=64)]
 
@@ -41,10 +43,22 @@ class Content:
 
 @dataclass(frozen=True)
 class Sid:
-    """Residual k-means, for a catalog without a `sid` column."""
+    """How k-means makes Semantic IDs, for a catalog without a `sid` column."""
 
+    method: Literal["residual", "hierarchical"] = "residual"
     levels: Annotated[int, Meta(ge=1, le=MAX_LEVELS)] = 3
-    codes: Annotated[int, Meta(ge=2, le=MAX_CODES)] = 256  # at each level; a small catalog gets fewer
+    codes: Codes = 256  # at each level of residual k-means; a small catalog gets fewer
+    branches: tuple[Codes, ...] | None = None  # of a node at each level of the hierarchy; by default, by catalog size
+
+    def __post_init__(self) -> None:
+        if self.branches is None:
+            return
+        if self.method != "hierarchical":
+            raise InputError('branches are for method = "hierarchical". Set that, or leave them out.')
+        if len(self.branches) != self.levels:
+            raise InputError(f"branches has {len(self.branches)} entries, but levels is {self.levels}. Change one.")
+        if max(self.branches[1:], default=0) > MAX_BRANCHES:
+            raise InputError(f"below the first level, a node has at most {MAX_BRANCHES:,} branches. Add a level.")
 
 
 @dataclass(frozen=True)

@@ -3,18 +3,18 @@
 import functools
 import logging
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from silvergrace.config import Config
+from silvergrace.config import Config, Sid
 from silvergrace.indexing.strings import string_table
 from silvergrace.items.content import content_vectors
 from silvergrace.items.placing import Catalog, item_vectors, place
 from silvergrace.items.records import Items
-from silvergrace.items.sids import assign_sids, own_sids
+from silvergrace.items.sids import own_sids
 from silvergrace.layers.decoder import Decoder
 from silvergrace.layers.encoder import UserEncoder
 from silvergrace.layers.features import UserFeatures
@@ -22,10 +22,11 @@ from silvergrace.layers.item_encoder import ItemEncoder
 from silvergrace.layers.ranker import Ranker
 from silvergrace.layers.tasks import TaskHeads
 from silvergrace.publish.content import fit_content
-from silvergrace.publish.sids import describe_sids, fit_codebooks
+from silvergrace.publish.hierarchy import choose_branches
+from silvergrace.publish.sids import Coded, code_items, describe_sids, fit_sids
 from silvergrace.publish.tables.records import Events, Users
 from silvergrace.publish.training.checkpoint import Checkpoint
-from silvergrace.publish.training.distillation import Student, fit_decoder
+from silvergrace.publish.training.distillation import Lessons, fit_decoder
 from silvergrace.publish.training.features import build_features
 from silvergrace.publish.training.histories import cut_windows, split_events
 from silvergrace.publish.training.loop import Schedule, fit
@@ -59,12 +60,7 @@ class Trained:
     sids: Tensor  # int64 [N, L]
     entries: Tensor  # [N]: each item's entry in the ranker's tables, or 0 if training never saw it
     report: dict[str, Any]  # plain JSON
-
-
-class _Coded(NamedTuple):
-    sids: Tensor  # int64 [N, L]
-    codes: list[int]
-    codebooks: Tensor  # the levels' centroids one after another; no rows for the catalog's own SIDs
+    lessons: Lessons | None = None  # where it was trained just now
 
 
 def train(
@@ -92,6 +88,8 @@ def train(
         log.info("Too few users validate, so training runs all its epochs and the ranker is the dense score.")
 
     own = None if items.sid is None else own_sids(items)
+    if hierarchical := own is None and config.sid.method == "hierarchical":
+        choose_branches(config.sid, len(items.ids), config.encoder.width)  # so that it refuses before training
     together = windows.incidence(len(items.ids))
     space = fit_content(items, together, config.content, seed)
     content = content_vectors(space, items, device)
@@ -114,18 +112,19 @@ def train(
     inputs = events.items, events.offsets, events.times, user_features, content.cpu().numpy()
     saved.open(settings, *inputs, *([] if items.sid is None else [items.sid]))
 
-    def coded(name: str, vectors: Tensor) -> _Coded:
+    def coded(name: str, vectors: Tensor, sid: Sid) -> Coded:
         if own is not None:
-            return _Coded(own, (own.amax(0) + 1).tolist(), torch.zeros(0, vectors.size(1)))
-        codebooks = saved.once(name, lambda: [book.cpu() for book in fit_codebooks(vectors, config.sid, seed)])
-        return _Coded(assign_sids(vectors, codebooks, device), list(map(len, codebooks)), torch.cat(codebooks))
+            return Coded(own, (own.amax(0) + 1).tolist(), torch.zeros(0, vectors.size(1)))
+        return code_items(vectors, sid, *saved.once(name, lambda: fit_sids(vectors, sid, seed)))
 
     def capped(count: int) -> int:
         return count if epochs is None else min(count, epochs)
 
     with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.enable_grad():
         torch.manual_seed(seed)
-        tokens, training = coded("content codebooks", content), config.training
+        # Tokens are summed into an item's vector, so they need codes that mean the same under every prefix.
+        residual = Sid(levels=config.sid.levels, codes=config.sid.codes)
+        tokens, training = coded("content codebooks", content, residual), config.training
         catalog = Catalog(rows, content, tokens.sids).to(device)
         model = Model(catalog, tokens.codes, user_features, features.count, config)
         validate = functools.partial(validate_towers, model, validation) if len(validation) else None
@@ -135,23 +134,22 @@ def train(
         report |= fit(model, windows, validate, schedule, random, saved)
         vectors = item_vectors(model.tower, model.catalog)
 
-        sids, codes, codebooks = coded("SID codebooks", vectors)
-        report["sids"] = describe_sids(sids, codes, content if own is None else None)
-        shape = config.decoder
-        decoder = Decoder(codes, shape.width, model.encoder.width, shape.heads, shape.layers, shape.feed_forward)
-        student = Student(decoder.to(device), model, vectors, sids.to(device))
-        report["decoder"] = fit_decoder(student, windows, validation, capped(shape.epochs), random, saved)
+        named, lessons = coded("SID codebooks", vectors, config.sid), Lessons(windows, validation, user_features)
+        report["sids"] = describe_sids(named.sids, named.codes, content if own is None else None)
+        passes = capped(config.decoder.epochs)
+        decoder, report["decoder"] = fit_decoder(model, vectors, named, lessons, config, passes, random, saved)
         saved.close()
 
         table, passes = ItemTable(vectors, (model.catalog.rows + 1).int()), capped(config.ranker.epochs)
         ranker, report["ranker"] = fit_ranker(model, table, histories, validation, config.ranker.hidden, passes)
         tasks, report["tasks"] = fit_tasks(model, table, windows, events.labels, config.ranker.hidden, passes)
 
-    item_encoder = ItemEncoder(space, tokens.codebooks, string_table(items.ids.take(known)), model.tower, codebooks)
+    ids = string_table(items.ids.take(known))
+    item_encoder = ItemEncoder(space, tokens.codebooks, ids, model.tower, named.codebooks, hierarchical)
     towers = Towers(features, model.encoder, decoder, ranker, tasks, item_encoder)
     for layer in vars(towers).values():
         layer.cpu().eval().requires_grad_(False)
-    return Trained(towers, vectors.cpu(), sids, rows + 1, report)
+    return Trained(towers, vectors.cpu(), named.sids, rows + 1, report, lessons)
 
 
 def reuse(towers: Towers, items: Items, config: Config, device: torch.device) -> Trained:

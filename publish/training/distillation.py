@@ -11,11 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from silvergrace.config import Config
 from silvergrace.layers.decoder import Decoder
+from silvergrace.publish.sids import Coded
 from silvergrace.publish.training.checkpoint import Checkpoint
 from silvergrace.publish.training.histories import Spans, Validation
 from silvergrace.publish.training.loop import Schedule, fit
-from silvergrace.publish.training.model import TEMPERATURE, Model
+from silvergrace.publish.training.model import TEMPERATURE
+from silvergrace.publish.training.reader import Reader
 from silvergrace.publish.training.teacher_forcing import forced_logits
 from silvergrace.publish.training.validation import VALIDATION_REQUESTS, request_batches
 
@@ -23,6 +26,14 @@ TAUGHT_ITEMS = 64
 SHARPNESS = 1.5  # of the targets, over the dense head's own: a beam is judged by its best few
 EVENT_WEIGHT = 0.1
 CPU_CELLS, GPU_CELLS = 1 << 25, 1 << 29  # dense scores in one step
+
+
+class Lessons(NamedTuple):
+    """What a decoder learns from, beside the towers."""
+
+    windows: Spans
+    validation: Validation
+    features: np.ndarray  # [users, F]: each user's feature ids
 
 
 class Targets(NamedTuple):
@@ -33,11 +44,11 @@ class Targets(NamedTuple):
 class Student(nn.Module):
     """Only the decoder is a part of it, and so trained."""
 
-    def __init__(self, decoder: Decoder, teacher: Model, vectors: Tensor, sids: Tensor) -> None:
+    def __init__(self, decoder: Decoder, teacher: Reader, vectors: Tensor, sids: Tensor) -> None:
         super().__init__()
         self.decoder = decoder
         self.vectors, self.sids = vectors, sids
-        self.settings, self._read, self._encode = teacher.settings, teacher.read, teacher.encode
+        self._read, self._encode = teacher.read, teacher.encode
 
     def forward(self, windows: Spans, random: np.random.Generator) -> Tensor:
         """The mean loss of the windows' positions."""
@@ -84,15 +95,19 @@ class Student(nn.Module):
 
 
 def fit_decoder(
-    student: Student,
-    windows: Spans,
-    validation: Validation,
+    teacher: Reader,
+    vectors: Tensor,
+    coded: Coded,
+    lessons: Lessons,
+    config: Config,
     epochs: int,
     random: np.random.Generator,
     checkpoint: Checkpoint,
-) -> dict[str, Any]:
+) -> tuple[Decoder, dict[str, Any]]:
     """With such rich targets there is little to overfit, so it takes more and longer steps than the towers did."""
-    towers = student.settings
+    shape, towers = config.decoder, config.training
+    decoder = Decoder(coded.codes, shape.width, teacher.encoder.width, shape.heads, shape.layers, shape.feed_forward)
+    student = Student(decoder.to(teacher.device), teacher, vectors, coded.sids.to(teacher.device))
     schedule = Schedule("Decoder", epochs, towers.patience, -(-towers.batch_events // 2), 2 * towers.learning_rate)
-    validate = functools.partial(student.validate, validation) if len(validation) else None
-    return fit(student, windows, validate, schedule, random, checkpoint)
+    validate = functools.partial(student.validate, lessons.validation) if len(lessons.validation) else None
+    return decoder, fit(student, lessons.windows, validate, schedule, random, checkpoint)

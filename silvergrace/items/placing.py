@@ -9,6 +9,7 @@ from torch import Tensor
 
 from silvergrace.errors import InputError
 from silvergrace.items.content import CHUNK, Loader, content_vectors, rows_in
+from silvergrace.items.hierarchy import descend
 from silvergrace.items.records import Items
 from silvergrace.items.sids import assign_sids, own_sids
 from silvergrace.layers.codec import largest_element
@@ -66,7 +67,12 @@ def place(
     rows = rows_in(encoder.ids, items.ids)
     tower = encoder.tower if device.type == "cpu" else copy.deepcopy(encoder.tower).to(device)
     vectors = item_vectors(tower, Catalog(rows, content, tokens))
-    sids = assign_sids(vectors, list(encoder.sid_codebooks.split(codes)), device) if own is None else own
+    if own is not None:
+        sids = own
+    elif encoder.hierarchical:
+        sids = descend(vectors, encoder.sid_codebooks, codes, device)
+    else:
+        sids = assign_sids(vectors, list(encoder.sid_codebooks.split(codes)), device)
     return Placed(vectors, sids, rows + 1, content)
 
 

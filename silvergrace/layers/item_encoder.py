@@ -52,11 +52,18 @@ class ItemTower(nn.Module):
 class ItemEncoder(nn.Module):
     """`ids` names the rows of the tower's id embedding. `codebooks` turn content into the tower's tokens, and
     `sid_codebooks` turn the tower's vectors into SIDs. Each holds the levels' centroids one after another. They have no
-    rows where the catalog brought its own SIDs, which are then the tokens too.
+    rows where the catalog brought its own SIDs, which are then the tokens too. If the SIDs are `hierarchical`, each
+    level has centroids for every node of the full tree above it, in the order of the nodes' prefixes.
     """
 
     def __init__(
-        self, content: ContentSpace, codebooks: Tensor, ids: StringTable, tower: ItemTower, sid_codebooks: Tensor
+        self,
+        content: ContentSpace,
+        codebooks: Tensor,
+        ids: StringTable,
+        tower: ItemTower,
+        sid_codebooks: Tensor,
+        hierarchical: bool,
     ) -> None:
         super().__init__()
         self.content = content
@@ -64,3 +71,4 @@ class ItemEncoder(nn.Module):
         self.ids = ids
         self.tower = tower
         self.sid_codebooks = nn.Buffer(sid_codebooks)
+        self.hierarchical = hierarchical

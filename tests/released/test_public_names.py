@@ -104,7 +104,7 @@ def test_config_keys(path):
         "columns": "items events users",
         "user_attributes": "",
         "content": "model width",
-        "sid": "levels codes",
+        "sid": "method levels codes branches",
         "encoder": "width layers heads max_history",
         "decoder": "width layers heads feed_forward epochs",
         "ranker": "hidden epochs tasks",

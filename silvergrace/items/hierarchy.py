@@ -1,0 +1,62 @@
+"""Semantic IDs from a tree of centroids: at each level, the nearest child of the node that an item has reached."""
+
+import operator
+from itertools import accumulate
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+TIE = 1e-9  # far above float64's rounding, so that equal centroids lose to the first of them on any device
+TILE = 32  # items that share one reading of their node's centroids
+
+
+class Members(NamedTuple):
+    """Node `nodes[i]` holds the items `order[starts[i] : starts[i] + sizes[i]]`. Empty nodes are left out."""
+
+    order: Tensor
+    nodes: Tensor
+    starts: Tensor
+    sizes: Tensor
+
+
+def members_of(homes: Tensor) -> Members:
+    ordered, order = homes.sort(stable=True)
+    nodes, sizes = ordered.unique_consecutive(return_counts=True)
+    return Members(order, nodes, sizes.cumsum(0) - sizes, sizes)
+
+
+def level_sizes(branches: list[int]) -> list[int]:
+    """The nodes at each level of the full tree."""
+    return list(accumulate(branches, operator.mul))
+
+
+def descend(vectors: Tensor, centroids: Tensor, branches: list[int], device: torch.device) -> Tensor:
+    """int64 [N, L], on the CPU. `centroids` holds the levels of the full tree one after another."""
+    homes = torch.zeros(len(vectors), dtype=torch.int64, device=vectors.device)
+    codes = []
+    for level, count in zip(centroids.split(level_sizes(branches)), branches):
+        codes.append(nearest_children(vectors, homes, level.unflatten(0, [-1, count]), device))
+        homes = homes * count + codes[-1]
+    return torch.stack(codes, 1).cpu()
+
+
+def nearest_children(vectors: Tensor, homes: Tensor, children: Tensor, device: torch.device) -> Tensor:
+    """int64 [N]: each vector's nearest of `children[home]` [K, D], computed in float64 on `device`."""
+    members, (_, count, width) = members_of(homes), children.shape
+    cells = 1 << (26 if device.type == "cuda" else 21)
+    tile = max(1, min(cells // max(count, width), max(TILE, len(vectors) // len(members.nodes) // 8)))
+    tiles = -(-members.sizes // tile)
+    owners = torch.repeat_interleave(tiles)
+    firsts = (torch.arange(len(owners), device=homes.device) - (tiles.cumsum(0) - tiles)[owners]) * tile
+    step = max(1, cells // (tile * (count + width) + count * width))
+    codes = torch.empty_like(homes)
+    for owner, first in zip(owners.split(step), firsts.split(step)):
+        # A node's last item fills its last tile.
+        places = (first[:, None] + torch.arange(tile, device=homes.device)).minimum(members.sizes[owner, None] - 1)
+        rows = members.order[members.starts[owner, None] + places]
+        centroids = children[members.nodes[owner].to(children.device)].to(device).double()
+        halves = centroids.square().sum(2)[:, None] / 2
+        distances = torch.baddbmm(halves, vectors[rows].to(device).double(), centroids.mT, alpha=-1)
+        codes[rows] = distances.clamp_(min=distances.amin(2, keepdim=True) + TIE).argmin(2).to(codes.device)
+    return codes
