@@ -45,6 +45,7 @@ def estimate(items: "Items", config: Config, trained: bool, device: torch.device
     orders = 2 if trained else 1  # the trie has an index of eligibility too
     cache = 2 * width + (width + -width % 16) + 4
     file = count * (cache + orders * 4 * len(items.attributes) + (12 if trained else 0)) + items.ids.nbytes
+    file += 0 if items.targeting is None else 4 * count  # each row's rule; the texts may compress to nothing
     # The file is checked beside the module that it was made from, once the vectors have been dropped.
     if device.type == "cuda":
         return Needs(file, file - (own if trained else 0), 2 * file)

@@ -111,6 +111,11 @@ class Engine:
         self._catalog: Catalog | None = None
 
     @property
+    def withheld(self) -> dict[str, str]:
+        """As the catalog's, without making one."""
+        return {} if self._catalog is None else self._catalog.withheld
+
+    @property
     def catalog(self) -> "Catalog":
         if self._catalog is None:
             from silvergrace.live.catalog import Catalog
@@ -134,8 +139,7 @@ class Engine:
         """On a GPU this does not wait, unless it first has to capture a graph."""
         with self.lock:
             stand = self.stand
-            # An edit that has removed a column since must not fail a request that was accepted.
-            requests = [one if one.stand is stand else self._encode(one.request, lenient=True) for one in requests]
+            requests = list(map(self.refresh, requests))
 
             def admit(indices: list[int]) -> None:
                 if stand.usher is not None:
@@ -146,6 +150,24 @@ class Engine:
 
     def answer(self, requests: Sequence[Prepared]) -> list[Response]:
         return self.submit(requests).result()
+
+    def refresh(self, request: Prepared) -> Prepared:
+        """For the catalog as it stands. An edit that has removed a column must not fail a request that was accepted."""
+        return request if request.stand is self.stand else self._encode(request.request, lenient=True)
+
+    def explain(self, request: Request, item_id: str) -> dict[str, Any]:
+        """Why the request alone returns the item or does not. Raises InputError as `prepare` does. It waits for the
+        device, and so do submissions meanwhile.
+        """
+        from silvergrace.explanation.reasons import explain
+
+        return explain(self, self.prepare_parsed(request), item_id)
+
+    def titles(self, ids: list[str]) -> list[str]:
+        """The start of each item's text, or "" where there is none."""
+        from silvergrace.explanation.item import find_items
+
+        return ["" if item is None else item.title() for item in find_items(self, self.stand, ids)]
 
     def _encode(self, request: Request, lenient: bool) -> Prepared:
         stand = self.stand

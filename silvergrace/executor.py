@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from silvergrace.kernels.backend import Backend, power_of_two, running_on
-from silvergrace.layers.batch import Found, Stages, cap_scale
+from silvergrace.layers.batch import Batch, Found, Stages, cap_scale
 from silvergrace.layers.codec import Encoded
 from silvergrace.layers.pipeline import Pipeline
 from silvergrace.layers.retriever import Retriever
@@ -123,10 +123,7 @@ class Executor:
         """
         groups: dict[tuple[int, int, bool], list[int]] = defaultdict(list)
         for index, request in enumerate(requests):
-            # A request with a cap has the candidates of a greater k, so it never shares a pass with one without.
-            scale = cap_scale() if request.cap else 1
-            captured = self.captures and request.k * scale <= MOST_CAPTURED_K and self.widths.hold(request)
-            groups[power_of_two(request.k, LEAST_K), scale, captured].append(index)
+            groups[self._group(request)].append(index)
         passes = []
         with self._lock, self.running():
             for (k, scale, captured), indices in groups.items():
@@ -140,6 +137,13 @@ class Executor:
                     found = self._replay(batch, k) if captured else self._launch(batch)
                     passes.append(self._download(part, found, id_slots))
         return Running(passes)
+
+    def stage(self, request: Encoded) -> tuple[Batch, Stages]:
+        """What the pipeline is given when the request is served alone, so that a run of it needs no other kernel."""
+        k, _, captured = self._group(request)
+        staging = Staging(1, self._vector_width, self.widths if captured else Widths.of([request]), self.device)
+        staging.fill([request])
+        return staging.upload(), _stages([request], k if captured else request.k)
 
     def rehearse(self, other: "Executor") -> None:
         """Captures the graphs that `other` has replayed last, so that it can take over without a stall."""
@@ -161,6 +165,12 @@ class Executor:
         precise = torch.autocast(self.device.type, enabled=False)
         with selected, ordered, precise, torch.inference_mode(), running_on(self.backend):
             yield
+
+    def _group(self, request: Encoded) -> tuple[int, int, bool]:
+        """What the requests of a pass share: the bucket of k, the scale of the budget, and whether a graph fits."""
+        scale = cap_scale() if request.cap else 1  # a request with a cap has the candidates of a greater k
+        captured = self.captures and request.k * scale <= MOST_CAPTURED_K and self.widths.hold(request)
+        return power_of_two(request.k, LEAST_K), scale, captured
 
     def _launch(self, requests: list[Encoded]) -> Found:
         staging = Staging(len(requests), self._vector_width, Widths.of(requests), self.device)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from silvergrace.errors import InputError
 from silvergrace.live.edits import parse_ids, parse_names, parse_rows
+from silvergrace.request import parse_request, read_id
 from silvergrace.response import Response
 
 if TYPE_CHECKING:
@@ -49,6 +50,10 @@ class Model:
                 responses += earlier.result()
             earlier = pending
         return responses if earlier is None else responses + earlier.result()
+
+    def explain(self, request: Mapping[str, Any], item_id: str | int) -> dict[str, Any]:
+        """Why `retrieve([request])` returns the item or does not: a `reason`, a `detail` in words, and its facts."""
+        return self._engine.explain(parse_request(request), read_id(item_id, "item_id"))
 
     def pause(self, item_ids: Ids = (), *, campaign_ids: Ids = (), advertiser_ids: Ids = ()) -> None:
         """No later request returns these items. An id that the catalog lacks is remembered, for a later upsert.

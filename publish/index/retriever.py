@@ -21,6 +21,7 @@ from silvergrace.progress import stage
 from silvergrace.publish.index.generator import build_generator
 from silvergrace.publish.index.ivf import build_ivf
 from silvergrace.publish.index.matcher import build_matcher
+from silvergrace.publish.index.texts import build_texts
 from silvergrace.publish.own_parts import Own
 from silvergrace.publish.training import Trained
 from silvergrace.request import MAX_K
@@ -66,6 +67,8 @@ def build_retriever(
             f"{eligibility.report['empty_targeting']:,} of {len(vectors):,} items have no targeting and are open to "
             f"everyone; there are {eligibility.report['distinct_rules']:,} distinct rules"
         )
+    with stage("texts", "Compressing rules and titles"):
+        texts = build_texts(items, rules.rule_of, orders[0])
     with stage("cache", "Quantising the vectors"):
         cache = build_cache(vectors, order, device, trained.entries if trained else None)
 
@@ -103,5 +106,5 @@ def build_retriever(
         own_encoder=own["encoder"].tokenizer if "encoder" in own else None,
         own_ranker=own["ranker"].tokenizer if "ranker" in own else None,
     )
-    module = Retriever(codec, pipeline, towers.item_encoder if towers else None)
+    module = Retriever(codec, pipeline, towers.item_encoder if towers else None, texts)
     return Baked(module.eval().requires_grad_(False), order, sizes, eligibility.report)

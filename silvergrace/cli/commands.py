@@ -116,6 +116,20 @@ def query(
     run_query(model, requests, device)
 
 
+# An id may begin with a dash, and would be read as a run of short options if there were any.
+@app.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
+def explain(
+    model: Model,
+    request: Annotated[Path, Argument(metavar="REQUEST.json", help="One request, or - for standard input.")],
+    item_id: Annotated[str, Argument(metavar="ITEM_ID", help="The item to ask about.")],
+    device: Device = None,
+) -> None:
+    """Say why a request returns an item or does not, as one JSON object."""
+    from silvergrace.cli.explain import run_explain
+
+    run_explain(model, request, item_id, device)
+
+
 @app.command()
 def inspect(
     model: Model,

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from silvergrace.kernels.beam_step import Beams
 from silvergrace.kernels.cap import over_cap
 from silvergrace.kernels.eligible import Admission
 from silvergrace.kernels.int8 import quantize
@@ -39,6 +40,23 @@ class User(NamedTuple):
     history: Tensor  # [B, T, D]
     lengths: Tensor  # [B]
     encoding: Encoding
+
+
+class Trace(NamedTuple):
+    """What each step gave. Serving takes the results, and `explain` reads the rest."""
+
+    user: User
+    budgets: Budgets
+    searches: list[Top]  # by the main query, and then by any others
+    levels: list[Beams]
+    decoded: Top | None
+    candidates: Found  # [B, C], with their last scores
+    kept: Tensor  # their rows, with -1 for those over a cap
+    results: Found
+
+
+def constraints_of(batch: Batch) -> Constraints:
+    return Constraints(batch.values, batch.number_slots, batch.numbers, batch.filter)
 
 
 class Pipeline(nn.Module):
@@ -90,25 +108,42 @@ class Pipeline(nn.Module):
         if stages.k == 0:
             nothing = batch.k.new_empty([batch.k.size(0), 0])
             return Found(nothing, nothing, nothing)
-        constraints = Constraints(batch.values, batch.number_slots, batch.numbers, batch.filter)
-        user, budgets, facts = self._encode(batch), self._budgets(batch, stages), self.targeting(constraints)
+        return self.trace(batch, stages).results
+
+    def trace(self, batch: Batch, stages: Stages) -> Trace:
+        constraints = constraints_of(batch)
+        user, budgets, facts = self._encode(batch), self.budgets(batch, stages), self.targeting(constraints)
         items, query = self.cache.int8(), user.encoding.query
         queries = quantize(query)
+        searches: list[Top] = []
         searched: Top | None = None
         if stages.search:
             admission = self.eligibility.admission(facts, constraints, batch.exclude)
-            searched = self.lists(items, query, queries, admission, budgets.searched, budgets.most)
+            main = self.lists(items, query, queries, admission, budgets.searched, budgets.most)
+            searches, searched = [main], main
             if self.vectors > 1 and stages.rank:
-                searched = self._search_further(batch, user, admission, budgets, searched)
+                others = self._search_further(batch, user, admission, budgets)
+                # `main` had the whole budget, so the count holds.
+                searches, searched = [main] + others, interleave(main, others, budgets.searched)
+        levels: list[Beams] = []
         decoded: Top | None = None
         if self.generator is not None:
             if stages.decode:
                 eligible = self.generator.eligible(facts, constraints, batch.exclude)
-                beams = self.generator.decode(user.encoding, user.lengths, eligible, constraints)
-                decoded = self.generator.expand(beams, eligible, items, queries, budgets.decoded, budgets.most)
-        return self._results(batch, stages, user, _candidates(decoded, searched, budgets.whole))
+                levels = self.generator.steps(user.encoding, user.lengths, eligible, constraints)
+                decoded = self.generator.expand(levels[-1], eligible, items, queries, budgets.decoded, budgets.most)
+        found = _candidates(decoded, searched, budgets.whole)
+        scored = Found(found.rows, self._score(batch, stages, user, found), found.sources)
+        kept = scored.rows
+        if stages.cap:
+            groups = self.eligibility.groups(batch.cap_column, kept)
+            kept = kept.masked_fill(over_cap(groups, scored.scores, batch.cap), -1)
+        rescored = stages.rank or (self.rescore and stages.search)
+        ordered = not (rescored or stages.cap or (stages.decode and stages.search))
+        rows, scores, sources = pick_results(kept, scored.scores, scored.sources, batch.k, stages.k, ordered)
+        return Trace(user, budgets, searches, levels, decoded, scored, kept, Found(rows, scores, sources))
 
-    def _budgets(self, batch: Batch, stages: Stages) -> Budgets:
+    def budgets(self, batch: Batch, stages: Stages) -> Budgets:
         most = min(max(stages.k * self.candidates_per_result, self.min_candidates), self.cache.size())
         whole = (batch.k * self.candidates_per_result).clamp(min(self.min_candidates, most), most) * (batch.k > 0)
         if stages.cap:
@@ -131,8 +166,8 @@ class Pipeline(nn.Module):
                 query = self.own_encoder.encode(batch, self.cache(batch.history))
             return User(query[:, None, :], batch.k, Encoding(query, query, query))
 
-    def _search_further(self, batch: Batch, user: User, admission: Admission, budgets: Budgets, main: Top) -> Top:
-        """Adds what the user's earlier interests find. `main` had the whole budget, so the count holds."""
+    def _search_further(self, batch: Batch, user: User, admission: Admission, budgets: Budgets) -> list[Top]:
+        """What each of the user's earlier interests finds."""
         count = self.vectors - 1
         # Only a ranker can compare the finds of different queries, and a request's own vector replaces them all.
         shares = (budgets.searched + count - 1) // count * ((batch.rank > 0) & (batch.has_vector <= 0))
@@ -142,10 +177,10 @@ class Pipeline(nn.Module):
             for part in range(count, 0, -1):
                 query = self.encoder.earlier_query(user.encoding.states, user.lengths, part, self.vectors)
                 others.append(self.lists(self.cache.int8(), query, quantize(query), admission, shares, size))
-        return interleave(main, others, budgets.searched)
+        return others
 
-    def _results(self, batch: Batch, stages: Stages, user: User, found: Found) -> Found:
-        """By the ranker's scores where asked for, else by the retriever's own."""
+    def _score(self, batch: Batch, stages: Stages, user: User, found: Found) -> Tensor:
+        """The ranker's scores where asked for, else the retriever's own."""
         scores, encoding = found.scores, user.encoding
         rescore = self.rescore and stages.search
         if rescore or stages.rank:
@@ -155,13 +190,7 @@ class Pipeline(nn.Module):
                 scores = torch.where(batch.decode[:, None] > 0, scores, dense)
             if stages.rank:
                 scores = torch.where(batch.rank[:, None] > 0, self._rank(batch, user, found, vectors), scores)
-        rows = found.rows
-        if stages.cap:
-            groups = self.eligibility.groups(batch.cap_column, rows)
-            rows = rows.masked_fill(over_cap(groups, scores, batch.cap), -1)
-        ordered = not (rescore or stages.rank or stages.cap or (stages.decode and stages.search))
-        rows, scores, sources = pick_results(rows, scores, found.sources, batch.k, stages.k, ordered)
-        return Found(rows, scores, sources)
+        return scores
 
     def _rank(self, batch: Batch, user: User, found: Found, vectors: Tensor) -> Tensor:
         """The ranker's scores, or the values that a formula makes of them."""

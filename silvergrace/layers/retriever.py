@@ -9,6 +9,7 @@ from silvergrace.layers.batch import Batch, Found, Stages, source_names
 from silvergrace.layers.codec import Codec, Encoded
 from silvergrace.layers.item_encoder import ItemEncoder
 from silvergrace.layers.pipeline import Pipeline
+from silvergrace.layers.texts import ItemTexts
 
 
 class Answer(NamedTuple):
@@ -26,13 +27,18 @@ class Opaque(nn.Module):
 
 
 class Retriever(nn.Module):
-    """`codec` works on text and `pipeline` on tensors. `item_encoder` is for indexing items that come later."""
+    """`codec` works on text and `pipeline` on tensors. `item_encoder` is for indexing items that come later, and
+    `texts` for explaining.
+    """
 
-    def __init__(self, codec: Codec, pipeline: Pipeline, item_encoder: ItemEncoder | None) -> None:
+    def __init__(
+        self, codec: Codec, pipeline: Pipeline, item_encoder: ItemEncoder | None, texts: ItemTexts | None = None
+    ) -> None:
         super().__init__()
         self.codec = codec
         self.pipeline = pipeline
         self.item_encoder = item_encoder
+        self.texts = texts
 
     def forward(self, batch: Batch) -> Found:
         """The batched form: [B, the greatest k]."""

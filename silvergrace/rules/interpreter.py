@@ -7,7 +7,7 @@ from silvergrace.rules.parser import Rule, Test
 from silvergrace.rules.values import number
 
 
-def _holds(test: Test, values: Sequence[str] | None) -> bool:
+def holds(test: Test, values: Sequence[str] | None) -> bool:
     if test.kind == "present":
         return (values is not None) != test.negated
     if values is None:
@@ -28,7 +28,7 @@ def passes(rule: Rule, attributes: Mapping[str, Sequence[str]]) -> bool:
     for step in rule.postfix:
         if step == "test":
             test = next(tests)
-            stack.append(_holds(test, attributes.get(test.attribute)))
+            stack.append(holds(test, attributes.get(test.attribute)))
         elif step == "and":
             stack.append(stack.pop() & stack.pop())
         elif step == "or":

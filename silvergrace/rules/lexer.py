@@ -27,6 +27,11 @@ def tokenize(text: str) -> list[str]:
     return scan(text)
 
 
+def spans(text: str) -> list[tuple[int, int]]:
+    """Where each token but the last lies in the text. It is not scriptable."""
+    return [match.span() for match in _TOKEN.finditer(text)]
+
+
 def scan(text: str) -> list[str]:
     """`tokenize` without a regular expression."""
     kinds = {"'": "quote", '"': "quote", "`": "quote"}

@@ -108,12 +108,12 @@ def _read_between(text: str, tokens: list[str], at: int, name: str, negated: boo
     return _Step(Test("range", name, negated, none, low, high), at + 3, 2)
 
 
-def _is_comparison(token: str) -> bool:
+def is_comparison(token: str) -> bool:
     return token in ["=", "==", "!=", "<>", "<", "<=", ">", ">="]
 
 
-def _read_test(text: str, tokens: list[str], at: int, negated: bool, room: int) -> _Step:
-    if tokens[at] != "" and _is_comparison(tokens[at + 1]):
+def read_test(text: str, tokens: list[str], at: int, negated: bool, room: int) -> _Step:
+    if tokens[at] != "" and is_comparison(tokens[at + 1]):
         return _read_comparison(text, tokens, at, negated, is_value(tokens[at]))
     name = read_name(text, tokens, at)
     verb = at + 2 if fold(tokens[at + 1]) == "not" else at + 1
@@ -183,11 +183,11 @@ def _shunt(
         if leaves > max_tests:
             problem = f"the rule has more than {max_tests} tests; gather values into lists with IN"
             raise InputError(complain(text, tokens, at, problem))
-        if (word == "true" or word == "false") and not _is_comparison(tokens[at + 1]):
+        if (word == "true" or word == "false") and not is_comparison(tokens[at + 1]):
             postfix.append("true" if (word == "true") != negated else "false")
             at += 1
         else:
-            step = _read_test(text, tokens, at, negated, max_values - written)
+            step = read_test(text, tokens, at, negated, max_values - written)
             written += step.written
             if written > max_values:
                 problem = f"the rule has more than {max_values} values; give the group a name, and test for that"

@@ -34,6 +34,7 @@ def test_python():
     assert issubclass(silvergrace.InputError, ValueError)
     methods = {
         "retrieve": "(self, requests)",
+        "explain": "(self, request, item_id)",
         "pause": "(self, item_ids=(), *, campaign_ids=(), advertiser_ids=())",
         "resume": "(self, item_ids=(), *, campaign_ids=(), advertiser_ids=())",
         "upsert": "(self, items)",
@@ -93,6 +94,7 @@ def test_commands():
         "publish": "--items! --events --users --config --epochs --holdout --from --seed --out! --device "
         "--encoder --ranker",
         "query": "model! requests --device",
+        "explain": "model! request! item_id! --device",
         "inspect": "model! --json",
         "compare": "model! --events! --users --exclude-seen --validation --out! --device",
         "serve": "path! --state --host --port --management-port --metrics-port --device",

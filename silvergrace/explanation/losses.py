@@ -1,0 +1,104 @@
+"""Where each retriever lost an eligible item, from the trace of a batch of one."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from silvergrace.explanation.item import Item
+from silvergrace.explanation.wording import against, counted, finite
+from silvergrace.kernels.beam_step import Beams
+from silvergrace.kernels.int8 import dot_reference, quantize
+from silvergrace.layers.generator import Generator
+from silvergrace.layers.pipeline import Pipeline, Trace
+from silvergrace.layers.trie import Trie
+
+
+class Loss(NamedTuple):
+    words: str
+    facts: dict[str, Any]
+
+
+def place_of(rows: Tensor, row: int) -> int | None:
+    """In the first of `rows` [B, any]."""
+    return _first(rows[0] == row)
+
+
+def search_loss(item: Item, pipeline: Pipeline, trace: Trace) -> Loss:
+    """`pipeline` is the one that ran."""
+    for search in trace.searches:
+        if (place := place_of(search.indices, item.row)) is not None:
+            budget = counted(int(trace.budgets.whole[0]), "candidate")
+            words = f"the ANN search found it at rank {place + 1:,}, but the budget of {budget} was spent on others"
+            return Loss(words, {"cause": "budget", "rank": place + 1})
+    main, query, wanted = trace.searches[0], trace.user.encoding.query, int(trace.budgets.searched[0])
+    row, cutoff = main.indices.new_full([1, 1], item.row), float(main.scores[0, wanted - 1])
+    further = any(search.indices[0, 0] >= 0 for search in trace.searches[1:])
+    others = ", and no search for the user's earlier interests found it" if further else ""
+    if item.segment is not None:  # every fresh item is scored, and not in Int8
+        kind, score = "score", float(pipeline.cache(row)[0, 0] @ query[0])
+    else:
+        kind, score = "Int8 score", float(dot_reference(pipeline.cache.int8(), row, quantize(query)))
+        if score > cutoff:  # so the search would have kept it
+            lists = item.module.pipeline.lists
+            nearness, own = (query @ lists.centroids.t())[0], int((lists.starts <= item.row).sum()) - 1
+            rank = 1 + int((nearness > nearness[own]).sum() + (nearness[:own] == nearness[own]).sum())
+            words = f"the ANN search did not probe its list, which ranks {rank:,} of {len(nearness):,} for this query"
+            return Loss(words + others, {"cause": "list", "rank": rank})
+    words = f"the ANN search keeps {counted(wanted, 'candidate')}, and its {kind} is {against(score, cutoff)}"
+    return Loss(words + others, {"cause": "score", "score": finite(score), "cutoff": finite(cutoff)})
+
+
+def decoder_loss(item: Item, trace: Trace) -> Loss:
+    generator = item.module.pipeline.generator
+    assert generator is not None
+    assert trace.decoded is not None
+    levels: list[Beams] = [getattr(level, "beams", level) for level in trace.levels]  # a joined beam holds more
+    sid, siblings = _sid(item, generator.trie, trace.decoded.indices[0])
+    beam = 0
+    for level, (beams, code) in enumerate(zip(levels, sid)):
+        alive = beams.scores[0] > -torch.inf
+        if (child := _first(alive & (beams.parents[0] == beam) & (beams.codes[0] == code))) is None:
+            score, cutoff = _prefix_score(generator, trace, levels, level, beam, code), float(beams.scores[0, -1])
+            words = (
+                f"the decoder's beam of {len(alive):,} lost its Semantic ID {sid} at level {level + 1} of {len(sid)}, "
+                f"where its prefix scored {against(score, cutoff)}"
+            )
+            return Loss(words, {"cause": "beam", "level": level + 1, "score": finite(score), "cutoff": finite(cutoff)})
+        beam = child
+    words = f"the decoder reached its Semantic ID {sid} at rank {beam + 1:,}, but "
+    if siblings >= generator.items_per_sid:
+        words += f"that ID's share of {counted(siblings, 'candidate')} went to items that match the user better"
+        return Loss(words, {"cause": "share", "rank": beam + 1})
+    words += f"its budget of {counted(int(trace.budgets.decoded[0]), 'candidate')} was spent before the item's turn"
+    return Loss(words, {"cause": "budget", "rank": beam + 1})
+
+
+def _first(flags: Tensor) -> int | None:
+    return next(iter(flags.nonzero()[:1, 0].tolist()), None)
+
+
+def _sid(item: Item, trie: Trie, decoded: Tensor) -> tuple[list[int], int]:
+    """Also how many of the `decoded` rows have it, in the item's own index: each index gives a SID its own share."""
+    if item.segment is not None:
+        sids, first = item.segment.stock.sids, item.segment.first
+        others = sids[decoded[decoded >= first].cpu() - first]
+        return sids[item.position].tolist(), int((others == sids[item.position]).all(1).sum())
+    position, node, sid = trie.positions[item.row], 0, []
+    for _ in trie.widest:
+        eldest, end = trie.eldest[node : node + 2].tolist()
+        node = eldest + int((trie.starts[eldest:end] <= position).sum()) - 1
+        sid.append(int(trie.codes[node]))
+    others = trie.positions[decoded[(decoded >= 0) & (decoded < len(trie.positions))]]
+    return sid, int(((others >= trie.starts[node]) & (others < trie.starts[node + 1])).sum())
+
+
+def _prefix_score(generator: Generator, trace: Trace, levels: list[Beams], level: int, beam: int, code: int) -> float:
+    """A step keeps no score of what it drops, so the decoder goes down the same beams again."""
+    encoding, decoder = trace.user.encoding, generator.decoder
+    room = sum(beams.scores.size(1) for beams in levels[:-1])
+    context, step = decoder.begin(encoding.states, trace.user.lengths + 1, encoding.last, room)
+    for beams in levels[:level]:
+        step = decoder.advance(context, step, beams)
+    before = float(levels[level - 1].scores[0, beam]) if level else 0.0
+    return before + float(step.logits[0, beam].float().log_softmax(0)[code])
