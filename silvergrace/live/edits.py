@@ -83,7 +83,7 @@ def _cells(item: Any, ours: Mapping[str, str]) -> dict[str, Any]:
     for header, cell in item.items():
         if not isinstance(header, str) or not header.strip():
             raise InputError(f"a column's name must be text, not {shown(header)}.")
-        name = _column_name(read_text(header, shown(header)))
+        name = _column_name(header)
         if (name := ours.get(name, name)) in cells:
             raise InputError(f"field {shown(header)} is given twice, as names ignore case and spaces. Keep one.")
         cell = plain(cell.astype("datetime64[us]") if isinstance(cell, np.datetime64) else cell)
@@ -119,8 +119,12 @@ def _row(cells: dict[str, Any], configured: set[str]) -> Row:
     )
 
 
-_column_name = lru_cache(1024)(column_name)
 _like_a_time = re.compile(LIKE_A_TIME).fullmatch
+
+
+@lru_cache(1024)
+def _column_name(header: str) -> str:
+    return column_name(read_text(header, shown(header)))
 
 
 @lru_cache(1024)
@@ -142,6 +146,10 @@ def _words(cell: Any, field: str) -> list[str]:
 def _attribute(name: str, cell: Any) -> tuple[str, ...] | None:
     if cell is None:
         return None
+    if type(cell) is int and cell.bit_length() <= 64:  # the usual cells, which need none of the steps below
+        return (str(cell),)
+    if type(cell) is str and cell.isascii():
+        return (cell,)
     if name in OWNERS and not isinstance(cell, COLLECTIONS):
         cell = read_id(cell, name)
     return tuple(read_key(value, name[:80]) for value in _values(cell))

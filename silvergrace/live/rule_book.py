@@ -1,5 +1,6 @@
 """The fresh segment's rules, kept compiled. Parsing takes most of a build's time, so an upsert parses only its own."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -38,8 +39,17 @@ class RuleBook:
             pages = self._compile([text for text in new if text not in faults])
         return RuleBook(self._declared, [*self._pages, *pages]), faults
 
-    def keeping(self, texts: Sequence[str]) -> "RuleBook":
-        """Compiles anew the pages that are thin or mostly unused, so that its size follows the rules in use."""
+    def places(self, texts: Sequence[str]) -> np.ndarray:
+        """int32: where each text stands. `adding` moves none."""
+        return np.fromiter(map(self._places.__getitem__, texts), np.int32, len(texts))
+
+    def keeping(self, places: np.ndarray) -> tuple["RuleBook", np.ndarray]:
+        """Compiles anew the pages that are thin or mostly unused, so that its size follows the rules in use.
+
+        Also returns where the rules at `places` stand in the new book.
+        """
+        in_use = np.bincount(places, minlength=len(self._places)) > 0
+        texts = list(itertools.compress(self._places, in_use.tolist()))
         used, kept, loose, thin = set(texts), [], [], []
         for page in self._pages:
             live = [text for text in page.texts if text in used]
@@ -51,11 +61,11 @@ class RuleBook:
                 kept.append(page)
         if len(thin) > 1:
             loose, thin = loose + [text for page in thin for text in page.texts if text in used], []
-        return RuleBook(self._declared, [*kept, *thin, *self._compile(loose)])
+        book = RuleBook(self._declared, [*kept, *thin, *self._compile(loose)])
+        return book, book.places(texts)[in_use.cumsum()[places] - 1]
 
-    def rules(self, texts: Sequence[str]) -> Rules:
-        """For items with these texts."""
-        rule_of = np.fromiter(map(self._places.__getitem__, texts), np.int32, len(texts))
+    def rules(self, rule_of: np.ndarray) -> Rules:
+        """For items whose rules stand at these places."""
         blank = np.array([not text for text in self._places])
         return Rules(*merge_chunks([page.chunk for page in self._pages]), rule_of, blank)
 

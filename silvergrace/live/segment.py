@@ -1,5 +1,6 @@
 """The fresh segment: an index over the upserted items alone, with a vocabulary of its own."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,6 @@ from silvergrace.encoding.filters import FilterPrograms
 from silvergrace.encoding.requests import RequestEncoding
 from silvergrace.encoding.text_index import TextIndex
 from silvergrace.encoding.users import UserEncoding
-from silvergrace.indexing.cache import build_cache
 from silvergrace.indexing.eligibility import build_eligibility
 from silvergrace.indexing.strings import string_table
 from silvergrace.indexing.trie import build_trie
@@ -21,17 +21,14 @@ from silvergrace.layers.codec import Codec, Encoded
 from silvergrace.layers.eligibility import Eligibility
 from silvergrace.layers.filter import FilterCompiler
 from silvergrace.live.mask import LiveMask, View
-from silvergrace.live.rows import items_of
+from silvergrace.live.rows import null_column
 from silvergrace.live.stock import Stock
 from silvergrace.request import Request
-
-_CPU = torch.device("cpu")
 
 
 def columns_of(published: list[str], stock: Stock) -> list[str]:
     """The published columns keep their places, so that a cap names one column in both segments."""
-    names: set[str] = set().union(*(row.attributes for row in stock.rows))
-    return [*published, *sorted(names - set(published))]
+    return [*published, *sorted(stock.columns.keys() - set(published))]
 
 
 class Segment:
@@ -47,11 +44,13 @@ class Segment:
         self.stock, self.first = stock, codec.ids.size()
         self._codec, self._published = codec, published
         order = torch.arange(len(stock.rows))
-        items = items_of(stock.rows, columns_of(codec.constraints.compiler.names, stock))
-        rules = stock.rules.rules([row.targeting for row in stock.rows])
+        nulls = null_column(len(order))
+        columns = columns_of(codec.constraints.compiler.names, stock)
+        attributes = {name: stock.items.attributes.get(name, nulls) for name in columns}
+        items, rules = dataclasses.replace(stock.items, attributes=attributes), stock.rules.rules(stock.rule_of)
         built = build_eligibility(items, rules, [order.numpy()], config)
         self.ids, self.constraints = string_table(items.ids), built.encoder
-        self.cache = build_cache(stock.vectors, order, _CPU, stock.entries)
+        self.cache = stock.cache
         self.trie = build_trie(stock.sids).trie if stock.sids.size(1) else None
         self.values = value_columns(items, config, order)
         self.groups = _groups(built.views[0], built.encoder.compiler, published.filters, len(order))
@@ -63,17 +62,24 @@ class Segment:
     def encode(self, request: Request, lenient: bool = False) -> tuple[Encoded, Encoded]:
         """For the pipeline, and for this segment's eligibility. `lenient` is as for `RequestEncoding`."""
         program = self.filters.program(request.filter, lenient)
-        most, name = self._codec.wanted_cap(request.cap, request.k)
-        compiler = self.constraints.compiler
-        if request.cap and not lenient:
-            compiler.single_valued(name)
-        most, column = (most, compiler.names.index(name)) if name in compiler.names else (0, 0)
-        positions = self.positions.find(request.history)
-        rows = np.where(positions >= 0, positions + self.first, self._published.ids.find(request.history))
-        encoded = self._published.encode(request, True, rows[rows >= 0])._replace(cap=most, cap_column=column)
+        cap = self._cap(request, lenient) if request.cap else None
+        positions, history = self.positions.find(request.history), None
+        if np.count_nonzero(fresh := positions >= 0):
+            rows = np.where(fresh, positions + self.first, self._published.ids.find(request.history))
+            history = rows[rows >= 0]
+        encoded = self._published.encode(request, True, history)
+        if cap is not None:
+            encoded = encoded._replace(cap=cap[0], cap_column=cap[1])
         user = self._users.encode(request.user, request.time)
         lists: tuple[Any, ...] = self.positions.known(request.exclude), user.values, user.number_slots, user.numbers
         return encoded, Encoded._make((1, False, False, False, 0, 0, None, (), (), (), *lists, program))
+
+    def _cap(self, request: Request, lenient: bool) -> tuple[int, int]:
+        most, name = self._codec.wanted_cap(request.cap, request.k)
+        compiler = self.constraints.compiler
+        if not lenient:
+            compiler.single_valued(name)
+        return (most, compiler.names.index(name)) if name in compiler.names else (0, 0)
 
 
 def _with_both_streams(view: Eligibility) -> Eligibility:

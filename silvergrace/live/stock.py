@@ -1,23 +1,31 @@
 """The upserted items that one model can serve, encoded by its frozen weights."""
 
+import dataclasses
 import functools
 import math
+from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
 from silvergrace.config import Config
 from silvergrace.errors import InputError
+from silvergrace.indexing.cache import build_cache
 from silvergrace.indexing.value import formula_columns, formula_names
 from silvergrace.items.content import sentence_model
 from silvergrace.items.placing import place
+from silvergrace.items.records import Items
+from silvergrace.layers.cache import EmbeddingCache
 from silvergrace.layers.codec import largest_element
 from silvergrace.layers.retriever import Retriever
 from silvergrace.live.edits import Row
-from silvergrace.live.rows import items_of
+from silvergrace.live.rows import items_of, join_items, locator
 from silvergrace.live.rule_book import RuleBook
 from silvergrace.rules.values import number
 
@@ -25,13 +33,15 @@ _CPU = torch.device("cpu")  # the device is busy serving, and a batch of items i
 
 
 class Stock(NamedTuple):
-    """In the order of the SIDs."""
+    """In the order of the SIDs. It is kept by column, so that an upsert reads no row but its own."""
 
     rows: list[Row]  # without their embeddings
-    vectors: Tensor  # float32 [n, D]
+    items: Items  # the same rows, without content or rules
+    columns: Counter[str]  # how many rows name each attribute
+    cache: EmbeddingCache
     sids: Tensor  # int64 [n, L]; L is 0 in a model without a decoder
-    entries: Tensor  # int64 [n]
     rules: RuleBook
+    rule_of: np.ndarray  # places in `rules`
 
 
 class Stocker:
@@ -44,38 +54,52 @@ class Stocker:
         self._taken = formula_names(config) - set(self._numeric)
 
     def empty(self) -> Stock:
-        nothing = torch.zeros(0, len(self._codes), dtype=torch.int64)
-        return Stock([], torch.zeros(0, self._width), nothing, nothing.sum(1), RuleBook(self._config.user_attributes))
+        sids, rules = torch.zeros(0, len(self._codes), dtype=torch.int64), RuleBook(self._config.user_attributes)
+        cache = build_cache(torch.zeros(0, self._width), torch.arange(0), _CPU)
+        return Stock([], items_of([], []), Counter(), cache, sids, rules, rules.places([]))
 
     def restock(self, stock: Stock, rows: Sequence[Row], dropped: Collection[str]) -> tuple[Stock, dict[str, str]]:
         """Without the ids `dropped`, and then with `rows`. Also returns why it cannot serve those that it left out."""
         rules, bad_rules = stock.rules.adding([row.targeting for row in rows])
-        faults = {row.item_id: fault for row in rows if (fault := self._fault(row, bad_rules))}
-        kept = [index for index, row in enumerate(stock.rows) if row.item_id not in dropped]
-        merged, parts = [stock.rows[index] for index in kept], [[tensor[kept] for tensor in stock[1:4]]]
+        faults = {row.item_id: fault for row in rows if (fault := self.fault(row, bad_rules))}
+        added: list[Row] = []
+        parts = [[stock.sids, *stock.cache.buffers()]]
         for own_sid in (False, True):
             group = [row for row in rows if row.item_id not in faults and (row.sid is not None) == own_sid]
             try:
                 parts += [self._encode(group)] if group else []
-                merged += [msgspec.structs.replace(row, embedding=None) for row in group]
+                added += [msgspec.structs.replace(row, embedding=None) for row in group]
             except InputError as error:  # such as a text encoder that this machine lacks
                 faults |= {row.item_id: str(error) for row in group}
-        vectors, sids, entries = map(torch.cat, zip(*parts))
-        order = torch.arange(len(merged))
-        for level in sids.unbind(1)[::-1]:
-            order = order[level[order].argsort(stable=True)]
-        merged = [merged[index] for index in order.tolist()]
-        rules = rules.keeping([row.targeting for row in merged])
-        return Stock(merged, vectors[order], sids[order], entries[order], rules), faults
+        sids, *buffers = map(torch.cat, zip(*parts))
+
+        gone = pc.is_in(stock.items.ids, pa.array(list(dropped), pa.large_string())).to_numpy(zero_copy_only=False)
+        picks = np.flatnonzero(np.concatenate([~gone, np.ones(len(added), bool)]))
+        if self._codes:
+            picks = picks[np.lexsort(sids.numpy()[picks].astype(np.int16).T[::-1])]  # which numpy sorts by radix
+        named = Counter(name for row in added for name in row.attributes)
+        unnamed = Counter(name for index in np.flatnonzero(gone).tolist() for name in stock.rows[index].attributes)
+        columns = stock.columns + named - unnamed
+        items = join_items(stock.items, items_of(added, named), picks, columns)
+        items = dataclasses.replace(items, locate=locator(items.ids))  # or each stock's would hold the one before
+        rule_of = np.concatenate([stock.rule_of, rules.places([row.targeting for row in added])])[picks]
+        every, order = stock.rows + added, torch.from_numpy(picks)
+        cache = EmbeddingCache(*(buffer.index_select(0, order) for buffer in buffers))
+        merged = [every[index] for index in picks.tolist()]
+        return Stock(merged, items, columns, cache, sids[order], *rules.keeping(rule_of)), faults
 
     def _encode(self, rows: list[Row]) -> list[Tensor]:
+        """Their SIDs, and the buffers of their cache."""
         items = items_of(rows, [], content=True)
         if self._encoder is None:
-            nothing = torch.zeros(len(rows), 0, dtype=torch.int64)
-            return [torch.from_numpy(items.embedding), nothing, nothing.sum(1)]
-        return list(place(self._encoder, self._codes, items, self._config.content.model, _CPU, self._load)[:3])
+            vectors, sids = torch.from_numpy(items.embedding), torch.zeros(len(rows), 0, dtype=torch.int64)
+            entries = sids.sum(1)
+        else:
+            model = self._config.content.model
+            vectors, sids, entries, _ = place(self._encoder, self._codes, items, model, _CPU, self._load)
+        return [sids, *build_cache(vectors, torch.arange(len(rows)), _CPU, entries).buffers()]
 
-    def _fault(self, row: Row, bad_rules: dict[str, str]) -> str | None:
+    def fault(self, row: Row, bad_rules: dict[str, str]) -> str | None:
         if row.targeting in bad_rules:
             return f"field targeting: {bad_rules[row.targeting]}"
         for name in self._taken & row.attributes.keys():
