@@ -24,6 +24,7 @@ from silvergrace.progress import stage
 from silvergrace.publish.comparison.provenance import describe_log
 from silvergrace.publish.config_file import config_to_dict, load_config
 from silvergrace.publish.destination import check_writable
+from silvergrace.publish.folding import Edited, Folder
 from silvergrace.publish.index.retriever import build_retriever
 from silvergrace.publish.memory import check_memory, out_of_memory_refused
 from silvergrace.publish.own_parts import ModuleSource, parts_of, take_parts
@@ -31,6 +32,7 @@ from silvergrace.publish.own_trials import try_parts
 from silvergrace.publish.tables import Source, read_events, read_items, read_users
 from silvergrace.publish.training import Checkpoint, Towers, Trained, reuse, train
 from silvergrace.publish.verification import verify
+from silvergrace.times import to_seconds
 
 log = logging.getLogger("silvergrace")
 
@@ -53,24 +55,33 @@ def build(
     device: str | torch.device | None = None,
     encoder: ModuleSource | None = None,
     ranker: ModuleSource | None = None,
+    catalog_as_of: str | datetime | None = None,
 ) -> dict[str, Any]:
     """Publish a catalog to the file `out`, and return its manifest. A file already there changes only on success.
 
     Tables are paths, Arrow tables or DataFrames. `config` is a TOML file or a mapping. `epochs` caps every training
     stage. `holdout` keeps each user's last event out of training. `from_model` gives the trained weights of an earlier
     artifact, and its config if none is given here. `encoder` and `ranker` are your own modules, or TorchScript files
-    of them; docs/own-parts.md gives their protocol.
+    of them; docs/own-parts.md gives their protocol. `catalog_as_of` is when the items table was exported, by default
+    now: a host applies only its later upserts and deletes to this model.
     """
-    began = datetime.now(UTC)
+    as_of = _table_time(catalog_as_of)
+    items, changes = items if isinstance(items, Edited) else (items, None)
     _check_arguments(events, users, epochs, holdout, from_model, seed)
     _check_out(Path(out), [items, events, users, config, encoder, ranker])
     target, seed = choose_device(device), seed % 2**63
     settings, towers, report, own = load_config(config), None, None, {}
+    times, folder = {"catalog_as_of": as_of}, None
     if from_model is not None:
         manifest, module = artifact.read(Path(from_model))
         settings = _inherit(load_config(manifest["config"]), None if config is None else settings)
         towers, report = _towers(cast(Retriever, module)), manifest["training"]
         own = parts_of(cast(Retriever, module), from_model)
+        if changes is not None:
+            if catalog_as_of is None:  # only a folded model's table is older than its catalog
+                as_of = to_seconds(manifest.get("table_as_of", manifest["catalog_as_of"]))
+            folder = Folder(changes, as_of, cast(Retriever, module), settings)
+            times = {"catalog_as_of": folder.until, "table_as_of": as_of}
         del module  # the earlier catalog may be as large as this one
     trained = towers is not None or events is not None
     own = take_parts(encoder, ranker, own, trained)
@@ -78,6 +89,9 @@ def build(
     with stage("read", "Reading the items"):
         catalog = read_items(items, settings.columns.items)
     log.info("Read %s items from %s.", f"{len(catalog.ids):,}", catalog.name)
+    if folder is not None:
+        with stage("fold", "Folding the edits"):
+            catalog = folder.fold(catalog, target)
     check_memory(catalog, settings, trained, target)
     try_parts(own, catalog, settings, trained, target)
     check_value(catalog, settings, trained)
@@ -115,7 +129,7 @@ def build(
     catalog = dataclasses.replace(catalog, embedding=None, text=None)
     del source, rules  # makes room for the file, which is loaded beside the module to be checked
     manifest = {
-        "catalog_as_of": began.isoformat().replace("+00:00", "Z"),
+        **{name: _written(seconds) for name, seconds in times.items()},
         "modes": modes,
         "config": config_to_dict(settings),
         "sizes": baked.sizes,
@@ -136,6 +150,24 @@ def build(
         manifest = artifact.write(baked.module.cpu(), manifest, Path(out), check)
     checkpoint.discard()
     return manifest
+
+
+def _table_time(given: object) -> float:
+    now = datetime.now(UTC).timestamp()
+    try:
+        seconds = now if given is None else to_seconds(given)
+    except InputError as error:
+        raise InputError(f"--catalog-as-of: {error}") from None
+    if not 0 <= seconds <= now:
+        raise InputError(
+            f"--catalog-as-of: {given} is {'in the future' if seconds > now else 'before 1970'}. Give the time when "
+            f"the items table was exported. It is now {_written(now)}, and a time with no zone is UTC."
+        )
+    return seconds
+
+
+def _written(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
 def _check_arguments(

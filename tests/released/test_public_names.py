@@ -45,7 +45,7 @@ def test_python():
     assert signature(silvergrace.load) == "(path, device=None, backend='auto')"
     assert signature(silvergrace.publish.build) == (
         "(items, *, out, events=None, users=None, config=None, epochs=None, holdout=False, from_model=None, seed=0, "
-        "device=None, encoder=None, ranker=None)"
+        "device=None, encoder=None, ranker=None, catalog_as_of=None)"
     )
 
 
