@@ -4,6 +4,7 @@ Only the operations that are slow on a CPU have a numba twin, and the others run
 Scripted code always runs the references: an operation asks only under `if not torch.jit.is_scripting():`.
 """
 
+import functools
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -52,6 +53,15 @@ def use_triton() -> bool:
 
 def use_numba() -> bool:
     return _backend.get() == "numba"
+
+
+@functools.cache
+def has_tensor_cores(kind: Literal["fp8", "2:4"], device: torch.device) -> bool:
+    """The meta device has FP8, so that those kernels can be compiled without a card."""
+    if device.type != "cuda":
+        return device.type == "meta" and kind == "fp8"
+    capability = torch.cuda.get_device_capability(device)
+    return capability >= (8, 9) if kind == "fp8" else capability >= (8, 0) and torch.backends.cusparselt.is_available()
 
 
 def launch(kernel: Any, *grid: int) -> Callable[..., object]:

@@ -7,21 +7,26 @@ from silvergrace.kernels.backend import INTERPRETED, blocks, launch, power_of_tw
 from silvergrace.kernels.beam_step import Beams
 
 
-def extend_paths(paths: Tensor, beams: Beams, embeddings: Tensor, first_token: int, used: int) -> tuple[Tensor, Tensor]:
+def extend_paths(
+    paths: Tensor, beams: Beams, embeddings: Tensor, first_token: int, used: int, rows: int
+) -> tuple[Tensor, Tensor]:
     """The paths [2, B, M, t + 1] of `beams`, from those of their parents, and their tokens' embeddings [B * M, E].
 
-    The first path gains the token, `first_token` + the code. The second gains a new row, counted from `used`.
+    The first path gains the token, `first_token` + the code. The second gains a new row: `used + b * rows + m`.
     """
     if not torch.jit.is_scripting():
         if use_triton():
-            return _twin(paths, beams, embeddings, first_token, used)
+            return _twin(paths, beams, embeddings, first_token, used, rows)
     tokens = beams.codes + first_token
-    rows = torch.arange(used, used + tokens.numel(), device=tokens.device).view_as(tokens)
+    firsts = torch.arange(tokens.size(0), device=tokens.device)[:, None] * rows + used
+    new = firsts + torch.arange(tokens.size(1), device=tokens.device)
     inherited = paths.gather(2, beams.parents[None, :, :, None].expand(2, -1, -1, paths.size(3)))
-    return torch.cat([inherited, torch.stack([tokens, rows]).unsqueeze(3)], 3), embeddings[tokens.flatten()]
+    return torch.cat([inherited, torch.stack([tokens, new]).unsqueeze(3)], 3), embeddings[tokens.flatten()]
 
 
-def _twin(paths: Tensor, beams: Beams, embeddings: Tensor, first_token: int, used: int) -> tuple[Tensor, Tensor]:
+def _twin(
+    paths: Tensor, beams: Beams, embeddings: Tensor, first_token: int, used: int, rows: int
+) -> tuple[Tensor, Tensor]:
     _, batch, parents, length = paths.shape
     count, width = beams.codes.size(1), embeddings.size(1)
     longer, x = paths.new_empty((2, batch, count, length + 1)), embeddings.new_empty((batch * count, width))
@@ -29,12 +34,12 @@ def _twin(paths: Tensor, beams: Beams, embeddings: Tensor, first_token: int, use
     together = max((65536 if INTERPRETED else 4096) // block, 1)
     launch(_extend, blocks(count, together), batch)(
         paths, beams.parents.contiguous(), beams.codes.contiguous(), embeddings, longer, x,
-        parents, count, first_token, used, LENGTH=length, WIDTH=width, BLOCK=block, BEAMS=together,
+        parents, count, first_token, used, rows, LENGTH=length, WIDTH=width, BLOCK=block, BEAMS=together,
     )  # fmt: skip
     return longer, x
 
 
-@triton.jit(do_not_specialize=["parent_count", "count", "first_token", "used"])
+@triton.jit(do_not_specialize=["parent_count", "count", "first_token", "used", "rows"])
 def _extend(
     paths: tl.tensor,
     parents: tl.tensor,
@@ -46,6 +51,7 @@ def _extend(
     count: tl.tensor,
     first_token: tl.tensor,
     used: tl.tensor,
+    rows: tl.tensor,
     LENGTH: tl.constexpr,
     WIDTH: tl.constexpr,
     BLOCK: tl.constexpr,
@@ -63,4 +69,4 @@ def _extend(
         old, new = paths + (row * parent_count + parent) * LENGTH, longer + (row * count + m) * (LENGTH + 1)
         for position in tl.static_range(LENGTH):
             tl.store(new + position, tl.load(old + position, real), real)
-        tl.store(new + LENGTH, token if kind == 0 else used + beam, real)
+        tl.store(new + LENGTH, token if kind == 0 else used + b * rows + m, real)

@@ -29,11 +29,13 @@ def _dot(left: np.ndarray, right: np.ndarray) -> np.float32:
 @inlined
 def _attend(first: np.ndarray, cache: np.ndarray, path: np.ndarray, head: int, out: np.ndarray) -> None:
     """One head of one beam. `out` is the mean of the values so far, and each position takes its share of that."""
-    query, scale = cache[path[-1], 0, head], np.float32(len(out) ** -0.5)
+    query, scale = cache[max(path[-1], 0), 0, head], np.float32(len(out) ** -0.5)
     highest, mass = _dot(query, first[1, head]) * scale, np.float32(1)
     for at in range(len(out)):
         out[at] = first[2, head, at]
     for row in path:
+        if row < 0:
+            continue
         logit = _dot(query, cache[row, 1, head]) * scale
         lesser = np.exp(-abs(logit - highest))
         weight, mass = (np.float32(1), mass * lesser) if logit > highest else (lesser, mass)

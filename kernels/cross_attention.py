@@ -4,16 +4,17 @@ import torch
 from torch import Tensor
 
 from silvergrace.kernels.backend import blocks, launch, power_of_two, tl, triton, use_triton
+from silvergrace.kernels.fp8 import narrowed, output_for
 
 
-def cross_attention(queries: Tensor, memory: Tensor, lengths: Tensor, heads: int) -> Tensor:
+def cross_attention(queries: Tensor, memory: Tensor, lengths: Tensor, heads: int, scale: float = 0.0) -> Tensor:
     """[B * M, E], from `queries` of that shape and the first `lengths` [B] >= 1 rows of `memory` [B, S, 2E].
 
-    A row of `memory` is the keys and then the values, each by head.
+    A row of `memory` is the keys and then the values, each by head. `scale` is as for `rms_norm`.
     """
     if not torch.jit.is_scripting():
         if use_triton():
-            return _twin(queries.contiguous(), memory.contiguous(), lengths, heads)
+            return _twin(queries.contiguous(), memory.contiguous(), lengths, heads, scale)
     batch, states, head = memory.size(0), memory.size(1), queries.size(1) // heads
     pairs = memory.view(batch, states, 2, heads, head).permute(2, 0, 3, 1, 4)
     seen = torch.arange(states, device=memory.device) < lengths[:, None]
@@ -23,7 +24,7 @@ def cross_attention(queries: Tensor, memory: Tensor, lengths: Tensor, heads: int
     return out.transpose(1, 2).reshape(queries.shape)
 
 
-def _twin(queries: Tensor, memory: Tensor, lengths: Tensor, heads: int) -> Tensor:
+def _twin(queries: Tensor, memory: Tensor, lengths: Tensor, heads: int, scale: float) -> Tensor:
     batch, states, _ = memory.shape
     beams, head = queries.size(0) // batch, queries.size(1) // heads
     block = power_of_two(head, 16)
@@ -32,9 +33,9 @@ def _twin(queries: Tensor, memory: Tensor, lengths: Tensor, heads: int) -> Tenso
     rows = 16 if beams <= 16 else 64
     # A program keeps its keys and values for several blocks of beams, while that leaves programs enough for the card.
     span = rows * min(max(batch * heads * blocks(beams, rows) // (256 if block > 64 else 512), 1), 16)
-    out = torch.empty_like(queries)
+    out, factor = output_for(queries, queries.shape, scale)
     launch(_attend_to_states, heads, blocks(beams, span), batch)(
-        queries, memory, lengths, out, beams, states, span, head**-0.5 * 1.4426950408889634,
+        queries, memory, lengths, out, beams, states, span, head**-0.5 * 1.4426950408889634, factor,
         HEADS=heads, HEAD=head, BLOCK=block, ROWS=rows, HELD=held, MORE=states > held,
         PRECISION="tf32x3" if exact else "tf32", num_stages=1 if exact else 2,
     )  # fmt: skip
@@ -51,6 +52,7 @@ def _attend_to_states(
     states: tl.tensor,
     span: tl.tensor,
     scale: tl.tensor,
+    factor: tl.tensor,
     HEADS: tl.constexpr,
     HEAD: tl.constexpr,
     BLOCK: tl.constexpr,
@@ -96,4 +98,4 @@ def _attend_to_states(
                 mixed *= old[:, None]
                 mixed = tl.dot(new.to(values.dtype), tl.load(row + WIDTH, mask, 0), mixed, input_precision=PRECISION)
                 peak = higher
-        tl.store(out + beam * WIDTH + column, mixed * (1 / total)[:, None], (beam < beams) & inside)
+        tl.store(out + beam * WIDTH + column, narrowed(mixed * (1 / total)[:, None], factor), (beam < beams) & inside)

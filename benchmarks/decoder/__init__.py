@@ -1,6 +1,5 @@
 """The `decoder` suite: wide beams under exact targeting, beside stock PyTorch with no targeting at all."""
 
-import copy
 import statistics
 
 import numpy as np
@@ -24,6 +23,7 @@ from silvergrace.kernels.beam_step import Beams
 from silvergrace.layers.codec import Encoded
 from silvergrace.layers.decoder import Decoder
 from silvergrace.layers.generator import Generator
+from silvergrace.publish.compression.packing import unpack
 from silvergrace.publish.training import sequence_log_probs
 from silvergrace.request import parse_request
 
@@ -97,7 +97,7 @@ def _decode_alone(generator: Generator, inputs: Inputs) -> Tensor:
     """The model's work and no more: no trie, no targeting, and no selection either, as the beams are given."""
     decoder, lengths = generator.decoder, inputs.lengths
     context, step = decoder.begin(inputs.encoding.states, lengths + 1, inputs.encoding.last, sum(generator.widths[:-1]))
-    for width in generator.widths[:-1]:
+    for width in [1, *generator.widths[:-1]]:
         order = torch.arange(width, device=lengths.device).expand(len(lengths), -1)
         step = decoder.advance(context, step, Beams(order, order, order % 64 % step.logits.size(1), order % 512))
     return step.logits
@@ -117,7 +117,7 @@ def _check(ads: Ads, executor: Executor, requests: list[Request], batch: list[En
     require(all(full), "every request gets min(k, eligible) ads")
 
     b = int(np.argmax(eligible))
-    weights = copy.deepcopy(generator.decoder.weights).float()
+    weights = unpack(generator.decoder.weights)
     with executor.running():
         states, last = inputs.encoding.states[b, None].float(), inputs.encoding.last[b, None].float()
         sids = ads.sids[torch.from_numpy(hits[b].rows)][None]

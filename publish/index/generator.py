@@ -12,16 +12,28 @@ from silvergrace.layers.decoder import NORM_EPSILON, Decoder
 from silvergrace.layers.eligibility import Eligibility
 from silvergrace.layers.generator import Generator
 from silvergrace.layers.matcher import PrefixMatcher
+from silvergrace.layers.packed_decoder import PackedDecoder
+from silvergrace.layers.projection import Int4Projection
+from silvergrace.publish.compression.packing import pack
 
 
-def build_beam_decoder(decoder: Decoder, precision: str) -> BeamDecoder:
-    weights = copy.deepcopy(decoder).to(getattr(torch, precision)).requires_grad_(False)
-    projection = weights.blocks[0].self_qkv.weight
-    return BeamDecoder(weights, rms_norm(weights.tokens.weight, NORM_EPSILON) @ projection.t())
+@torch.no_grad()
+def build_beam_decoder(decoder: Decoder | PackedDecoder, precision: str) -> BeamDecoder:
+    weights = pack(decoder, {}) if isinstance(decoder, Decoder) else copy.deepcopy(decoder)
+    if not weights.compressed:
+        weights.to(getattr(torch, precision))
+    projection = weights.blocks[0].self_qkv
+    if isinstance(projection, Int4Projection):  # the table would be a quarter of the bytes
+        return BeamDecoder(weights, weights.tokens.new_empty(0, 3 * weights.width))
+    return BeamDecoder(weights, projection(rms_norm(weights.tokens, NORM_EPSILON)))
 
 
 def build_generator(
-    decoder: Decoder, built: BuiltTrie, eligibility: Eligibility, matcher: PrefixMatcher | None, config: Retrieval
+    decoder: Decoder | PackedDecoder,
+    built: BuiltTrie,
+    eligibility: Eligibility,
+    matcher: PrefixMatcher | None,
+    config: Retrieval,
 ) -> Generator:
     widths = [min(width, nodes) for width, nodes in zip(config.beam_widths(len(built.nodes)), built.nodes)]
     most_decoded = int(built.leaf_sizes.topk(widths[-1]).values.sum())

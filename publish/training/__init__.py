@@ -19,6 +19,7 @@ from silvergrace.layers.decoder import Decoder
 from silvergrace.layers.encoder import UserEncoder
 from silvergrace.layers.features import UserFeatures
 from silvergrace.layers.item_encoder import ItemEncoder
+from silvergrace.layers.packed_decoder import PackedDecoder
 from silvergrace.layers.ranker import Ranker
 from silvergrace.layers.tasks import TaskHeads
 from silvergrace.publish.content import fit_content
@@ -47,7 +48,7 @@ class Towers:
 
     features: UserFeatures
     encoder: UserEncoder
-    decoder: Decoder
+    decoder: Decoder | PackedDecoder
     ranker: Ranker
     tasks: TaskHeads
     item_encoder: ItemEncoder

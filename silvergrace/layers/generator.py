@@ -60,8 +60,7 @@ class Generator(nn.Module):
         if self.matcher is not None:
             matchers = self.matcher(constraints)
         for level, width in enumerate(self.widths):
-            if level > 0:
-                step = self.decoder.advance(context, step, beams)
+            step = self.decoder.advance(context, step, beams)
             if self.matcher is not None:
                 beams = prefix_step(step.logits, beams, self.trie.nodes(), matchers, self.trie.widest[level], width)
             else:

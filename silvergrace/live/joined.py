@@ -121,8 +121,7 @@ class JoinedGenerator(nn.Module):
         nodes = torch.zeros([len(lengths), 1], dtype=torch.int32, device=lengths.device)
         beams, levels = Beams(nodes.float(), nodes, nodes, nodes), []
         for level, width in enumerate(self.widths):
-            if level > 0:
-                step = decoder.advance(context, step, beams)
+            step = decoder.advance(context, step, beams)
             beams, nodes = joined_step(
                 step.logits, beams, trie.nodes(), steering, nodes, fresh, trie.widest[level], width
             )

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from silvergrace.artifact import read
+from silvergrace.publish.compression.packing import unpack
 from silvergrace.publish.training import sequence_log_probs
 from tests.end_to_end.worlds import assert_alike, assert_promises, catalog, names
 
@@ -27,9 +28,9 @@ def every_log_prob(path, history, codes):
     lengths = torch.tensor([rows.size(1) if history else 0])
     encoded = pipeline.encoder(pipeline.cache(rows), lengths, torch.full([1, 1], -1))
     sids = torch.tensor([list(itertools.product(*map(range, codes)))])
-    return sequence_log_probs(pipeline.generator.decoder.weights, encoded.states, lengths + 1, encoded.last, sids).view(
-        codes
-    )
+    return sequence_log_probs(
+        unpack(pipeline.generator.decoder.weights), encoded.states, lengths + 1, encoded.last, sids
+    ).view(codes)
 
 
 def plain_beam_search(log_probs, items, widths):

@@ -30,9 +30,11 @@ def assert_near(found, expected):
 def test_beam_attention(backend, device, dtype, length, batch, beams, heads, head):
     first, cache = (torch.randn(rows, 3 * heads * head).to(device, dtype) for rows in (batch, 2 * beams))
     paths = torch.randint(2 * beams, (batch, beams, length), device=device)
+    paths[:, ::3, :-1], paths[:, 1::5] = -1, -1
     rows = torch.cat([first[:, None, None].expand(-1, beams, 1, -1), cache[paths]], 2)
     queries, keys, values = rows.double().unflatten(3, (3, heads, head)).unbind(3)
-    weights = ((queries[:, :, -1:] * keys).sum(4, keepdim=True) / head**0.5).softmax(2)
+    absent = torch.nn.functional.pad(paths < 0, [1, 0])[..., None, None]
+    weights = ((queries[:, :, -1:] * keys).sum(4, keepdim=True) / head**0.5).masked_fill(absent, -torch.inf).softmax(2)
     assert_near(beam_attention(first, cache, paths, heads), (weights * values).sum(2))
 
 
@@ -56,3 +58,7 @@ def test_cross_attention(backend, device, dtype, states, batch, beams, heads, he
 def test_rms_norm(backend, device, dtype, rows, width):
     x = (torch.randn(rows, width) * torch.arange(rows)[:, None]).to(device, dtype)
     assert_near(rms_norm(x, 1e-6), torch.nn.functional.rms_norm(x.double(), [width], eps=1e-6))
+    added = torch.randn_like(x)
+    summed = x + added
+    assert_near(rms_norm(x, 1e-6, added=added), torch.nn.functional.rms_norm(summed.double(), [width], eps=1e-6))
+    assert torch.equal(x, summed)

@@ -1,0 +1,99 @@
+"""A few rows times Int4 weights, which are read as they are stored.
+
+The twin works on pairs of bfloat16. A byte permutation picks the two inputs that a pair of weights keeps, and one
+instruction multiplies both. Sums of 4 products are rounded to bfloat16, and the rest is added in float32.
+"""
+
+import torch
+from torch import Tensor
+
+from silvergrace.kernels.backend import INTERPRETED, launch, tl, triton, use_triton
+from silvergrace.kernels.int4 import Int4, load_units, unit_shape, unpack_int4
+
+HAS_PTX = tl.constexpr(not INTERPRETED)
+
+
+def int4_gemv(x: Tensor, weights: Int4, bias: Tensor | None, outputs: int) -> Tensor:
+    """bfloat16 [rows, a multiple of 4] -> [rows, outputs]."""
+    if not torch.jit.is_scripting():
+        if use_triton():
+            out = x.new_empty((len(x), outputs))
+            launch(_gemv, weights.values.size(1), len(x))(
+                x.contiguous().view(torch.int64), *weights, bias, out,
+                QUADS=x.size(1) // 4, OUTPUTS=outputs, **unit_shape(weights),
+            )  # fmt: skip
+            return out
+    return torch.nn.functional.linear(x, unpack_int4(weights)[:outputs, : x.size(1)], bias)
+
+
+@triton.jit
+def _halves(pair: tl.tensor) -> tl.tuple:
+    return (pair << 16).to(tl.float32, bitcast=True), (pair & -65536).to(tl.float32, bitcast=True)
+
+
+@triton.jit
+def _fused(a: tl.tensor, b: tl.tensor, c: tl.tensor) -> tl.tensor:
+    """a * b + c, on pairs."""
+    if HAS_PTX:
+        return tl.inline_asm_elementwise("fma.rn.bf16x2 $0, $1, $2, $3;", "=r,r,r,r", [a, b, c], tl.int32, True, 1)
+    else:
+        low = (_halves(a)[0] * _halves(b)[0] + _halves(c)[0]).to(tl.int32, bitcast=True) + 0x8000
+        high = (_halves(a)[1] * _halves(b)[1] + _halves(c)[1]).to(tl.int32, bitcast=True) + 0x8000
+        return (low >> 16 & 0xFFFF) | (high & -65536)
+
+
+@triton.jit
+def _pick(quad: tl.tensor, places: tl.tensor) -> tl.tensor:
+    """The pair of the quad's inputs whose places are at bits 0 and 8."""
+    if HAS_PTX:
+        operands = [quad.to(tl.int32), (quad >> 32).to(tl.int32), places * 0x22 + 0x1010]
+        return tl.inline_asm_elementwise("prmt.b32 $0, $1, $2, $3;", "=r,r,r,r", operands, tl.int32, True, 1)
+    else:
+        return (quad >> 16 * (places & 3) & 0xFFFF).to(tl.int32) | (quad >> 16 * (places >> 8)).to(tl.int32) << 16
+
+
+@triton.jit
+def _gemv(
+    x: tl.tensor,
+    values: tl.tensor,
+    indices: tl.tensor,
+    scales: tl.tensor,
+    bias: tl.tensor,
+    out: tl.tensor,
+    QUADS: tl.constexpr,
+    OUTPUTS: tl.constexpr,
+    KEPT: tl.constexpr,
+    UNITS: tl.constexpr,
+    SPAN: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    x += tl.program_id(1) * QUADS
+    total, zero = tl.zeros((BLOCK, 4), tl.float32), tl.zeros((BLOCK, 4), tl.int32)
+    for first in range(0, UNITS, BLOCK):
+        unit = first + tl.arange(0, BLOCK)[:, None]
+        words, places, scale = load_units(values, indices, scales, unit, KEPT, UNITS, SPAN)
+        quads: tl.tuple = ()
+        for quad in tl.static_range(8):
+            at = quad * UNITS + unit
+            quads = quads + (tl.broadcast_to(tl.load(x + at, (unit < UNITS) & (at < QUADS), 0), (BLOCK, 4)),)
+        summed = tl.zeros((BLOCK, 4), tl.float32)
+        for word in tl.static_range(KEPT):
+            products = zero
+            for pair in tl.static_range(4):
+                if KEPT == 4:
+                    inputs = (quads[2 * word + pair // 2] >> 32 * (pair % 2)).to(tl.int32)
+                elif KEPT == 2:
+                    inputs = _pick(quads[4 * word + pair], places[word] >> 2 * pair & 0x0303)
+                else:
+                    chosen = places[word] >> 2 * pair & 0x0303
+                    inputs = (_pick(quads[2 * pair], chosen) & 0xFFFF) | (_pick(quads[2 * pair + 1], chosen) & -65536)
+                # As the end of the mantissa of 128, the bits make 128 + n. That, times 1, less 136, is the weight.
+                codes = _fused(words[word] >> 4 * pair & 0x000F000F | 0x43004300, zero + 0x3F803F80, zero - 0x3CF73CF8)
+                products = _fused(codes, inputs, products)
+            summed += _halves(products)[0] + _halves(products)[1]
+        total += summed * scale
+    row = tl.program_id(0) * 4 + tl.arange(0, 4)
+    result = tl.sum(total, 0)
+    if bias is not None:
+        result += tl.load(bias + row, row < OUTPUTS, 0).to(tl.float32)
+    tl.store(out + tl.program_id(1) * OUTPUTS + row, result, row < OUTPUTS)

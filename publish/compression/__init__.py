@@ -1,0 +1,1 @@
+"""Makes a trained decoder smaller or faster."""

@@ -1,0 +1,133 @@
+"""The decoder's linear layers as they are served: plain, FP8 or INT4.
+
+A threshold on the rows chooses among kernels that give the same result, up to rounding.
+"""
+
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from silvergrace.kernels.fp8 import fp8_product, relu
+from silvergrace.kernels.int4 import Int4, unpack_int4
+from silvergrace.kernels.int4_gemv import int4_gemv
+from silvergrace.kernels.sparse_product import sparse_product, takes_sparse
+
+
+class Projection(nn.Module):
+    """Inputs are [rows, K]. The kernel that makes them is told `input_scale`, which is 0 unless they may be FP8."""
+
+    input_scale: float
+    if TYPE_CHECKING:  # TorchScript would take an annotated buffer for a plain attribute
+        bias: Tensor | None
+
+    def matrix(self, x: Tensor) -> Tensor | None:
+        """The weights, if this input takes the plain product, which can fuse what follows it."""
+        raise NotImplementedError
+
+    def product(self, x: Tensor, out: Tensor | None) -> Tensor:
+        """If it does not."""
+        raise NotImplementedError
+
+    def forward(self, x: Tensor) -> Tensor:
+        weight = self.matrix(x)
+        return self.product(x, None) if weight is None else F.linear(x, weight, self.bias)
+
+    def into(self, x: Tensor, out: Tensor) -> None:
+        weight = self.matrix(x)
+        if weight is None:
+            self.product(x, out)
+        else:
+            torch.mm(x, weight.t(), out=out)
+
+    def add_to(self, residual: Tensor, x: Tensor) -> Tensor | None:
+        """Adds in place, or else returns what the next norm is to add."""
+        weight = self.matrix(x)
+        if weight is None:
+            return self.product(x, None)
+        residual.addmm_(x, weight.t())
+        return None
+
+    def activated(self, x: Tensor, scale: float) -> Tensor:
+        """With its bias and a ReLU, for a layer whose `input_scale` is `scale`."""
+        weight, bias = self.matrix(x), self.bias
+        if weight is None:
+            return relu(self.product(x, None), scale)
+        assert bias is not None
+        return torch._addmm_activation(bias, x, weight.t())
+
+
+def _kept(result: Tensor, out: Tensor | None) -> Tensor:
+    return result if out is None else out.copy_(result)
+
+
+class PlainProjection(Projection):
+    """From `sparse_rows` rows on, unless that is 0, it runs on the 2:4 tensor cores."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None, sparse_rows: int) -> None:
+        super().__init__()
+        self.weight = nn.Buffer(weight)
+        self.register_buffer("bias", bias)
+        self.sparse_rows = sparse_rows
+        self.input_scale = 0.0
+
+    def matrix(self, x: Tensor) -> Tensor | None:
+        return None if takes_sparse(x, self.weight, self.sparse_rows) else self.weight
+
+    def product(self, x: Tensor, out: Tensor | None) -> Tensor:
+        return _kept(sparse_product(x, self.weight, self.bias, 1.0), out)
+
+
+class Fp8Projection(Projection):
+    """The weights are `codes * weight_scale`. `scales` holds the two scales for the device."""
+
+    def __init__(
+        self,
+        codes: Tensor,
+        bias: Tensor | None,
+        input_scale: float,
+        weight_scale: float,
+        scales: Tensor,
+        sparse_rows: int,
+    ) -> None:
+        super().__init__()
+        self.codes = nn.Buffer(codes)
+        self.register_buffer("bias", bias)
+        self.input_scale = input_scale
+        self.weight_scale = weight_scale
+        self.scales = nn.Buffer(scales)
+        self.sparse_rows = sparse_rows
+
+    def matrix(self, x: Tensor) -> Tensor | None:
+        return None
+
+    def product(self, x: Tensor, out: Tensor | None) -> Tensor:
+        if takes_sparse(x, self.codes, self.sparse_rows):
+            return _kept(sparse_product(x, self.codes, self.bias, self.input_scale * self.weight_scale), out)
+        return fp8_product(x, self.input_scale, self.codes, self.scales, self.bias, out)
+
+
+class Int4Projection(Projection):
+    """Up to `gemv_rows` rows read the weights as they are stored. For more, they are unpacked for that one product."""
+
+    def __init__(
+        self, values: Tensor, indices: Tensor, scales: Tensor, bias: Tensor | None, shape: list[int], gemv_rows: int
+    ) -> None:
+        super().__init__()
+        self.values = nn.Buffer(values)
+        self.indices = nn.Buffer(indices)
+        self.scales = nn.Buffer(scales)
+        self.register_buffer("bias", bias)
+        self.shape = shape
+        self.gemv_rows = gemv_rows
+        self.input_scale = 0.0
+
+    def packed(self) -> Int4:
+        return Int4(self.values, self.indices, self.scales)
+
+    def matrix(self, x: Tensor) -> Tensor | None:
+        return None if x.size(0) <= self.gemv_rows else unpack_int4(self.packed())[: self.shape[0], : self.shape[1]]
+
+    def product(self, x: Tensor, out: Tensor | None) -> Tensor:
+        return _kept(int4_gemv(x, self.packed(), self.bias, self.shape[0]), out)
