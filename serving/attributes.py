@@ -11,6 +11,8 @@ from silvergrace.kernels.cpu_compiler import compiled
 from silvergrace.layers.codec import Codec
 from silvergrace.layers.features import feature_key
 from silvergrace.layers.packed_text import compiled_hash, hash_bytes
+from silvergrace.layers.value_table import ValueTable
+from silvergrace.live.segment import Segment
 
 _END_OF_NAME = ord("`")  # in the keys of `key_prefixes`
 
@@ -27,16 +29,24 @@ def _name_hashes(packed: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     return hashes
 
 
+def _names_in(values: ValueTable) -> set[int]:
+    return set(np.unique(_name_hashes(values.table.packed.numpy(), values.table.offsets.numpy())).tolist())
+
+
 class KnownAttributes:
     """Those that a targeting rule or one of the encoder's features names."""
 
     def __init__(self, codec: Codec) -> None:
-        table = codec.constraints.values.table
-        self._in_rules = set(np.unique(_name_hashes(table.packed.numpy(), table.offsets.numpy())).tolist())
+        self._in_rules = self._published = _names_in(codec.constraints.values)
         self._in_features: set[str] = set()
         if (features := codec.features) is not None:
             keys = features.keys.read(torch.arange(features.keys.size()))
             self._in_features = {key.partition(feature_key("", ""))[0] for key in keys} | set(features.edges)
+        self._recall = lru_cache(CACHED_NAMES)(self._knows)
+
+    def follow(self, segment: Segment | None) -> None:
+        """The upserted items' rules count too."""
+        self._in_rules = self._published | (set() if segment is None else _names_in(segment.constraints.values))
         self._recall = lru_cache(CACHED_NAMES)(self._knows)
 
     def count(self, names: Iterable[str]) -> int:

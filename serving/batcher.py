@@ -56,7 +56,7 @@ class Batcher:
         self._thread = ThreadPoolExecutor(1) if engine.device.type == "cpu" else None
         self._stages = {stage: series(metrics.STAGES, name, version, stage) for stage in ("encode", "queue", "model")}
         self._sizes = series(metrics.BATCH_SIZE, name, version)
-        self._attributes = KnownAttributes(engine.module.codec)
+        self.attributes = KnownAttributes(engine.module.codec)
         self._known, self._unknown = (series(metrics.ATTRIBUTES, name, version, known) for known in ("true", "false"))
 
     def receive(self, channel: Channel, call: Call) -> None:
@@ -72,7 +72,7 @@ class Batcher:
         else:
             self._queue.append(_Waiting(channel, call.number, call.sent, prepared))
             self._arrived.set()
-            known = self._attributes.count(call.request.user)
+            known = self.attributes.count(call.request.user)
             self._known.inc(known)
             if unknown := len(call.request.user) - known:
                 self._unknown.inc(unknown)

@@ -1,7 +1,8 @@
 """Reading the body of a call, within limits of size and time."""
 
 import asyncio
-from typing import TypeVar
+from collections.abc import AsyncIterator
+from typing import Any, TypeVar
 
 import msgspec
 from aiohttp import web
@@ -31,14 +32,26 @@ def check_size(size: int, most: int = limits.BODY_BYTES) -> None:
         raise Refusal(413, f"The body is over {most >> 20} MB. Send less in one call.")
 
 
-async def read_json(request: web.Request, kind: type[Body], most: int = limits.BODY_BYTES) -> Body:
-    """For the management port."""
+async def chunks(request: web.Request, most: int = limits.BODY_BYTES) -> AsyncIterator[bytes]:
     check_size(request.content_length or 0, most)
-    body = bytearray()
+    size = 0
     while not request.content.at_eof():
-        body += await next_chunk(request)
-        check_size(len(body), most)
-    return await asyncio.to_thread(_decode, bytes(body), kind)
+        chunk = await next_chunk(request)
+        check_size(size := size + len(chunk), most)
+        yield chunk
+
+
+def decode_body(body: bytes) -> dict[str, Any]:
+    try:
+        body.decode()
+    except UnicodeDecodeError as error:
+        raise InputError(f"byte {error.start + 1} is not valid text. Send JSON in UTF-8.") from None
+    return decode_object(body)
+
+
+async def read_json(request: web.Request, kind: type[Body]) -> Body:
+    """For the management port."""
+    return await asyncio.to_thread(_decode, b"".join([chunk async for chunk in chunks(request)]), kind)
 
 
 def _decode(body: bytes, kind: type[Body]) -> Body:

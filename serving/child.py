@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import importlib
+import itertools
 import json
 import logging
 import os
@@ -16,8 +17,9 @@ from typing import Any
 import uvloop
 from prometheus_client import multiprocess
 
+from silvergrace.serving.catalog.orders import Order
 from silvergrace.serving.logs import log, log_as_json
-from silvergrace.serving.wire import Channel, Message
+from silvergrace.serving.wire import Channel, Done, Failure, Message, Numbered
 
 
 class Child:
@@ -26,8 +28,10 @@ class Child:
         self._process = process
         self._scratch = scratch
         self._inbox: asyncio.Queue[Message | None] = asyncio.Queue()
-        self.channel = Channel(lambda _, message: self._inbox.put_nowait(message))
-        self.channel.closed.add_done_callback(lambda _: self._inbox.put_nowait(None))
+        self._numbers = itertools.count(1)
+        self._asked: dict[int, asyncio.Future[Done | Failure]] = {}
+        self.channel = Channel(self._deliver)
+        self.channel.closed.add_done_callback(self._lose)
 
     @classmethod
     async def start(cls, module: str, scratch: Path, sockets: Sequence[int] = (), **arguments: Any) -> "Child":
@@ -48,6 +52,16 @@ class Child:
         """None once the process has gone."""
         return None if self.channel.closed.done() and self._inbox.empty() else await self._inbox.get()
 
+    def ask(self, order: Order) -> asyncio.Future[Done | Failure]:
+        """Of a worker. The reply is 503 if the process has gone, or goes."""
+        number = next(self._numbers)
+        reply = self._asked[number] = asyncio.get_running_loop().create_future()
+        if self.channel.closed.done():
+            self._fail_all()
+        else:
+            self.channel.send(Numbered(number, order))
+        return reply
+
     async def ended(self) -> int:
         status = await self._process.wait()
         multiprocess.mark_process_dead(self.pid, str(self._scratch))
@@ -63,6 +77,20 @@ class Child:
             with contextlib.suppress(ProcessLookupError):
                 self._process.kill()
         await self.ended()
+
+    def _deliver(self, channel: Channel, message: Message) -> None:
+        if not isinstance(message, Done | Failure) or message.number not in self._asked:
+            self._inbox.put_nowait(message)
+        elif not (reply := self._asked.pop(message.number)).cancelled():
+            reply.set_result(message)
+
+    def _lose(self, closed: asyncio.Future[None]) -> None:
+        self._inbox.put_nowait(None)
+        self._fail_all()
+
+    def _fail_all(self) -> None:
+        for number in list(self._asked):
+            self._deliver(self.channel, Failure(number, 503, "The model stopped, and is restarting. Try again later."))
 
 
 def _main(module: str, control: str, arguments: str) -> None:

@@ -5,12 +5,11 @@ import contextlib
 import itertools
 import time
 
-from silvergrace.errors import InputError
-from silvergrace.json_lines import decode_object
 from silvergrace.messages import shown
 from silvergrace.request import Request, parse_request
 from silvergrace.serving import limits, metrics
 from silvergrace.serving.answers import count_sources, to_json
+from silvergrace.serving.bodies import decode_body
 from silvergrace.serving.experiments.forms import Experiment
 from silvergrace.serving.limits import Refusal
 from silvergrace.serving.metrics import series
@@ -57,11 +56,7 @@ class Link:
 
     def parse(self, body: bytes) -> Request:
         began = time.monotonic()
-        try:
-            body.decode()
-        except UnicodeDecodeError as error:
-            raise InputError(f"byte {error.start + 1} is not valid text. Send JSON in UTF-8.") from None
-        request = parse_request(decode_object(body))
+        request = parse_request(decode_body(body))
         limits.check_sizes(request)
         series(metrics.STAGES, self.name, self.version, "parse").observe(time.monotonic() - began)
         return request

@@ -7,7 +7,8 @@ from typing import Any
 from aiohttp import web
 from prometheus_client import CollectorRegistry, generate_latest, multiprocess
 
-from silvergrace.serving import access
+from silvergrace.serving import access, traffic
+from silvergrace.serving.catalog import routes as catalog
 from silvergrace.serving.experiments.routes import FORMS, Experiments
 from silvergrace.serving.openapi import described
 from silvergrace.serving.ports import application, json_reply
@@ -17,8 +18,9 @@ from silvergrace.serving.versions import Versions
 
 
 class Management:
-    def __init__(self, versions: Versions, experiments: Experiments) -> None:
+    def __init__(self, versions: Versions, experiments: Experiments, scratch: Path) -> None:
         self._versions, self._experiments = versions, experiments
+        self._catalogs, self._metrics = catalog.Catalogs(versions, scratch), _registry(scratch)
         self._tokens = access.tokens(access.MANAGEMENT_TOKEN)
 
     def application(self) -> web.Application:
@@ -29,14 +31,19 @@ class Management:
             web.get("/models/{name}/{version}", self.describe),
             web.put("/models/{name}/{version}/set-default", self.set_default),
             web.delete("/models/{name}/{version}", self.unregister),
+            web.get("/traffic", self.count_traffic),
+            *self._catalogs.routes(),
             *self._experiments.routes(),
         ]
-        return application(described("silvergrace management", routes, FORMS), self._admit)
+        return application(described("silvergrace management", routes, FORMS | catalog.FORMS), self._admit)
 
     async def list_models(self, request: web.Request) -> web.Response:
-        """Each model, with the file of its default version."""
-        names = sorted(self._versions.workers)
-        return json_reply({"models": [_names(name, self._versions.default(name)) for name in names]})
+        """Each model, with the file of its default version, and its versions in the store that are not loaded."""
+        models = [
+            _names(name, self._versions.default(name)) | {"available": versions}
+            for name, versions in sorted(self._versions.available().items())
+        ]
+        return json_reply({"models": models})
 
     async def describe(self, request: web.Request) -> web.Response:
         """The default version, a named one, or with the version `all` every one that is loaded."""
@@ -66,6 +73,12 @@ class Management:
         await self._versions.unload(name, version)
         return json_reply({"status": f'Model "{name}" Version: {version} unregistered'})
 
+    async def count_traffic(self, request: web.Request) -> web.Response:
+        """Running totals of the inference calls, and of each loaded version."""
+        workers = sorted(self._versions.workers.items())
+        versions = [(name, version) for name, held in workers for version in sorted(held, key=version_order)]
+        return json_reply(await asyncio.to_thread(traffic.totals, self._metrics, versions))
+
     def _admit(self, request: web.Request, route: str) -> None:
         access.check_site(request, bool(self._tokens))
         access.check_token(request, self._tokens)
@@ -86,10 +99,15 @@ def _names(name: str, version: str) -> dict[str, Any]:
     return {"modelName": name, "modelUrl": f"{name}/{version}.pt"}
 
 
-def metrics_application(scratch: Path) -> web.Application:
+def _registry(scratch: Path) -> CollectorRegistry:
     registry = CollectorRegistry()
     multiprocess.MultiProcessCollector(registry, str(scratch))
     registry.register(RESTARTS)
+    return registry
+
+
+def metrics_application(scratch: Path) -> web.Application:
+    registry = _registry(scratch)
     tokens = access.tokens(access.INFERENCE_TOKEN, access.MANAGEMENT_TOKEN)
 
     async def scrape(request: web.Request) -> web.Response:

@@ -17,6 +17,7 @@ SHED = Counter("silvergrace_shed", "Requests refused for want of capacity.", ["r
 WANTED = Counter("silvergrace_results_wanted", "The sum of k over answered requests.", [*_VERSION, "mode"])
 RESULTS = Counter("silvergrace_results", "Items returned.", [*_VERSION, "mode", "source"])
 ATTRIBUTES = Counter("silvergrace_user_attributes", "Attributes in requests.", [*_VERSION, "known"])
+WITHHELD = Gauge("silvergrace_withheld_items", "Upserted items not served.", _VERSION, multiprocess_mode="livesum")
 DROPPED = Counter("silvergrace_exposures_dropped", "Exposures to an experiment that were not logged.")
 
 

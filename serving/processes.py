@@ -13,6 +13,7 @@ from prometheus_client import Counter
 from silvergrace.artifact import read_manifest
 from silvergrace.errors import InputError
 from silvergrace.serving import limits
+from silvergrace.serving.catalog.leader import Leader
 from silvergrace.serving.child import Child
 from silvergrace.serving.limits import Refusal
 from silvergrace.serving.logs import log
@@ -113,18 +114,19 @@ class Worker(Kept):
         version: str,
         device: str | None,
         scratch: Path,
+        leader: Leader,
         moved: Callable[[], Awaitable[None]],
     ) -> None:
         """`moved` is called after a restart, which changes `address`."""
         self._store, self._name, self._version = store, name, version
-        self._device, self._scratch, self._moved = device, scratch, moved
+        self._device, self._scratch, self._leader, self._moved = device, scratch, leader, moved
 
     @property
     def ready(self) -> bool:
         return not self.child.channel.closed.done()
 
     async def _launch(self) -> None:
-        names = {"name": self._name, "version": self._version}
+        names = {"name": self._name, "version": self._version, "state": self._leader.record.folder}
         path, address = self._store.file(self._name, self._version), str(self._scratch / str(next(_sockets)))
         read_manifest(path)  # most bad files are refused without starting a process
         log("loading", model=self._name, version=self._version)
@@ -137,6 +139,7 @@ class Worker(Kept):
                 raise Refusal(reply.status, reply.message)
             if not isinstance(reply, Loaded):
                 raise Refusal(500, f"The process that was loading {path} died, with status {await child.ended()}.")
+            await self._leader.enlist(self._version, child)
         except BaseException:
             await child.stop()
             raise

@@ -60,6 +60,10 @@ class State:
         if not lazy or os.path.exists(folder):
             self._database = self._open()
 
+    @property
+    def is_made(self) -> bool:
+        return self._database is not None
+
     def close(self) -> None:
         self._held.close()
 

@@ -5,6 +5,7 @@ import contextlib
 import os
 import signal
 import socket
+import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from typing import NamedTuple
 from silvergrace.errors import InputError
 from silvergrace.serving import limits
 from silvergrace.serving.access import check_exposure
+from silvergrace.serving.catalog.record import Record
 from silvergrace.serving.experiments.ledger import Ledger
 from silvergrace.serving.experiments.registry import Registry
 from silvergrace.serving.experiments.routes import Experiments
@@ -43,6 +45,7 @@ def serve(settings: Settings, on_ready: Callable[[dict[str, str]], None]) -> Non
     """Until SIGTERM or SIGINT. `on_ready` gets the URL of each port."""
     check_exposure(settings.host)
     log_as_json()
+    sys.setswitchinterval(limits.SWITCH_SECONDS)  # threads parse and commit, and a pause must not wait for them
     try:
         asyncio.run(_until_signalled(settings, on_ready))
     except Refusal as refusal:
@@ -84,16 +87,17 @@ async def _start(settings: Settings, stack: contextlib.AsyncExitStack) -> dict[s
     scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="silvergrace-")))
     registry, ledger, address = Registry(state), Ledger(state), str(scratch / "ledger")
     stack.callback(ledger.close)
+    stack.callback((record := Record(state)).close)
     stack.callback((await ledger.listen(address)).close)
 
     front_ends = [FrontEnd(listener, scratch, address) for listener in listeners]
-    versions = Versions(store, state, registry, front_ends, settings.device, scratch)
+    versions = Versions(store, state, record, registry, front_ends, settings.device, scratch)
     stack.push_async_callback(versions.stop)
     stack.push_async_callback(_drain, front_ends, listeners)
     await asyncio.gather(*(front_end.start() for front_end in front_ends))
     stack.push_async_callback((await start_server(metrics_application(scratch), metrics)).cleanup)
     await versions.start()
-    routes = Management(versions, Experiments(registry, ledger, versions)).application()
+    routes = Management(versions, Experiments(registry, ledger, versions), scratch).application()
     # A load under way is abandoned at a stop: it has not been acknowledged.
     stack.push_async_callback((await start_server(routes, management, 1)).cleanup)
     return {"inference": url_of(listeners[0]), "management": url_of(management), "metrics": url_of(metrics)}

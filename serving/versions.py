@@ -8,6 +8,8 @@ from pathlib import Path
 from silvergrace.artifact import read_manifest
 from silvergrace.errors import InputError
 from silvergrace.messages import shown
+from silvergrace.serving.catalog.leader import Leader
+from silvergrace.serving.catalog.record import Record
 from silvergrace.serving.experiments.forms import Experiment
 from silvergrace.serving.experiments.registry import Registry
 from silvergrace.serving.limits import Refusal
@@ -23,13 +25,15 @@ class Versions:
         self,
         store: Store,
         state: State,
+        record: Record,
         experiments: Registry,
         front_ends: Sequence[FrontEnd],
         device: str | None,
         scratch: Path,
     ) -> None:
         self._store, self._state, self._experiments, self._front_ends = store, state, experiments, front_ends
-        self._device, self._scratch = device, scratch
+        self._record, self._device, self._scratch = record, device, scratch
+        self.leaders: dict[str, Leader] = {}
         self.workers: dict[str, dict[str, Worker]] = {}
         self._chosen = state.defaults() if store.is_folder else {}
         self._changing = asyncio.Lock()
@@ -44,6 +48,11 @@ class Versions:
         if (worker := self.workers[name].get(version or self.default(name))) is None:
             raise Refusal(404, f"Version {shown(version)} is not loaded. These are: {', '.join(self.workers[name])}.")
         return worker
+
+    def available(self) -> dict[str, list[str]]:
+        """Of each model that is served, the versions in the store that are not loaded, highest first."""
+        found = self._store.versions()
+        return {name: [one for one in found.get(name, []) if one not in held] for name, held in self.workers.items()}
 
     def obstacle(self, experiment: Experiment) -> str | None:
         """Why some arm cannot be served."""
@@ -99,6 +108,7 @@ class Versions:
                 await self.announce()
             finally:
                 await worker.stop()
+                self.leaders[name].dismiss(version)
             log("unloaded", model=name, version=version)
 
     def _check_unchanged(self, name: str, version: str) -> None:
@@ -118,7 +128,8 @@ class Versions:
 
     async def _load(self, name: str, version: str) -> None:
         if version not in self.workers.get(name, ()):
-            worker = Worker(self._store, name, version, self._device, self._scratch, self.announce)
+            leader = self.leaders.setdefault(name, Leader(name, self._record))
+            worker = Worker(self._store, name, version, self._device, self._scratch, leader, self.announce)
             await worker.start()
             self.workers.setdefault(name, {})[version] = worker
 

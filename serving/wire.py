@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 from silvergrace.request import Request
+from silvergrace.serving.catalog.orders import Order
 from silvergrace.serving.experiments.forms import Experiment
 
 
@@ -46,6 +47,19 @@ class Loaded(Message):
     model_version: str
     modes: list[str]
     device: str
+    renames: dict[str, str]  # the config's `columns.items`
+
+
+class Numbered(Message):
+    """From the supervisor to a worker, which answers `Done` or `Failure`."""
+
+    number: int  # from 1
+    order: Order
+
+
+class Done(Message):
+    number: int
+    result: bytes  # JSON
 
 
 class Served(msgspec.Struct):
@@ -83,7 +97,9 @@ def _vector(kind: type, data: bytes) -> np.ndarray:
 
 _LENGTH = struct.Struct("<I")
 _encoder = msgspec.msgpack.Encoder(enc_hook=_vector_bytes)
-_decoder = msgspec.msgpack.Decoder(Call | Answer | Failure | Loaded | Routes | Applied | Exposures, dec_hook=_vector)
+_decoder = msgspec.msgpack.Decoder(
+    Call | Answer | Failure | Loaded | Numbered | Done | Routes | Applied | Exposures, dec_hook=_vector
+)
 
 
 class Channel(asyncio.Protocol):

@@ -15,6 +15,7 @@ from silvergrace.executor import LEAST_K, MOST_CAPTURED_K
 from silvergrace.messages import last_line
 from silvergrace.serving import limits
 from silvergrace.serving.batcher import Batcher
+from silvergrace.serving.catalog.follower import Follower
 from silvergrace.serving.wire import Channel, Failure, Loaded
 
 MOST_WARMED_K = 1024  # at every batch size
@@ -57,12 +58,20 @@ async def die_if_hung(progress: Callable[[], int | None]) -> None:
         await asyncio.sleep(limits.HUNG_SECONDS / 10)
 
 
-async def run(control: socket.socket, name: str, version: str, path: str, device: str | None, address: str) -> None:
-    """Serves until the supervisor closes `control`, or dies."""
+async def run(
+    control: socket.socket, name: str, version: str, path: str, device: str | None, address: str, state: str | None
+) -> None:
+    """Serves until the supervisor closes `control`, or dies. `state` is the folder that holds the edits."""
     loop = asyncio.get_running_loop()
-    _, supervisor = await loop.create_unix_connection(lambda: Channel(lambda *_: None), sock=control)
+    # No order comes before `Loaded`.
+    _, supervisor = await loop.create_unix_connection(
+        lambda: Channel(lambda *order: follower.receive(*order)), sock=control
+    )
     try:
-        engine = warmed(Engine(path, device))
+        engine = Engine(path, device)
+        batcher = Batcher(engine, name, version)
+        follower = Follower(engine, name, version, batcher.attributes, warmed)
+        follower.catch_up(state)
     except Exception as error:
         if isinstance(error, InputError):
             supervisor.send(Failure(0, 400, str(error)))
@@ -70,10 +79,11 @@ async def run(control: socket.socket, name: str, version: str, path: str, device
             supervisor.send(Failure(0, 500, f"{path} failed to load: {type(error).__name__}: {last_line(error)}."))
         await supervisor.closed
         return
-    batcher = Batcher(engine, name, version)
     gc.collect()
     gc.freeze()  # a full collection over torch's objects would stall every request
     await loop.create_unix_server(lambda: Channel(batcher.receive), address)
-    supervisor.send(Loaded(engine.manifest["model_version"], engine.manifest["modes"], str(engine.device)))
+    manifest = engine.manifest
+    renames = manifest["config"]["columns"]["items"]
+    supervisor.send(Loaded(manifest["model_version"], manifest["modes"], str(engine.device), renames))
     tasks = [asyncio.create_task(batcher.run()), asyncio.create_task(die_if_hung(batcher.progress))]
     await next(asyncio.as_completed([*tasks, supervisor.closed]))

@@ -67,6 +67,12 @@ class Catalog:
                 for mask, live in zip(masks, planes):
                     mask.show(live)
 
+    def rehearse(self) -> None:
+        """Does the work of a pause and changes nothing, so that the first real one loads no kernel."""
+        with self._switching, self._running():
+            self.mask.rehearse()
+        self.pause(Names([], [], []))
+
     def edit(self, rows: Sequence[Row], deleted: Sequence[str]) -> None:
         with self.editing:
             self.install(self.draft(rows, deleted))

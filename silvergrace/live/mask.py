@@ -39,12 +39,18 @@ class LiveMask:
             if codes := set(self._filters.codes(column, list(keys)).tolist()) - {-1}:
                 held = self._owners[column]
                 (held.update if paused else held.difference_update)(codes)
-                self._reasons.bitwise_and_(0xFF ^ reason).bitwise_or_(self._holding(column, held) * reason)
+                self._mark_owners(reason, column, held)
 
     def mark(self, reason: int, ids: Collection[str], holds: bool = True) -> None:
         if len(known := self._ids.known(list(ids))):
-            rows = torch.from_numpy(known).to(self._reasons.device).long()
-            self._reasons[rows] = self._reasons[rows] & (0xFF ^ reason) | reason * holds
+            self._mark(reason, torch.from_numpy(known), holds)
+
+    def rehearse(self) -> None:
+        """Every step of `pause`, for the reason 0, which is none."""
+        self._mark(0, torch.zeros(1, dtype=torch.int32), True)
+        for column in OWNERS:
+            if column in self._filters.names and self._filters.size:
+                self._mark_owners(0, column, {0})
 
     def planes(self) -> list[Tensor]:
         """The live items of each view, for `show`."""
@@ -57,6 +63,13 @@ class LiveMask:
         """In place, so that the CUDA graphs go on reading the same addresses."""
         for view, plane in zip(self._views, planes):
             view.bloom.planes[0].copy_(plane)
+
+    def _mark(self, reason: int, rows: Tensor, holds: bool) -> None:
+        rows = rows.to(self._reasons.device).long()
+        self._reasons[rows] = self._reasons[rows] & (0xFF ^ reason) | reason * holds
+
+    def _mark_owners(self, reason: int, column: str, codes: set[int]) -> None:
+        self._reasons.bitwise_and_(0xFF ^ reason).bitwise_or_(self._holding(column, codes) * reason)
 
     def _holding(self, name: str, codes: set[int]) -> Tensor:
         """uint8 [N]: 1 for the items that have one of `codes` in the column."""

@@ -96,8 +96,8 @@ class Host:
     def predict(self, request=REQUEST, model="ads", **options):
         return self.call("POST", f"/predictions/{model}", request, **options)
 
-    def infer(self, requests):
-        reply = self.call("POST", "/v2/models/ads/infer", tensor(requests))
+    def infer(self, requests, version=None):
+        reply = self.call("POST", f"/v2/models/ads{f'/versions/{version}' if version else ''}/infer", tensor(requests))
         assert reply.status == 200, reply.body
         return [json.loads(text) for text in reply.json["outputs"][0]["data"]]
 
@@ -106,6 +106,12 @@ class Host:
 
     def promote(self, version):
         return self.manage("PUT", f"/models/ads/{version}/set-default")
+
+    def change(self, action, **body):
+        return self.manage("POST", f"/catalog/ads/{action}", body=body)
+
+    def scratch(self):
+        return Path(self.children("front_end")[0].environ()["PROMETHEUS_MULTIPROC_DIR"])
 
     def metric(self, name, **labels):
         """The sum of the samples that have these labels."""

@@ -96,8 +96,11 @@ def test_a_loaded_version_whose_file_has_changed(host, store, files):
         shutil.copy(files["10"], store / "ads/10.pt")
 
 
-def test_listing(host):
-    assert host.manage("GET", "/models").json == {"models": [{"modelName": "ads", "modelUrl": "ads/9.pt"}]}
+def test_listing(host, store):
+    shutil.copy(store / "ads/9.pt", store / "ads/8.pt")
+    (listed,) = host.manage("GET", "/models").json["models"]
+    assert {"8", "9", "10"} & set(listed.pop("available")) == {"8"}
+    assert listed == {"modelName": "ads", "modelUrl": "ads/9.pt"}
     described = host.manage("GET", "/models/ads/all").json
     assert [(one["modelVersion"], one["default"]) for one in described] == [("9", True), ("10", False)]
     assert host.manage("GET", "/models/ads").json + host.manage("GET", "/models/ads/10").json == described

@@ -1,0 +1,1 @@
+"""The live catalog in the host. The supervisor records each change, and every worker follows it."""

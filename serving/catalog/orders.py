@@ -1,0 +1,52 @@
+"""What the supervisor has a worker do. It takes pauses in the order sent, and so the steps of edits."""
+
+from msgspec import Struct
+
+from silvergrace.live.edits import Names
+from silvergrace.request import Request
+
+
+class _Order(Struct, array_like=True, tag=True):
+    pass
+
+
+class Recall(_Order):
+    """Apply the pauses in the state, if there is a state."""
+
+    folder: str | None
+
+
+class Pause(_Order):
+    names: Names
+    paused: bool
+
+
+class CatchUp(_Order):
+    """Apply the state's edits that are new to this worker, and warm up again. Gives a `Standing`."""
+
+    folder: str | None
+
+
+class Draft(_Order):
+    """Gives a `Standing` whose withheld items are those of this batch."""
+
+    batch: str  # a file of `batches`
+    strict: bool
+
+
+class Install(_Order):
+    """Gives a `Standing`."""
+
+
+class Drop(_Order):
+    """Forget the draft."""
+
+
+class Inspect(_Order):
+    """Gives the JSON that explains the item, or without one the request's preview."""
+
+    request: Request
+    item_id: str | None
+
+
+Order = Recall | Pause | CatchUp | Draft | Install | Drop | Inspect

@@ -1,0 +1,160 @@
+"""The catalog's routes on a real host. Each test leaves the published items as they were."""
+
+import json
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
+
+import numpy as np
+import pytest
+
+from silvergrace import InputError
+from silvergrace.publish import build
+from silvergrace.serving import limits
+from silvergrace.serving.catalog import batches, record
+from tests.end_to_end.worlds import MODES, vector_catalog
+from tests.serving.hosts import REQUEST, wait_until
+
+BIG = ["9007199254740992", "9007199254740993"]
+NEW = ["a", "b", *BIG]
+
+
+@pytest.fixture(autouse=True)
+def tidy(host):
+    yield
+    assert host.change("delete", item_ids=NEW).status == 200
+    assert host.change("resume", item_ids=NEW, campaign_ids=["c"]).status == 200
+
+
+def rows(*ids, **columns):
+    return [{"item_id": id, "text": "topic1", "price": -1} | columns for id in ids]
+
+
+def found(host, **request):
+    """The upserted items, on which every version and mode must agree."""
+    requests = [REQUEST | {"filter": "price < 0", "mode": mode} | request for mode in MODES]
+    first, *others = (sorted(one["ids"]) for version in ("9", "10") for one in host.infer(requests, version))
+    assert others == [first] * 5
+    return first
+
+
+def test_a_pause_names_one_of_two_ids_that_a_float_cannot_tell_apart(host):
+    assert host.change("upsert", items=rows(*map(int, BIG))).json["withheld"] == {}
+    assert host.change("pause", item_ids=[int(BIG[1])], campaign_ids=["c"]).status == 200
+    assert found(host) == BIG[:1]
+    overview = host.manage("GET", "/catalog/ads").json
+    assert overview["paused"] == {"item_ids": BIG[1:], "campaign_ids": ["c"], "advertiser_ids": []}
+    assert overview["paused_counts"] == {"item_ids": 1, "campaign_ids": 1, "advertiser_ids": 0}
+    assert {version: one["fresh_items"] for version, one in overview["versions"].items()} == {"9": 2, "10": 2}
+
+
+def test_an_item_that_another_version_cannot_use_is_withheld_there_visibly(host, store):
+    build(vector_catalog(np.eye(2)), out=store / "ads/vectors.pt", device="cpu")
+    assert host.change("upsert", items=rows("a")).status == 200
+    try:
+        assert host.promote("vectors").status == 200
+        assert host.change("upsert", items=rows("b")).status == 400
+        reply = host.change("upsert", items=rows("b", embedding=[9, 9], sid=[999, 0, 0])).json
+        versions = host.manage("GET", "/catalog/ads").json["versions"]
+        assert host.predict({"vector": [1, 1], "k": 1}).json["ids"] == ["b"]
+    finally:
+        assert host.promote(9).status == host.manage("DELETE", "/models/ads/vectors").status == 200
+        (store / "ads/vectors.pt").unlink()
+    assert found(host) == ["a"]
+    assert reply["withheld_counts"] == {"9": 1, "10": 1}
+    assert reply["withheld"]["9"] == versions["9"]["withheld"]
+    assert versions["9"]["withheld"]["b"].startswith("field sid")
+    assert versions["vectors"]["withheld"]["a"].startswith("field embedding")
+    assert host.metric("withheld_items", version="10") == 1
+    assert '"items withheld"' in host.log()
+
+
+def test_an_attribute_that_only_an_upserted_rule_names_is_known(host):
+    before = host.metric("user_attributes_total", known="false")
+    assert found(host, user={"tier": "gold"}) == []
+    assert host.change("upsert", items=rows("a", targeting="tier = 'gold'")).status == 200
+    assert found(host, user={"tier": "gold"}) == ["a"]
+    assert host.metric("user_attributes_total", known="false") - before == 6
+
+
+@pytest.mark.parametrize(
+    ("action", "body", "word"),
+    [
+        ("pause", b"", "the body is wrong"),
+        ("pause", {"item_ids": "a"}, "item_ids"),
+        ("resume", {"items": ["a"]}, "unknown field"),
+        ("delete", {"campaign_ids": ["c"]}, "campaign_ids"),
+        ("upsert", b'{"items": ["\xff"]}', "UTF-8"),
+        ("upsert", b'{"items": [{"item_id": "a", "targeting": "FALSE", "targeting": ""}]}', "twice"),
+        ("upsert", {"rows": []}, "field items"),
+        ("upsert", {"items": rows("a", "a")}, "repeated"),
+        ("upsert", {"items": rows("a") + rows("b", targeting="age >")}, "items[1], field targeting"),
+    ],
+)
+def test_a_bad_body_changes_nothing(host, store, action, body, word):
+    before = record.read_edits(store / ".state")
+    reply = host.manage("POST", f"/catalog/ads/{action}", body=body)
+    assert reply.status == 400
+    assert word in reply.json["message"]
+    assert (found(host), record.read_edits(store / ".state")) == ([], before)
+    assert host.manage("POST", f"/catalog/other/{action}", body=body).status == 404
+
+
+def test_large_bodies(host):
+    def upsert(items, size):
+        return host.manage("POST", "/catalog/ads/upsert", body=json.dumps({"items": items}).ljust(size)).status
+
+    assert upsert(rows("a"), limits.UPSERT_BYTES) == 200
+    assert upsert(rows("b"), limits.UPSERT_BYTES + 1) == 413
+    assert upsert(rows("b", "b"), batches.THREAD_BYTES + 1) == 400
+    assert host.manage("POST", "/catalog/ads/pause", body=iter([b"{}".ljust(limits.BODY_BYTES + 1)])).status == 413
+    assert found(host) == ["a"]
+
+
+def test_a_failed_commit_changes_nothing(host, store):
+    with closing(sqlite3.connect(store / ".state" / record.EDITS)) as database:
+        refuse = "WHEN NEW.item_id = 'b' BEGIN SELECT RAISE(ABORT, 'disk full'); END"
+        database.execute(f"CREATE TRIGGER full BEFORE INSERT ON edits {refuse}")
+        before, reply = record.read_edits(store / ".state"), host.change("upsert", items=rows("a", "b"))
+        database.execute("DROP TRIGGER full")
+    assert (reply.status, found(host), record.read_edits(store / ".state")) == (500, [], before)
+    assert "disk full" in reply.json["message"]
+
+
+def test_a_pause_passes_an_upsert_that_cannot_commit_yet_and_whose_client_has_left(host, store):
+    assert host.change("upsert", items=rows("a")).status == 200
+    with closing(sqlite3.connect(store / ".state" / record.EDITS)) as database, ThreadPoolExecutor(1) as pool:
+        database.execute("BEGIN IMMEDIATE")
+        with closing(HTTPConnection(host.addresses["management"])) as client:
+            client.request("POST", "/catalog/ads/upsert", json.dumps({"items": rows("b")}))
+            wait_until(lambda: b'["b",' in b"".join(file.read_bytes() for file in host.scratch().glob("batch-*")))
+        assert pool.submit(host.change, "pause", item_ids=["a"]).result(4).status == 200
+        assert found(host) == []
+    wait_until(lambda: not list(host.scratch().glob("batch-*")))
+    assert found(host) == ["b"]
+    assert [(edit.item_id, edit.row.text) for edit in record.read_edits(store / ".state")["ads"][-2:]] == [
+        ("a", "topic1"),
+        ("b", "topic1"),
+    ]
+
+
+def test_traffic(host):
+    before = host.manage("GET", "/traffic").json
+    sources = host.predict().json["sources"]
+    host.call("GET", "/ping")
+    after = host.manage("GET", "/traffic").json
+    assert after["responses"]["200"] - before["responses"].get("200", 0) == 1
+    assert after["latency_buckets"][-1] == [10, dict(before["latency_buckets"]).get(10, 0) + 1]
+    earlier, later = before["versions"][0], after["versions"][0]
+    assert (later.pop("model"), later.pop("version")) == ("ads", "9")
+    assert [later[field] - earlier[field] for field in later] == [1, 1, 0, 5, 5, 5, sources.count("ann")]
+
+
+def test_the_edits_of_another_folder_or_a_newer_host_are_refused(tmp_path):
+    with pytest.raises(InputError, match="not the state of a host"):
+        record.read_edits(tmp_path)
+    with closing(sqlite3.connect(tmp_path / record.EDITS)) as database:
+        database.execute(f"PRAGMA user_version = {record.SCHEMA_VERSION + 1}")
+    with pytest.raises(InputError, match="newer"):
+        record.read_edits(tmp_path)
