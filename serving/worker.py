@@ -81,9 +81,11 @@ async def run(
         return
     gc.collect()
     gc.freeze()  # a full collection over torch's objects would stall every request
-    await loop.create_unix_server(lambda: Channel(batcher.receive), address)
+    # uvloop closes a server that nothing refers to.
+    server = await loop.create_unix_server(lambda: Channel(batcher.receive), address)
     manifest = engine.manifest
     renames = manifest["config"]["columns"]["items"]
     supervisor.send(Loaded(manifest["model_version"], manifest["modes"], str(engine.device), renames))
     tasks = [asyncio.create_task(batcher.run()), asyncio.create_task(die_if_hung(batcher.progress))]
     await next(asyncio.as_completed([*tasks, supervisor.closed]))
+    server.close()

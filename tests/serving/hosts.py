@@ -98,7 +98,7 @@ class Host:
 
     def infer(self, requests, version=None):
         reply = self.call("POST", f"/v2/models/ads{f'/versions/{version}' if version else ''}/infer", tensor(requests))
-        assert reply.status == 200, reply.body
+        assert reply.status == 200, f"{reply.body} {self.log()[-3000:]}"
         return [json.loads(text) for text in reply.json["outputs"][0]["data"]]
 
     def manage(self, method, path, **options):

@@ -2,6 +2,7 @@
 
 import json
 import random
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from http.client import HTTPException
@@ -75,6 +76,7 @@ class Run:
     def change_until(self, done, actions):
         while not done():
             self.change(*self.random_change(actions))
+            time.sleep(0.1)  # leaves a core to the load
 
     def republish_under_changes(self):
         """The new catalog narrows an ad that was upserted, and meets changes at every stage of its load."""
