@@ -1,4 +1,4 @@
-"""The publish flow: read, train, bake, write, verify."""
+"""The publish flow: read, train, compress, bake, write, verify."""
 
 import dataclasses
 import logging
@@ -22,6 +22,7 @@ from silvergrace.layers.batch import describe_forward
 from silvergrace.layers.retriever import Retriever
 from silvergrace.progress import stage
 from silvergrace.publish.comparison.provenance import describe_log
+from silvergrace.publish.compression.stage import check_compression, compress
 from silvergrace.publish.config_file import config_to_dict, load_config
 from silvergrace.publish.destination import check_writable
 from silvergrace.publish.folding import Edited, Folder
@@ -37,7 +38,7 @@ from silvergrace.times import to_seconds
 log = logging.getLogger("silvergrace")
 
 FilePath = str | os.PathLike[str]
-_LEARNED = ("sid", "encoder", "decoder", "ranker", "training")  # sections that describe the weights
+_LEARNED = ("sid", "encoder", "decoder", "compression", "ranker", "training")  # these describe the weights
 
 
 @out_of_memory_refused()
@@ -72,10 +73,11 @@ def build(
     target, seed = choose_device(device), seed % 2**63
     settings, towers, report, own = load_config(config), None, None, {}
     times, folder = {"catalog_as_of": as_of}, None
+    asked, compression = settings.compression, None
     if from_model is not None:
         manifest, module = artifact.read(Path(from_model))
         settings = _inherit(load_config(manifest["config"]), None if config is None else settings)
-        towers, report = _towers(cast(Retriever, module)), manifest["training"]
+        towers, report, compression = _towers(cast(Retriever, module)), manifest["training"], manifest["compression"]
         own = parts_of(cast(Retriever, module), from_model)
         if changes is not None:
             if catalog_as_of is None:  # only a folded model's table is older than its catalog
@@ -83,6 +85,7 @@ def build(
             folder = Folder(changes, as_of, cast(Retriever, module), settings)
             times = {"catalog_as_of": folder.until, "table_as_of": as_of}
         del module  # the earlier catalog may be as large as this one
+    check_compression(asked, None if towers is None else settings.compression, events is not None)
     trained = towers is not None or events is not None
     own = take_parts(encoder, ranker, own, trained)
 
@@ -119,6 +122,9 @@ def build(
             checkpoint=checkpoint,
         )
         report = {**source.report, "log": describe_log(history, catalog.ids, holdout)}
+        if settings.compression.compresses:
+            with stage("compression", "Compressing the decoder"):
+                source, compression = compress(source, settings, epochs, seed, target)
     else:
         source = own_vectors(catalog)
         if settings.content.model is not None:
@@ -134,6 +140,7 @@ def build(
         "config": config_to_dict(settings),
         "sizes": baked.sizes,
         "training": report,
+        "compression": compression,
         "eligibility": baked.eligibility,
         "own_parts": {role: one.describe() for role, one in own.items()},
         "forward": describe_forward(),

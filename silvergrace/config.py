@@ -84,6 +84,24 @@ class Decoder:
         _check_heads("decoder", self.width, self.heads)
 
 
+@dataclass(frozen=True)
+class Compression:
+    """Of the decoder, after training. What is left out is "plain" and "none", or with `--from` the earlier model's."""
+
+    weights: Literal["plain", "fp8", "int4"] | None = None
+    sparsity: Literal["none", "2:4", "adaptive"] | None = None
+    recovery_epochs: Annotated[int, Meta(ge=0)] | None = None  # by default, more for a setting that does more harm
+    max_recall_loss: Share = 0.05  # of the uncompressed decoder's validation Recall@10
+
+    @property
+    def prunes(self) -> bool:
+        return self.sparsity in ("2:4", "adaptive")
+
+    @property
+    def compresses(self) -> bool:
+        return self.prunes or self.weights in ("fp8", "int4")
+
+
 def _check_heads(section: str, width: int, heads: int) -> None:
     if heads < 1 or width % heads:
         raise InputError(f"{section}.width ({width}) must be a multiple of {section}.heads ({heads}). Change one.")
@@ -180,6 +198,7 @@ class Config:
     sid: Sid = Sid()
     encoder: Encoder = Encoder()
     decoder: Decoder = Decoder()
+    compression: Compression = Compression()
     ranker: Ranker = Ranker()
     value: Value = Value()
     training: Training = Training()

@@ -139,6 +139,8 @@ def train(
         report["sids"] = describe_sids(named.sids, named.codes, content if own is None else None)
         passes = capped(config.decoder.epochs)
         decoder, report["decoder"] = fit_decoder(model, vectors, named, lessons, config, passes, random, saved)
+        if config.compression.compresses:  # which may be refused, and then tried with other settings
+            saved.write()
         saved.close()
 
         table, passes = ItemTable(vectors, (model.catalog.rows + 1).int()), capped(config.ranker.epochs)

@@ -61,7 +61,11 @@ class Checkpoint:
     def put(self, name: str, entry: object) -> None:
         """Writes the file if it is due. `entry` is not copied, so it must be put again once its tensors change."""
         self._entries[name] = entry
-        if self._path is None or time.monotonic() - self._saved < INTERVAL_SECONDS:
+        if time.monotonic() - self._saved >= INTERVAL_SECONDS:
+            self.write()
+
+    def write(self) -> None:
+        if self._path is None:
             return
         partial = self._path.with_name(f".{self._path.name}.partial")
         try:

@@ -10,6 +10,7 @@ from rich.table import Table
 
 from silvergrace.cli.console import plain_console
 from silvergrace.config import Config
+from silvergrace.publish.compression.stage import describe_layer
 from silvergrace.publish.config_file import config_to_dict
 
 LONGEST_LIST = 12  # longer ones, such as a loss for each epoch, are left to --json
@@ -45,6 +46,7 @@ def print_summary(path: Path, manifest: Mapping[str, Any]) -> None:
         "Your own parts": list(_flat(manifest["own_parts"])),
         "Training": list(_flat(training)),
         "Semantic IDs": [*map(_level, range(1, len(levels) + 1), levels), *_flat(sids)],
+        "Compression": list(_compression(manifest["compression"])) if manifest["compression"] else [],
         "Settings that are not the default": changed,
     }
     console = plain_console()
@@ -64,6 +66,13 @@ def _level(number: int, level: Mapping[str, Any]) -> tuple[str, str]:
         f"{level['used']:,} of {level['codes']:,} codes used, entropy {level['entropy_bits']:.2f} of "
         f"{math.log2(level['codes']):.2f} bits, {level['prefixes']:,} prefixes, {level['collisions']:,} collisions"
     )
+
+
+def _compression(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    yield from _flat({key: value for key, value in report.items() if key != "layers"})
+    if report["recall@10"] is None:
+        yield "recall@10", "not measured: too few users validate"
+    yield from ((path, describe_layer(layer)) for path, layer in report["layers"].items())
 
 
 def _flat(report: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

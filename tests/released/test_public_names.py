@@ -109,6 +109,7 @@ def test_config_keys(path):
         "sid": "method levels codes branches",
         "encoder": "width layers heads max_history",
         "decoder": "width layers heads feed_forward epochs",
+        "compression": "weights sparsity recovery_epochs max_recall_loss",
         "ranker": "hidden epochs tasks",
         "value": "formula",
         "training": "epochs patience batch_events learning_rate input_dropout dropout negatives validation_share",
@@ -122,6 +123,7 @@ def test_manifest_keys(path):
     assert set(silvergrace.load(path).manifest) == {
         "catalog_as_of",
         "checksums",
+        "compression",
         "config",
         "eligibility",
         "format_version",

@@ -1,0 +1,139 @@
+"""What each way of compressing the decoder costs in recall, on held-out events, through the pipeline that serves."""
+
+import copy
+import dataclasses
+import functools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from benchmarks.report import Rows, require
+from silvergrace.config import Compression, Config
+from silvergrace.devices import choose_backend
+from silvergrace.encoding.requests import RequestEncoding
+from silvergrace.executor import Executor
+from silvergrace.indexing.eligibility import compile_rules
+from silvergrace.items.records import Items
+from silvergrace.layers.codec import Encoded
+from silvergrace.publish.comparison.arms import SERVED, K
+from silvergrace.publish.comparison.cases import build_cases, choose_users, sample_users
+from silvergrace.publish.comparison.metrics import find_ranks, user_scores
+from silvergrace.publish.compression.stage import compress, resident_bytes
+from silvergrace.publish.config_file import load_config
+from silvergrace.publish.index.retriever import build_retriever
+from silvergrace.publish.sids import code_items, fit_sids
+from silvergrace.publish.tables import read_events, read_items
+from silvergrace.publish.tables.records import Events
+from silvergrace.publish.training import Checkpoint, Trained, train
+from silvergrace.publish.training.distillation import fit_decoder
+from silvergrace.publish.training.reader import Reader
+from silvergrace.request import parse_request
+
+Sections = dict[str, dict[str, Any]]
+
+ARMS = ("generative_unranked", "generative")
+SETTINGS: dict[str, Sections] = {  # each is laid over the uncompressed model's config, and counts in `recall_kept`
+    "fp8": {"compression": {"weights": "fp8"}},
+    "int4": {"compression": {"weights": "int4"}},
+    "int4_2_4": {"compression": {"weights": "int4", "sparsity": "2:4"}},
+    "int4_adaptive": {"compression": {"weights": "int4", "sparsity": "adaptive"}},
+    "plain_2_4": {"compression": {"sparsity": "2:4"}},
+    "fp8_2_4": {"compression": {"weights": "fp8", "sparsity": "2:4"}},
+}
+_COMMON: Sections = {"retrieval": {"precision": "bfloat16"}, "compression": {"max_recall_loss": 1}}
+_SMALL: Sections = {
+    "sid": {"codes": 10},
+    "encoder": {"width": 16, "layers": 1, "heads": 1},
+    "decoder": {"width": 16, "layers": 1, "heads": 1, "feed_forward": 32},
+    "training": {"learning_rate": 0.02, "input_dropout": 0.1, "dropout": 0.1},
+    "retrieval": {"beams": [10]},
+}
+
+
+def measure(data: Path, small: bool, device: torch.device) -> Rows:
+    """`data` holds items.parquet and events.parquet, and is not read if `small`. The towers are trained once."""
+    base = [_SMALL, _COMMON] if small else [_COMMON]
+    config, epochs = _merged(*base), 2 if small else None
+    tables = _generated() if small else (data / "items.parquet", data / "events.parquet")
+    items = read_items(tables[0], config.columns.items)
+    events = read_events(tables[1], items, config.columns.events)
+    trained = train(items, events, None, config, epochs=epochs, seed=0, holdout=True, device=device)
+    replay = _Replay(items, events, config, device)
+    plain = replay.figures(trained, config)
+    require(min(plain[f"{arm}_recall"] for arm in ARMS) > 10 / len(items.ids), "the decoder beats a blind guess")
+
+    @functools.cache
+    def compressed(compression: Compression) -> Trained:
+        settings = dataclasses.replace(config, compression=compression)
+        return compress(trained, settings, epochs, 0, device)[0] if compression.compresses else trained
+
+    figures = {"uncompressed": plain}
+    for name, sections in SETTINGS.items():
+        settings = _merged(*base, sections)
+        figures[name] = replay.figures(compressed(settings.compression), settings)
+    kept = min(figures[name][f"{arm}_recall"] / plain[f"{arm}_recall"] for name in SETTINGS for arm in ARMS)
+    settings = _merged(*base, {"sid": {"method": "hierarchical"}})
+    figures["hierarchical"] = replay.figures(_with_other_sids(trained, settings, epochs, device), settings)
+    rows = {f"{name}_{row}": value for name, one in figures.items() for row, value in one.items()}
+    return {"recall_kept": kept, **rows}
+
+
+class _Replay:
+    """Each user's last events, with seen items excluded, as `compare` replays them, but without writing a file."""
+
+    def __init__(self, items: Items, events: Events, config: Config, device: torch.device) -> None:
+        self.items, self.rules, self.device = items, compile_rules(items, config), device
+        users = sample_users(choose_users(np.ones(len(events.user_ids), bool), events, False))
+        self.cases = build_cases(
+            events, users, items.ids, None, validation=False, exclude_seen=True, default_time="2026-01-01"
+        )
+        self._encoded: dict[tuple[str, bytes], list[Encoded]] = {}  # by the arm, and the order of the rows
+
+    def figures(self, trained: Trained, config: Config) -> Rows:
+        baked = build_retriever(self.items, self.rules, trained, config, 0, self.device)
+        executor = Executor(baked.module, self.device, choose_backend("auto", self.device))
+        generator, order = baked.module.pipeline.generator, baked.order.numpy()
+        assert generator is not None
+        rows: Rows = {"decoder_bytes": resident_bytes(generator.decoder)}
+        for arm in ARMS:
+            if (key := (arm, order.tobytes())) not in self._encoded:
+                encode, fields = RequestEncoding(baked.module.codec).encode, SERVED[arm] | {"k": K}
+                self._encoded[key] = [encode(parse_request(request | fields)) for request in self.cases.requests]
+            found = np.full((len(self.cases), 10), -1)
+            for best, hits in zip(found, executor.run(self._encoded[key])):
+                best[: len(hits.rows)] = order[hits.rows[:10]]
+            ranks = find_ranks(found, self.cases.owners, self.cases.targets)
+            rows[f"{arm}_recall"] = float(user_scores(ranks, (10,))["recall@10"].mean())
+        return rows
+
+
+def _with_other_sids(trained: Trained, config: Config, epochs: int | None, device: torch.device) -> Trained:
+    """And a decoder trained for them. The item encoder keeps the old codebooks, which no request reads."""
+    lessons, vectors = trained.lessons, trained.vectors.to(device)
+    assert lessons is not None
+    coded = code_items(vectors, config.sid, *fit_sids(vectors, config.sid, 0))
+    teacher = Reader(copy.deepcopy(trained.towers.encoder), lessons.features, device)
+    passes, random = epochs or config.decoder.epochs, np.random.default_rng(0)
+    torch.manual_seed(0)
+    with torch.enable_grad():
+        decoder, _ = fit_decoder(teacher, vectors, coded, lessons, config, passes, random, Checkpoint())
+    towers = dataclasses.replace(trained.towers, decoder=decoder.cpu().requires_grad_(False))
+    return dataclasses.replace(trained, towers=towers, sids=coded.sids)
+
+
+def _merged(*layers: Sections) -> Config:
+    merged: Sections = {}
+    for layer in layers:
+        merged |= {name: merged.get(name, {}) | section for name, section in layer.items()}
+    return load_config(merged)
+
+
+def _generated(items: int = 200, topics: int = 10, users: int = 120, length: int = 12) -> tuple[pa.Table, pa.Table]:
+    """Each user keeps to one topic."""
+    ids, rows = np.arange(items), np.arange(users * length)
+    chosen = rows // length % topics + topics * np.random.default_rng(0).integers(items // topics, size=len(rows))
+    catalog = pa.table({"item_id": ids, "text": [f"topic{item % topics} word{item % 7}" for item in ids]})
+    return catalog, pa.table({"user_id": rows // length, "item_id": chosen, "position": rows})

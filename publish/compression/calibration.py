@@ -1,0 +1,77 @@
+"""Requests to measure a decoder on, and what its linear layers see of them."""
+
+import dataclasses
+import functools
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from silvergrace.layers.decoder import Decoder
+from silvergrace.publish.training.histories import Spans, Validation
+from silvergrace.publish.training.reader import Reader
+from silvergrace.publish.training.teacher_forcing import forced_logits
+
+
+class Calibration(NamedTuple):
+    """On the decoder's device."""
+
+    states: Tensor  # [B, T + 1, E]
+    lengths: Tensor  # [B]: the valid states
+    last: Tensor  # [B, E]
+    sids: Tensor  # int64 [B, S, L]
+
+
+class Inputs(NamedTuple):
+    norms: Tensor  # [K]: each input's root mean square
+    peak: float
+
+
+def draw_requests(windows: Spans, count: int, random: np.random.Generator) -> Validation:
+    """Up to `count` of the training events, each with those before it."""
+    ends = np.cumsum(windows.sizes)
+    events = random.choice(ends[-1], min(count, ends[-1]), replace=False)
+    rows = np.searchsorted(ends, events, side="right")
+    histories = dataclasses.replace(windows[rows], sizes=events - (ends - windows.sizes)[rows])
+    return Validation(histories, windows.items[histories.starts + histories.sizes].astype(np.int64))
+
+
+@torch.no_grad()
+def calibrate(reader: Reader, requests: Validation, vectors: Tensor, sids: Tensor) -> Calibration:
+    encoding, history = reader.encode(requests.histories, vectors)
+    chosen = sids[torch.from_numpy(requests.targets).to(sids.device), None]
+    return Calibration(encoding.states, (history >= 0).sum(1) + 1, encoding.last, chosen)
+
+
+@torch.no_grad()
+def log_probs(decoder: Decoder, calibration: Calibration) -> Tensor:
+    """[B, S, codes]: the levels' distributions one after another."""
+    states, lengths, last, sids = calibration
+    dtype, count = decoder.start.weight.dtype, sids.size(1)
+    visible, starts = lengths[:, None].expand(-1, count), last.to(dtype)[:, None].expand(-1, count, -1)
+    levels = forced_logits(decoder, states.to(dtype), visible, starts, sids)
+    return torch.cat([logits.float().log_softmax(2) for logits in levels], 2)
+
+
+def linear_layers(decoder: Decoder) -> dict[str, nn.Linear]:
+    return {path: layer for path, layer in decoder.named_modules() if isinstance(layer, nn.Linear)}
+
+
+def observe(decoder: Decoder, calibration: Calibration) -> dict[str, Inputs]:
+    """For each linear layer but `logits`, which is never called whole."""
+    seen = {}
+    valid = torch.arange(calibration.states.size(1), device=calibration.states.device) < calibration.lengths[:, None]
+
+    def record(path: str, layer: nn.Module, arguments: tuple[Tensor]) -> None:
+        rows = arguments[0][valid] if path.endswith("cross_kv") else arguments[0].flatten(0, -2)
+        seen[path] = Inputs(rows.float().square().mean(0).sqrt(), float(rows.abs().max()))
+
+    layers = linear_layers(decoder)
+    hooks = [layer.register_forward_pre_hook(functools.partial(record, path)) for path, layer in layers.items()]
+    try:
+        log_probs(decoder, calibration)
+    finally:
+        for hook in hooks:
+            hook.remove()
+    return seen

@@ -1,0 +1,94 @@
+"""What compression costs: both decoders answer the same requests, by a beam search over the catalog's trie."""
+
+import logging
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from silvergrace.errors import InputError
+from silvergrace.indexing.trie import build_trie
+from silvergrace.kernels.beam_step import Beams, beam_step
+from silvergrace.kernels.bitmap import clear_bits, word_count
+from silvergrace.kernels.counting import count_bits
+from silvergrace.kernels.expand import Leaves, expand
+from silvergrace.kernels.int8 import Int8, quantize
+from silvergrace.layers.beam_decoder import BeamDecoder
+from silvergrace.progress import track
+from silvergrace.publish.comparison.metrics import difference, find_ranks, overlap, user_scores
+from silvergrace.publish.training.histories import Validation
+from silvergrace.publish.training.reader import Reader
+from silvergrace.publish.training.validation import request_batches
+
+K = 10
+BEAM = 2 * K  # the best ten seldom change in a wider one, and a CPU can afford every request in this
+CHUNK = 1 << 18
+
+log = logging.getLogger("silvergrace")
+
+
+@torch.no_grad()
+def best_items(
+    decoders: list[BeamDecoder], reader: Reader, requests: Validation, vectors: Tensor, sids: Tensor, per_sid: int
+) -> np.ndarray:
+    """[decoders, requests, K], then -1. As when the towers validate, a history's items but the target are left out."""
+    (trie, nodes, _), device = build_trie(sids), sids.device
+    widths = [min(BEAM, count) for count in nodes]
+    items = Int8(*map(torch.cat, zip(*map(quantize, vectors.split(CHUNK)))))
+    found = np.empty((len(decoders), len(requests), K), np.int64)
+    for rows in track(list(request_batches(requests, len(sids) // 8 + 1)), "Validating the decoders"):
+        encoding, history = reader.encode(requests[rows].histories, vectors)
+        seen = (history >= 0) & (history != torch.from_numpy(requests.targets[rows, None]).to(device))
+        words = torch.full([len(rows), word_count(len(sids))], -1, dtype=torch.int32, device=device)
+        clear_bits(words, trie.positions[history].masked_fill(~seen, -1))
+        bitmap, queries, budgets = count_bits(words), quantize(encoding.query), words.new_full([len(rows)], K)
+        root = words.new_zeros(len(rows), 1)
+        for decoder, results in zip(decoders, found):
+            context, step = decoder.begin(encoding.states, (history >= 0).sum(1) + 1, encoding.last, sum(widths[:-1]))
+            beams = Beams(root.float(), root, root, root)
+            for widest, width in zip(trie.widest, widths):
+                step = decoder.advance(context, step, beams)
+                beams = beam_step(step.logits, beams, trie.nodes(), bitmap, widest, width)
+            leaves = Leaves(beams.scores, beams.nodes, trie.starts, trie.rows, per_sid, len(sids))
+            results[rows] = expand(items, queries, bitmap, leaves, budgets, K).indices.cpu().numpy()
+    return found
+
+
+def judge(before: np.ndarray, after: np.ndarray, validation: Validation, bound: float) -> dict[str, Any]:
+    """Refuses a loss beyond `bound`, unless chance could have made it out of no loss at all.
+
+    Without validation requests, the results are those of others, and only their agreement is known.
+    """
+    report: dict[str, Any] = {"requests": len(before), "agreement@10": overlap(before, after), "recall@10": None}
+    shared = f"The decoders share {report['agreement@10']:.0%} of their best ten items."
+    old, new = (_recalls(found, validation) for found in (before, after))
+    if not old.any():
+        log.warning("Too few users validate to measure recall, so max_recall_loss is not checked. %s", shared)
+        return report
+
+    gap, recall = difference(old, new), float(old.mean())
+    loss, (low, high) = gap["mean"] / recall, (end / recall for end in gap["interval"])
+    said = (
+        f"validation Recall@10 from {recall:.4f} to {new.mean():.4f}: a loss of {loss:.1%}, "
+        f"with a 95% interval of {low:.1%} to {high:.1%} over {len(old):,} users"
+    )
+    if loss > bound and gap["verdict"] == "better":
+        raise InputError(
+            f"Compression takes the decoder's {said}. compression.max_recall_loss allows {bound:.1%}. Raise "
+            "compression.recovery_epochs, choose less sparsity or wider weights, or allow a greater loss. The "
+            "checkpoint beside the output is kept, so the towers and the decoder will not be trained again."
+        )
+    log.info("Compression takes the decoder's %s. %s", said, shared)
+    if high > bound:
+        log.warning("The validation events are too few to rule out a loss beyond max_recall_loss (%s).", f"{bound:.1%}")
+    measured = {"before": recall, "after": float(new.mean()), "loss": loss, "loss_interval": [low, high]}
+    return report | {"recall@10": measured}
+
+
+def _recalls(found: np.ndarray, validation: Validation) -> np.ndarray:
+    """For each user, as the requests of one basket are not independent."""
+    if not len(validation):
+        return np.zeros(0)
+    ranks = find_ranks(found, np.arange(len(found)), validation.targets)
+    return user_scores(ranks._replace(owners=validation.histories.users), (K,))[f"recall@{K}"]
