@@ -16,6 +16,7 @@ GENERATED = {
     "training": "one epoch over 1M items and 10M events",
     "system": "publishing from Parquet, loading, and whole requests",
     "http": "the system suite's model behind `silvergrace serve`, under load",
+    "live": "the same model with 100,000 upserted ads, and pauses and upserts over HTTP",
 }
 
 

@@ -28,6 +28,7 @@ class Work(NamedTuple):
 
 class Host(NamedTuple):
     port: int
+    management_port: int
     metrics_port: int
     route: str
     process: psutil.Process
@@ -46,10 +47,10 @@ class Host(NamedTuple):
         # A larger batch may round otherwise in bfloat16, which moves some candidates across the beam's cut.
         for at_once, needed in ((1, 0.99), (len(bodies), 0.95)):
             with ThreadPoolExecutor(at_once) as threads:
-                least = min(map(agreement, threads.map(self._ask, bodies), expected))
+                least = min(map(agreement, threads.map(self.ask, bodies), expected))
             require(least >= needed, f"{at_once} at a time, each answer is that of `retrieve` (at least {least:.3f})")
 
-    def _ask(self, body: bytes) -> dict[str, Any]:
+    def ask(self, body: bytes) -> dict[str, Any]:
         status, answer = call(self.port, self.route, body)
         if status != 200:
             raise WrongAnswerError(f"the host answered {status}: {answer!r}")
@@ -72,4 +73,4 @@ def start_host(model: Path, device: torch.device) -> Iterator[Host]:
     options = {"device": device, "port": port, "management-port": management_port, "metrics-port": metrics_port}
     command = [sys.executable, "-m", "silvergrace", "serve", model, *(f"--{name}={options[name]}" for name in options)]
     with serving(command, port, "/v2/health/ready") as pid:
-        yield Host(port, metrics_port, f"/predictions/{model.stem}", psutil.Process(pid))
+        yield Host(port, management_port, metrics_port, f"/predictions/{model.stem}", psutil.Process(pid))

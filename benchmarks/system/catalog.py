@@ -49,9 +49,9 @@ class Catalog(NamedTuple):
     embedding: Tensor  # float16 [N, WIDTH]: the item tower's content
 
 
-def generate_catalog(count: int, device: torch.device) -> Catalog:
-    """From torch's seed."""
-    return Catalog(generate_ads(count, "".join(ATTRIBUTES), device), generate_vectors(count, device))
+def generate_catalog(count: int, device: torch.device, vector_seed: int = 0) -> Catalog:
+    """The ads are from torch's seed."""
+    return Catalog(generate_ads(count, "".join(ATTRIBUTES), device), generate_vectors(count, device, vector_seed))
 
 
 def write_parquet(catalog: Catalog, folder: Path) -> None:

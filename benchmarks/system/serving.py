@@ -20,33 +20,35 @@ from silvergrace.kernels.backend import running_on
 _INPUTS = 8
 
 
-def _batches(requests: list[Request], size: int, mode: str) -> list[list[Request]]:
+def batches_of(requests: list[Request], size: int, mode: str) -> list[list[Request]]:
     return [[one | {"mode": mode} for one in requests[at : at + size]] for at in range(0, len(requests), size)]
 
 
+def host_ms(engine: Engine, batch: list[Request]) -> float:
+    """The host's own work: the steps of `retrieve`, without the wait for the GPU."""
+    start = time.perf_counter()
+    pending = engine.submit([engine.prepare(request) for request in batch])
+    submitted = time.perf_counter()
+    wait()
+    finished = time.perf_counter()
+    pending.result()
+    return 1000 * (time.perf_counter() - finished + submitted - start)
+
+
 def _time(engine: Engine, batches: list[list[Request]], turns: int) -> tuple[float, float]:
-    """The whole call; and the host's own work, which is the same steps without the wait for the GPU."""
+    """The whole call, and the host's own work."""
     model = Model(engine)
     whole = median_ms(lambda turn: [one.ids for one in model.retrieve(batches[turn % len(batches)])], turns)
-    host = []
-    for turn in range(turns):
-        start = time.perf_counter()
-        pending = engine.submit([engine.prepare(request) for request in batches[turn % len(batches)]])
-        submitted = time.perf_counter()
-        wait()
-        finished = time.perf_counter()
-        pending.result()
-        host.append(time.perf_counter() - finished + submitted - start)
-    return whole, 1000 * statistics.median(host)
+    return whole, statistics.median(host_ms(engine, batches[turn % len(batches)]) for turn in range(turns))
 
 
 def time_hybrid(engine: Engine, requests: list[Request], size: Size) -> Rows:
-    whole, host = _time(engine, _batches(requests, size.batch, "hybrid"), size.turns)
+    whole, host = _time(engine, batches_of(requests, size.batch, "hybrid"), size.turns)
     return {"hybrid_b16_ms": whole, "hybrid_b16_host_ms": host, "hybrid_b16_host_share": host / whole}
 
 
 def time_ann(engine: Engine, requests: list[Request], size: Size) -> Rows:
-    times = {batch: _time(engine, _batches(requests, batch, "ann"), size.turns) for batch in size.ann_batches}
+    times = {batch: _time(engine, batches_of(requests, batch, "ann"), size.turns) for batch in size.ann_batches}
     batch = max(times, key=lambda batch: batch / times[batch][0])
     whole, host = times[batch]
     return {"ann_qps": 1000 * batch / whole, "ann_batch": batch, "ann_host_share": host / whole}

@@ -1,0 +1,58 @@
+"""The `live` suite: the `system` suite's model with upserted ads beside it, and pauses and upserts over HTTP.
+
+Each figure is logged as soon as it is known.
+"""
+
+import logging
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack
+from pathlib import Path
+
+import torch
+
+from benchmarks.http.host import start_host
+from benchmarks.live.ads import generate_published, generate_upserts
+from benchmarks.live.in_process import check_fresh, time_in_turns
+from benchmarks.live.over_http import time_changes
+from benchmarks.live.plan import FULL, SMALL, Plan
+from benchmarks.report import Rows
+from benchmarks.system.catalog import publish_seed, write_parquet
+from benchmarks.workloads.ads import generate_requests
+from silvergrace.engine import Engine
+from silvergrace.publish import build
+
+log = logging.getLogger("silvergrace")
+
+
+def run(small: bool, device: torch.device) -> Rows:
+    rows: Rows = {}
+    with tempfile.TemporaryDirectory(prefix="silvergrace-") as folder:
+        for figures in _measure(SMALL if small else FULL, Path(folder), device):
+            for name, value in figures.items():
+                log.info("%s = %.5g", name, value)
+            rows |= figures
+    return rows
+
+
+def _measure(plan: Plan, folder: Path, device: torch.device) -> Iterator[Rows]:
+    size, seed, path = plan.size, folder / "seed.pt", folder / "ads.pt"
+    publish_seed(size, seed, device)
+    torch.manual_seed(0)
+    published = generate_published(plan, device)
+    fresh, *later = generate_upserts(plan, device)
+    requests = generate_requests(published.ads, size.requests, size.events, size.k)
+    write_parquet(published, folder / "items")
+    torch.cuda.empty_cache()
+    build(folder / "items", from_model=seed, config=size.config(), out=path, device=device)
+    torch.cuda.empty_cache()
+
+    # The host starts during the checks. If it fails to, the figures that do not need it still come first.
+    with ExitStack() as stack, ThreadPoolExecutor(1) as starter:
+        host = starter.submit(stack.enter_context, start_host(path, device))
+        plain, live = Engine(path, device), Engine(path, device)
+        yield check_fresh(plan, plain, live, seed, published, fresh, requests[: size.batch])
+        wait([host])
+        yield time_in_turns(plan, plain, live, requests)
+        yield from time_changes(plan, host.result(), path.stem, fresh, later, requests)

@@ -1,0 +1,70 @@
+"""What the fresh ads add to `retrieve`."""
+
+import time
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.live.ads import CAMPAIGN, Upserts, after
+from benchmarks.live.plan import Plan
+from benchmarks.report import Rows, require
+from benchmarks.system.catalog import Catalog
+from benchmarks.system.checks import Weights, check_answers, eligible_ads
+from benchmarks.system.serving import batches_of, host_ms
+from benchmarks.workloads.ads import Request
+from silvergrace import Model
+from silvergrace.engine import Engine
+from silvergrace.request import MODES
+
+
+def check_fresh(
+    plan: Plan, plain: Engine, live: Engine, seed: Path, published: Catalog, fresh: Upserts, requests: list[Request]
+) -> Rows:
+    """Upserts the fresh ads into `live`, and holds each engine to its own plain catalog."""
+    model, current = Model(live), after(published, fresh)
+    model.upsert(fresh.rows())
+    check_answers(Model(plain), Weights(published, seed), requests)
+    recall = check_answers(model, Weights(current, seed), requests)["ann_recall"]
+    _check_modes(plan, model, current, fresh, requests)
+    return {"fresh_ann_recall": recall}
+
+
+def _check_modes(plan: Plan, model: Model, current: Catalog, fresh: Upserts, requests: list[Request]) -> None:
+    allowed = [eligible_ads(current, request).cpu().numpy() for request in requests]
+    probe, campaign_of = fresh.probe(plan, requests, slice(plan.batch)), current.ads.attributes[CAMPAIGN]
+
+    def answers(mode: str) -> list[np.ndarray]:
+        return [np.array(one.ids, np.int64) for one in model.retrieve([one | {"mode": mode} for one in requests])]
+
+    for mode in MODES:
+        found = answers(mode)
+        require(all(mask[ads].all() for mask, ads in zip(allowed, found)), f"every ad that {mode} returns is eligible")
+        returned = np.concatenate(found)
+        upserted = np.isin(returned, fresh.ids)
+        require(0 < upserted.sum() < len(returned), f"{upserted.sum()} of those {len(returned)} ads are fresh")
+        ids = model.retrieve([probe.request | {"mode": mode}])[0].ids
+        require(probe.agrees(ids), f"{mode} finds the eligible ads of fresh campaigns")
+
+        victims = np.array([returned[upserted][0], returned[~upserted][0]])
+        for field, key in (("item_ids", np.arange(len(campaign_of))), ("campaign_ids", campaign_of)):
+            model.pause(**{field: key[victims].tolist()})
+            left = key[np.concatenate(answers(mode))]
+            require(not np.isin(left, key[victims]).any(), f"{mode} returns none of the paused {field}")
+            model.resume(**{field: key[victims].tolist()})
+
+
+def time_in_turns(plan: Plan, plain: Engine, live: Engine, requests: list[Request]) -> Rows:
+    """The two engines take each batch in turn, so that the machine's drift falls on both alike."""
+    batches = batches_of(requests, plan.size.batch, "hybrid")[: plan.size.turns]
+
+    def whole_ms(engine: Engine, batch: list[Request]) -> float:
+        start = time.perf_counter()
+        Model(engine).retrieve(batch)
+        return 1000 * (time.perf_counter() - start)
+
+    medians = []
+    for clock in (whole_ms, host_ms):
+        times = [[clock(engine, batch) for engine in (plain, live)] for batch in batches * (1 + plan.rounds)]
+        medians += np.median(times[len(batches) :], axis=0).tolist()  # the first round warms up
+    names = "hybrid_b16_ms", "fresh_hybrid_b16_ms", "hybrid_b16_host_ms", "fresh_hybrid_b16_host_ms"
+    return dict(zip(names, medians)) | {"fresh_overhead": medians[1] / medians[0] - 1}
