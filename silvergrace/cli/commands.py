@@ -69,6 +69,12 @@ def publish(
         Path | None,
         Option("--from", metavar="MODEL", help="Index the catalog with this model's weights; do not train."),
     ] = None,
+    fold: Annotated[
+        Path | None, Option(metavar="STATE", help="With --from: apply the upserts and deletes in this host's state.")
+    ] = None,
+    catalog_as_of: Annotated[
+        str | None, Option(metavar="TIME", help="When the items table was exported, in ISO 8601. By default, now.")
+    ] = None,
     seed: Annotated[int, Option(metavar="N", help="Seeds training and clustering.")] = 0,
     out: Annotated[Path, Option(metavar="MODEL", help="The file to write. It is replaced only once it is verified.")],
     device: Device = None,
@@ -79,11 +85,12 @@ def publish(
 
     Tables are Parquet (a file or a folder of parts), JSON Lines, or delimited text.
     """
+    from silvergrace.cli.folding import with_edits
     from silvergrace.cli.summary import one_line
     from silvergrace.publish import build
 
     manifest = build(
-        items,
+        items if fold is None else with_edits(items, fold, from_model),
         out=out,
         events=events,
         users=users,
@@ -95,6 +102,7 @@ def publish(
         device=device,
         encoder=encoder,
         ranker=ranker,
+        catalog_as_of=catalog_as_of,
     )
     print(one_line(out, manifest))
 

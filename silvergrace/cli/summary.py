@@ -35,6 +35,7 @@ def print_summary(path: Path, manifest: Mapping[str, Any]) -> None:
         str(path): [
             ("model version", manifest["model_version"]),
             ("catalog as of", manifest["catalog_as_of"]),
+            *([("table as of", manifest["table_as_of"])] if "table_as_of" in manifest else []),
             ("modes", ", ".join(manifest["modes"])),
             ("file size", decimal(path.stat().st_size)),
             ("format version", str(manifest["format_version"])),

@@ -1,0 +1,62 @@
+import shutil
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+
+import silvergrace
+from silvergrace import InputError
+from silvergrace.cli.folding import _served_as
+from tests.serving.hosts import serving
+
+REQUEST = {"vector": [1, 0], "user": {"country": "US", "age": 30}}
+
+
+def test_a_hosts_edits_are_folded_while_it_runs_and_after(run, items_file, model_file, tmp_path):
+    store = tmp_path / "store"
+    (store / "ads").mkdir(parents=True)
+    shutil.copy(model_file, store / "ads/7.pt")
+
+    def fold(version, *options):
+        out, earlier = (store / f"ads/{number}.pt" for number in (version, version - 1))
+        done = run(
+            "publish", "--items", items_file, "--from", earlier, "--fold", store / ".state", "--out", out, *options
+        )
+        assert done.status == 0, done.err
+        return silvergrace.load(out, "cpu").retrieve([REQUEST])[0].ids
+
+    with serving(store) as host:
+
+        def change(action, **body):
+            assert host.manage("POST", f"/catalog/ads/{action}", body=body).status == 200
+
+        change("upsert", items=[{"item_id": "new", "embedding": [9, 0]}])
+        change("delete", item_ids=["7"])
+        change("pause", item_ids=["007"])
+        assert fold(8) == ["new", "007", "NA"]
+        change("upsert", items=[{"item_id": "late", "embedding": [8, 0]}])
+        assert host.manage("POST", "/models?url=ads/8.pt").status == 200
+        assert host.predict(REQUEST, "ads/8").json["ids"] == ["new", "late", "NA"]
+    assert fold(9) == ["new", "late", "007", "NA"]
+    assert fold(10, "--catalog-as-of", datetime.now(UTC).isoformat()) == ["007", "7", "NA"]
+
+
+def test_fold_needs_a_model_and_a_state(run, items_file, model_file, tmp_path):
+    for options, message in (([], "needs --from"), (["--from", model_file], "not the state of a host")):
+        done = run("publish", "--items", items_file, "--fold", tmp_path, "--out", tmp_path / "new.pt", *options)
+        assert done.status == 2
+        assert message in done.err
+
+
+def test_the_models_name_comes_from_its_path(model_file, tmp_path):
+    def name(path, *edited):
+        return _served_as(tmp_path / path, edited, Path("state"))
+
+    assert name("ads/shop.pt", "shop", "ads") == "ads"
+    assert name("files/shop.pt", "shop", "ads") == "shop"
+    assert name("files/copy.pt", "ads") == "ads"
+    with pytest.raises(InputError, match="has edits for ads, shop"):
+        name("files/copy.pt", "shop", "ads")
+    (tmp_path / "shop").mkdir()
+    shutil.copy(model_file, tmp_path / "shop/1.pt")
+    assert name("ads/7.pt", "shop") is None  # and not the edits of the store's other model
