@@ -5,6 +5,7 @@ import itertools
 import logging
 import os
 import sys
+import time
 from asyncio import Future, wrap_future
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -104,6 +105,13 @@ class Follower:
                 return self._standing(self._catalog.withheld)
             case orders.Drop():
                 self._draft = None
+            case orders.Inspect(request, None):
+                began = time.monotonic()
+                (response,) = self._engine.answer([self._engine.prepare_parsed(request)])
+                ms = round(1000 * (time.monotonic() - began), 3)
+                return response.to_dict() | {"titles": self._engine.titles(response.ids), "ms": ms}
+            case orders.Inspect(request, str(item_id)):
+                return self._engine.explain(request, item_id)
         return None
 
     def _draft_of(self, edits: Sequence[tuple[str, Row | None]], strict: bool) -> Draft:

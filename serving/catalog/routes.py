@@ -9,17 +9,21 @@ from pathlib import Path
 import msgspec
 from aiohttp import web
 
+from silvergrace.errors import InputError
 from silvergrace.live.edits import Names, parse_ids, parse_names
+from silvergrace.request import parse_request, read_id
 from silvergrace.serving import limits
 from silvergrace.serving.bodies import chunks, read_json
-from silvergrace.serving.catalog import batches, forms
+from silvergrace.serving.catalog import batches, forms, orders
 from silvergrace.serving.catalog.leader import Leader
 from silvergrace.serving.catalog.record import read_pauses
+from silvergrace.serving.limits import Refusal
 from silvergrace.serving.logs import log
 from silvergrace.serving.openapi import Forms
 from silvergrace.serving.ports import json_reply
 from silvergrace.serving.store import version_order
 from silvergrace.serving.versions import Versions
+from silvergrace.serving.wire import Failure
 
 FORMS: Forms = {
     "describe_catalog": (None, forms.Overview),
@@ -27,6 +31,8 @@ FORMS: Forms = {
     "resume": (forms.Named, forms.Changed),
     "delete": (forms.Deletion, forms.Changed),
     "upsert": (forms.Upsert, forms.Upserted),
+    "explain": (forms.Question, forms.Explanation),
+    "preview": (forms.Trial, forms.Preview),
 }
 
 
@@ -46,6 +52,8 @@ class Catalogs:
             web.post("/catalog/{name}/resume", self.resume),
             web.post("/catalog/{name}/delete", self.delete),
             web.post("/catalog/{name}/upsert", self.upsert),
+            web.post("/explain/{name}", self.explain),
+            web.post("/preview/{name}", self.preview),
         ]
 
     async def describe_catalog(self, request: web.Request) -> web.Response:
@@ -90,6 +98,17 @@ class Catalogs:
         counts = {version: one.withheld_count for version, one in short.items()}
         return _reply(forms.Upserted("upserted", {version: one.withheld for version, one in short.items()}, counts))
 
+    async def explain(self, request: web.Request) -> web.Response:
+        """Why this request returns the item, or does not."""
+        self._find(request)
+        question = await read_json(request, forms.Question)
+        return await self._inspect(request, question, read_id(question.item_id, "item_id"))
+
+    async def preview(self, request: web.Request) -> web.Response:
+        """A response with the items' titles, outside experiments and the traffic's metrics."""
+        self._find(request)
+        return await self._inspect(request, await read_json(request, forms.Trial), None)
+
     def _find(self, request: web.Request) -> tuple[str, Leader]:
         self._versions.find(name := request.match_info["name"])
         return name, self._versions.leaders[name]
@@ -101,6 +120,20 @@ class Catalogs:
         await leader.pause(names, paused)
         log(status, model=name, count=sum(map(len, names)))
         return _reply(forms.Changed(status))
+
+    async def _inspect(self, request: web.Request, trial: forms.Trial, item_id: str | None) -> web.Response:
+        try:
+            limits.check_sizes(parsed := await asyncio.to_thread(parse_request, trial.request))
+        except InputError as error:
+            raise InputError(f"request, {error}") from None
+        worker = self._versions.find(request.match_info["name"], None if trial.version is None else str(trial.version))
+        reply = worker.child.ask(orders.Inspect(parsed, item_id))
+        await asyncio.wait([reply], timeout=limits.PATIENCE_SECONDS)
+        if not reply.done():
+            raise Refusal(503, "The model did not answer in time.")
+        if isinstance(outcome := reply.result(), Failure):
+            raise Refusal(outcome.status, outcome.message)
+        return web.Response(body=outcome.result, content_type="application/json")
 
     @contextlib.contextmanager
     def _batch(self) -> Iterator[Path]:

@@ -139,6 +139,26 @@ def test_a_pause_passes_an_upsert_that_cannot_commit_yet_and_whose_client_has_le
     ]
 
 
+def test_explain_and_preview_see_the_live_catalog_and_are_not_traffic(host, models):
+    def ask(route, **body):
+        return host.manage("POST", f"/{route}/ads", body={"request": REQUEST | {"filter": "price < 0"}} | body)
+
+    assert host.change("upsert", items=rows("a", "b")).status == host.change("pause", item_ids=["b"]).status == 200
+    batches = host.metric("batch_size_count")
+    assert [ask("explain", item_id=id).json["reason"] for id in ("a", "b", 7)] == [
+        "returned",
+        "paused",
+        "not_in_catalog",
+    ]
+    assert ask("explain", item_id="sku-0", version="10").json["reason"] == "not_in_catalog"
+    preview = ask("preview", version=10).json
+    assert (preview["ids"], preview["titles"]) == (["a"], ["topic1"])
+    assert (preview["model_version"], type(preview["ms"])) == (models["10"].manifest["model_version"], float)
+    bad = [ask("explain"), ask("preview", request={"k": 0}), ask("preview", request={"filter": "price <"})]
+    assert [reply.status for reply in (*bad, ask("preview", version="3"))] == [400, 400, 400, 404]
+    assert host.metric("batch_size_count") == batches
+
+
 def test_traffic(host):
     before = host.manage("GET", "/traffic").json
     sources = host.predict().json["sources"]
