@@ -91,8 +91,8 @@ def test_commands():
     commands = typer.main.get_command(app).commands
     assert {name: " ".join(p.opts[0] + "!" * p.required for p in one.params) for name, one in commands.items()} == {
         "demo": "--out --serve --device",
-        "publish": "--items! --events --users --config --epochs --holdout --from --seed --out! --device "
-        "--encoder --ranker",
+        "publish": "--items! --events --users --config --epochs --holdout --from --fold --catalog-as-of --seed --out! "
+        "--device --encoder --ranker",
         "query": "model! requests --device",
         "explain": "model! request! item_id! --device",
         "inspect": "model! --json",
