@@ -7,11 +7,14 @@ from collections import Counter
 
 import pytest
 
+import silvergrace
 from tests.end_to_end.plain_catalog import PlainCatalog, random_ad, rows_of
+from tests.end_to_end.test_beam_search import every_log_prob
 from tests.end_to_end.worlds import MODES, NOON, ODD_IDS, PARTIAL, WIDTH, names
 from tests.random_rules import as_keys, random_rule, random_user, verdict
 
 IDS = ODD_IDS + names(190)
+SIDS = {id: [i % 7, i % 3, i % 2] if i % 4 else [0, 0, 0] for i, id in enumerate(IDS)}
 ELIGIBLE = {"not_retrieved", "ranked_out", "returned"}
 REASONS = ELIGIBLE | {"not_in_catalog", "paused", "out_of_flight", "filtered", "excluded"}
 REASONS |= {"targeting_false", "targeting_unknown"}
@@ -24,11 +27,25 @@ def ads():
 
 
 @pytest.fixture(scope="module")
-def path(publish, world_file, ads, tmp_path_factory):
-    items = tmp_path_factory.mktemp("items") / "items.jsonl"
-    items.write_text("\n".join(map(json.dumps, rows_of(ads, random.Random(0)))))
-    config = PARTIAL | {"retrieval": PARTIAL["retrieval"] | {"items_per_sid": 2}}
-    return publish(items, config, from_model=world_file)
+def republish(publish, world_file, tmp_path_factory):
+    def run(rows, **retrieval):
+        items = tmp_path_factory.mktemp("items") / "items.jsonl"
+        items.write_text("\n".join(map(json.dumps, rows)))
+        return publish(items, PARTIAL | {"retrieval": PARTIAL["retrieval"] | retrieval}, from_model=world_file)
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def path(republish, ads):
+    return republish(rows_of(ads, random.Random(0)))
+
+
+@pytest.fixture(scope="module")
+def crowded_path(republish, ads):
+    """Several items to a SID, under the prefix matcher, and three vectors."""
+    rows = [row | {"sid": SIDS[row["item_id"]]} for row in rows_of(ads, random.Random(0))]
+    return republish(rows, matcher="prefix", vectors=3, items_per_sid=2)
 
 
 def refusal(plain, request, filter, id):
@@ -101,7 +118,7 @@ def assert_retrieval(found, request, response, id):
 def check(model, plain, request, filter, ids):
     (response,) = model.retrieve([request])
     seen = Counter()
-    for id in ids(response):
+    for id in ids + response.ids[-1:]:
         found, expected = model.explain(request, id), refusal(plain, request, filter, id)
         assert json.loads(json.dumps(found, allow_nan=False)) == found
         if expected is None:
@@ -127,19 +144,73 @@ def edit(model, plain, rng, upsert):
         catalog.delete(deleted)
 
 
-@pytest.mark.parametrize("upsert", [False, True])
-def test_every_reason_agrees_with_a_plain_catalog(load, interpreted, path, ads, upsert):
-    rng, model, plain, seen = random.Random(0), load(path), PlainCatalog(ads, IDS), Counter()
-    edit(model, plain, rng, upsert)
-    if interpreted:
-        request, filter = random_request(rng, "ann")[0] | {"filter": None, "exclude": IDS[::2], "time": NOON}, None
-        excluded = next(id for id in IDS if refusal(plain, request, None, id) == "excluded")
-        seen = check(model, plain, request, filter, lambda response: [response.ids[0], excluded])
-        assert set(seen) == {"returned", "excluded"}
-        return
-    for mode in MODES * 6:
+def check_at_random(model, plain, rng, modes, others, eligible):
+    """For each request, some `others` of any kind, some `eligible` items, and its last result."""
+    seen = Counter()
+    for mode in modes:
         request, filter = random_request(rng, mode)
-        eligible = sorted(plain.eligible(request, filter))
-        ids = rng.sample(IDS, 12) + rng.sample(eligible, min(len(eligible), 4))
-        seen += check(model, plain, request, filter, lambda response, ids=ids: ids + response.ids[-1:])
+        passing = sorted(plain.eligible(request, filter))
+        ids = rng.sample(IDS, others) + rng.sample(passing, min(len(passing), eligible))
+        seen += check(model, plain, request, filter, ids)
+    return seen
+
+
+@pytest.mark.parametrize("upsert", [False, True])
+def test_every_reason_agrees_with_a_plain_catalog(path, ads, device, upsert):
+    rng, model, plain = random.Random(0), silvergrace.load(path, device), PlainCatalog(ads, IDS)
+    edit(model, plain, rng, upsert)
+    seen = check_at_random(model, plain, rng, MODES * 7, others=12, eligible=4)
     assert set(seen) >= REASONS | {"generative beam", "ann list", "ann score"}
+
+
+def test_the_references_with_the_widths_of_a_graph(path, ads, device):
+    rng, model, plain = random.Random(1), silvergrace.load(path, device, "torch"), PlainCatalog(ads, IDS)
+    edit(model, plain, rng, upsert=True)
+    executor = model._engine.stand.executor
+    executor.captures, executor.capture = True, lambda work, small=False: work
+    assert set(check_at_random(model, plain, rng, MODES, others=4, eligible=2)) > ELIGIBLE
+
+
+def test_it_launches_no_kernel_that_serving_does_not(path, ads, device, monkeypatch):
+    interface = pytest.importorskip("triton.runtime.jit").KernelInterface
+    launched, with_grid = set(), interface.__getitem__
+
+    def record(kernel, grid):
+        def launch(*arguments, **constants):
+            launched.add((kernel.__name__, repr(constants)))
+            return with_grid(kernel, grid)(*arguments, **constants)
+
+        return launch
+
+    monkeypatch.setattr(interface, "__getitem__", record)
+    model, plain = silvergrace.load(path, device, "triton"), PlainCatalog(ads, IDS)
+    for mode in MODES if device.type == "cuda" else ["ann"]:
+        request = {"user": {}, "exclude": IDS[::2], "k": 2, "mode": mode, "time": NOON}
+        (response,) = model.retrieve([request])
+        served = set(launched)
+        assert_retrieval(model.explain(request, response.ids[1]), request, response, response.ids[1])
+        excluded = next(id for id in IDS if refusal(plain, request, None, id) == "excluded")
+        assert model.explain(request, excluded)["reason"] == "excluded"
+        assert launched == served != set()
+
+
+def test_shares_budgets_and_several_vectors(crowded_path, ads, device):
+    rng, model, plain = random.Random(0), silvergrace.load(crowded_path, device), PlainCatalog(ads, IDS)
+    seen = check_at_random(model, plain, rng, MODES * 4, others=0, eligible=12)
+    assert set(seen) >= {"generative beam", "generative share", "generative budget", "ann budget"}
+
+
+def test_a_lost_prefix_has_the_score_of_teacher_forcing(crowded_path, ads, device):
+    model, history = silvergrace.load(crowded_path, device), IDS[20:23]
+    fresh = {f"new-{i}": [11 - i, i, 3] for i in range(8)}
+    model.upsert([{"item_id": id, "text": "topic1", "sid": sid} for id, sid in fresh.items()])
+    request = {"history": history, "mode": "generative", "k": 2, "time": NOON}
+    log_probs, levels = every_log_prob(crowded_path, history, [12, 12, 12]), Counter()
+    for id in [*fresh, *sorted(PlainCatalog(ads, IDS).eligible(request))]:
+        found, sid = model.explain(request, id), (SIDS | fresh)[id]
+        if (loss := found.get("retrievers", {}).get("generative", {})).get("cause") == "beam":
+            prefix = tuple(sid[: loss["level"]])
+            assert loss["score"] == pytest.approx(float(log_probs[prefix].flatten().logsumexp(0)), abs=0.02)
+            assert f"lost its Semantic ID {sid} at level {loss['level']} of 3" in found["detail"]
+            levels.update([loss["level"], id in fresh and "fresh"])
+    assert set(levels) >= {1, 2, "fresh"}
