@@ -98,7 +98,7 @@ def _prefix_score(generator: Generator, trace: Trace, levels: list[Beams], level
     encoding, decoder = trace.user.encoding, generator.decoder
     room = sum(beams.scores.size(1) for beams in levels[:-1])
     context, step = decoder.begin(encoding.states, trace.user.lengths + 1, encoding.last, room)
-    for beams in levels[:level]:
+    for beams in [levels[0], *levels[:level]]:  # the first step is the root's, whatever the beams
         step = decoder.advance(context, step, beams)
     before = float(levels[level - 1].scores[0, beam]) if level else 0.0
     return before + float(step.logits[0, beam].float().log_softmax(0)[code])
