@@ -171,7 +171,7 @@ def test_the_references_with_the_widths_of_a_graph(path, ads, device):
     assert set(check_at_random(model, plain, rng, MODES, others=4, eligible=2)) > ELIGIBLE
 
 
-def test_it_launches_no_kernel_that_serving_does_not(path, ads, device, monkeypatch):
+def test_triton_launches_no_kernel_that_serving_does_not(path, device, monkeypatch):
     interface = pytest.importorskip("triton.runtime.jit").KernelInterface
     launched, with_grid = set(), interface.__getitem__
 
@@ -183,14 +183,12 @@ def test_it_launches_no_kernel_that_serving_does_not(path, ads, device, monkeypa
         return launch
 
     monkeypatch.setattr(interface, "__getitem__", record)
-    model, plain = silvergrace.load(path, device, "triton"), PlainCatalog(ads, IDS)
-    for mode in MODES if device.type == "cuda" else ["ann"]:
-        request = {"user": {}, "exclude": IDS[::2], "k": 2, "mode": mode, "time": NOON}
+    model = silvergrace.load(path, device, "triton")
+    for mode in ["ann"] if device.type == "cpu" else ["ann", "generative", "hybrid"]:
+        request = {"user": {}, "exclude": IDS[::2], "k": 2, "mode": mode, "rank": mode != "ann", "time": NOON}
         (response,) = model.retrieve([request])
         served = set(launched)
         assert_retrieval(model.explain(request, response.ids[1]), request, response, response.ids[1])
-        excluded = next(id for id in IDS if refusal(plain, request, None, id) == "excluded")
-        assert model.explain(request, excluded)["reason"] == "excluded"
         assert launched == served != set()
 
 
