@@ -178,7 +178,13 @@ class Retrieval:
     vectors: Annotated[int, Meta(ge=1, le=16)] = 1  # that a ranked request searches with
     items_per_sid: Annotated[int, Meta(ge=1, le=65_536)] = 8  # a SID gives more only when the budget would go unfilled
     matcher: Literal["exact", "prefix"] = "exact"  # what steers the beam; results are checked exactly either way
+    # Parallel verification: true calibrates, at publish, the most eligible items for it at each step; a list gives them
+    tree: bool | tuple[Annotated[int, Meta(ge=0, le=1024)], ...] = False
     precision: Literal["float32", "bfloat16"] = "float32"  # of the decoder's weights and arithmetic
+
+    def __post_init__(self) -> None:
+        if self.tree and self.matcher != "exact":
+            raise InputError('tree needs the exact count of eligible items. Leave it out, or set matcher = "exact".')
 
     def beam_widths(self, levels: int) -> list[int]:
         beams = list(self.beams or [DEFAULT_BEAM])
@@ -186,6 +192,10 @@ class Retrieval:
             raise InputError(
                 f"the config, retrieval.beams: {len(beams)} widths are given for Semantic IDs of {levels} levels. "
                 "Give one for each level, or one for all."
+            )
+        if isinstance(self.tree, tuple) and len(self.tree) != levels - 1:
+            raise InputError(
+                f"the config, retrieval.tree: give {levels - 1} limits, one for each step but the last, or true."
             )
         return beams * (levels // len(beams))
 

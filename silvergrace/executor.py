@@ -5,7 +5,6 @@ is safe as one stream runs them in order. Each has host memory of its own, so an
 """
 
 import functools
-import gc
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -16,6 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from silvergrace import graphs
 from silvergrace.kernels.backend import Backend, power_of_two, running_on
 from silvergrace.layers.batch import Batch, Found, Stages, cap_scale
 from silvergrace.layers.codec import Encoded
@@ -29,8 +29,6 @@ MOST_RESULTS = 2**18  # in one pass
 REHEARSED = 12  # graphs
 
 T = TypeVar("T")
-
-_capturing = threading.Lock()  # torch allows a process one capture at a time
 
 
 class Hits(NamedTuple):
@@ -155,7 +153,7 @@ class Executor:
 
     def capture(self, work: Callable[[], T], small: bool = False) -> Callable[[], T]:
         """`work` in a graph, which shares its memory with this executor's others."""
-        return _capture(work, self._pool, small)
+        return graphs.capture(work, self._pool, small)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -202,44 +200,6 @@ class Executor:
 
 def _has_graphs(backend: Backend, device: torch.device) -> bool:
     return backend == "triton" and device.type == "cuda"
-
-
-def _capture(work: Callable[[], T], pool: "torch.cuda._POOL_HANDLE | None", small: bool) -> Callable[[], T]:
-    work()  # compiles the kernels
-    graph = torch.cuda.CUDAGraph()
-    with _capturing, _collector_paused():
-        if not small:
-            torch.cuda.empty_cache()  # as the pool cannot use what the run has freed. It waits for the device.
-        with torch.cuda.stream(_capture_stream(torch.cuda.current_device())):
-            graph.capture_begin(pool, capture_error_mode="thread_local")
-            try:
-                found = work()
-            finally:
-                graph.capture_end()
-
-    def replay() -> T:
-        graph.replay()
-        return found
-
-    return replay
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """It might free another model's graph, which CUDA refuses during a capture."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
-@functools.cache
-def _capture_stream(device: int) -> torch.cuda.Stream:
-    """Torch's own lies on whichever device captured first."""
-    return torch.cuda.Stream(device)
 
 
 def _stages(requests: list[Encoded], k: int) -> Stages:

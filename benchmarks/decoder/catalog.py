@@ -62,7 +62,9 @@ def build_catalog(ads: Ads, decoder: Decoder, states: Tensor, shape: Shape) -> C
         cache=build_cache(vectors, torch.arange(count, device=device), device),
         lists=lists_of(vectors[:1].float(), ads.sids.new_zeros(count), Index()),
         encoder=cast(UserEncoder, GivenStates(states)),
-        generator=build_generator(decoder, trie, eligibility.views[0], None, retrieval),
+        generator=build_generator(
+            decoder, trie, eligibility.views[0], None, retrieval, (states.size(2), states.size(1))
+        ),
         ranker=None,
         candidates_per_result=1,
         min_candidates=1,

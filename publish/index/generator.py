@@ -1,6 +1,7 @@
 """Builds the generative retriever around a trained decoder."""
 
 import copy
+import logging
 
 import torch
 
@@ -14,7 +15,10 @@ from silvergrace.layers.generator import Generator
 from silvergrace.layers.matcher import PrefixMatcher
 from silvergrace.layers.packed_decoder import PackedDecoder
 from silvergrace.layers.projection import Int4Projection
+from silvergrace.publish.compression.costs import calibrate, tree_limits
 from silvergrace.publish.compression.packing import pack
+
+log = logging.getLogger("silvergrace")
 
 
 @torch.no_grad()
@@ -34,8 +38,19 @@ def build_generator(
     eligibility: Eligibility,
     matcher: PrefixMatcher | None,
     config: Retrieval,
+    states: tuple[int, int],
 ) -> Generator:
+    """`states` are the width of the encoder's states, and the most that a request has."""
     widths = [min(width, nodes) for width, nodes in zip(config.beam_widths(len(built.nodes)), built.nodes)]
     most_decoded = int(built.leaf_sizes.topk(widths[-1]).values.sum())
     weights = build_beam_decoder(decoder, config.precision)
-    return Generator(weights, built.trie, eligibility, matcher, widths, config.items_per_sid, most_decoded)
+    limits = [*config.tree, 0] if isinstance(config.tree, tuple) else [0] * len(widths)
+    if config.tree is True and len(widths) > 1:
+        device = built.trie.codes.device
+        costs = calibrate(weights.to(device), *states, device)
+        limits = tree_limits(costs, widths, built.trie.widest)
+        log.info(
+            "A pass of the decoder takes %.3f ms on %s, and %.2g ms more for each row.", costs[0], device, costs[1]
+        )
+        log.info("So each step verifies in parallel up to this many eligible items: %s.", ", ".join(map(str, limits)))
+    return Generator(weights, built.trie, eligibility, matcher, widths, config.items_per_sid, most_decoded, limits)

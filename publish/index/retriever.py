@@ -76,8 +76,10 @@ def build_retriever(
     if towers:
         prefix = config.retrieval.matcher == "prefix"
         matcher = build_matcher(rules.circuit, torch.from_numpy(rules.rule_of[orders[1]]), trie) if prefix else None
-        generator = build_generator(towers.decoder, trie, eligibility.views[1], matcher, config.retrieval)
+        states = towers.encoder.width, towers.encoder.max_history + 1
+        generator = build_generator(towers.decoder, trie, eligibility.views[1], matcher, config.retrieval, states)
         sizes |= {"codes": towers.decoder.codes, "trie_nodes": trie.nodes, "beams": generator.widths}
+        sizes["tree_items"] = generator.tree_items
     pipeline = Pipeline(
         targeting=eligibility.targeting,
         eligibility=eligibility.views[0],

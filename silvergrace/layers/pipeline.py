@@ -130,7 +130,7 @@ class Pipeline(nn.Module):
         if self.generator is not None:
             if stages.decode:
                 eligible = self.generator.eligible(facts, constraints, batch.exclude)
-                levels = self.generator.steps(user.encoding, user.lengths, eligible, constraints)
+                levels = self.generator.steps(user.encoding, user.lengths, eligible, constraints, budgets.decoded)
                 decoded = self.generator.expand(levels[-1], eligible, items, queries, budgets.decoded, budgets.most)
         found = _candidates(decoded, searched, budgets.whole)
         scored = Found(found.rows, self._score(batch, stages, user, found), found.sources)

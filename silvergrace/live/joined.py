@@ -111,9 +111,14 @@ class JoinedGenerator(nn.Module):
         return self.steps(encoding, lengths, bitmap, constraints)[-1]
 
     def steps(
-        self, encoding: Encoding, lengths: Tensor, bitmap: Counted, constraints: Constraints
+        self,
+        encoding: Encoding,
+        lengths: Tensor,
+        bitmap: Counted,
+        constraints: Constraints,
+        wanted: Tensor | None = None,
     ) -> list[JoinedBeams]:
-        """The beams after each level."""
+        """The beams after each level. It never verifies in parallel."""
         decoder, trie, matcher = self.published.decoder, self.published.trie, self.published.matcher
         fresh = Fresh(self._room.trie, count_bits(self._room.bitmap[: len(lengths)]))
         steering = bitmap if matcher is None else matcher(constraints)

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from silvergrace.artifact import read
+import silvergrace
+from silvergrace.artifact import load_script, read
+from silvergrace.publish.compression.costs import LIMITS, Costs, tree_limits
 from silvergrace.publish.compression.packing import unpack
 from silvergrace.publish.training import sequence_log_probs
 from tests.end_to_end.worlds import assert_alike, assert_promises, catalog, names
@@ -33,10 +35,17 @@ def every_log_prob(path, history, codes):
     ).view(codes)
 
 
-def plain_beam_search(log_probs, items, widths):
-    """`items` maps the eligible SIDs to ids. A prefix's probability is the sum over all that could follow it."""
+def plain_beam_search(log_probs, items, widths, limits=()):
+    """`items` maps the eligible SIDs to ids. A prefix's probability is the sum over all that could follow it.
+
+    Once no more than a step's limit are left under the beam, they are scored exhaustively.
+    """
     beam = [()]
     for depth, width in enumerate(widths, 1):
+        under = [sid for sid in items if sid[: depth - 1] in beam]
+        if depth <= len(limits) and len(under) <= limits[depth - 1]:
+            beam = sorted(under, key=lambda sid: -log_probs[sid])[: widths[-1]]
+            break
         children = {sid[:depth] for sid in items if sid[: depth - 1] in beam}
         beam = sorted(children, key=lambda prefix: -log_probs[prefix].flatten().logsumexp(0))[:width]
     return {"ids": [items[sid] for sid in beam], "scores": [float(log_probs[sid]) for sid in beam]}
@@ -61,6 +70,59 @@ def test_the_beam_equals_plain_scoring(train, load, interpreted, codes, widths):
         expected = plain_beam_search(every_log_prob(path, history, codes), dict(zip(sids, names(count))), widths)
         assert_alike(response.to_dict(), expected)
         assert min(widths) < 60 or len(response.ids) == count
+
+
+TREE_CODES, TREE_WIDTHS, TREE_LIMITS = [6, 3, 4, 5], [3, 2, 3, 9], [16, 20, 12]
+
+
+@pytest.fixture(scope="module")
+def tree_path(train):
+    items = catalog(60, sid=random_sids(TREE_CODES))
+    return train(items, {"retrieval": {"beams": TREE_WIDTHS, "tree": TREE_LIMITS}})
+
+
+def test_parallel_verification_equals_exhaustive_scoring_of_the_subtree(tree_path, load, interpreted):
+    """The counts make requests of one batch switch at each step, in passes of both sizes, and not at all."""
+    sids, counts = random_sids(TREE_CODES), [16, 30] if interpreted else [0, 1, 4, 5, 16, 17, 30, 45, 60]
+    cases = list(itertools.product(counts, HISTORIES[: 1 if interpreted else None]))
+    request = {"k": 60, "mode": "generative", "rank": False}
+    requests = [request | {"filter": f"n < {n}", "history": history} for n, history in cases]
+    model, differs = load(tree_path), 0
+    log_probs = {str(history): every_log_prob(tree_path, history, TREE_CODES) for history in HISTORIES}
+    together = model.retrieve(requests)
+    alone = together if interpreted else [model.retrieve([one])[0] for one in requests]
+    for (count, history), *responses in zip(cases, together, alone):
+        arguments = log_probs[str(history)], dict(zip(sids, names(count))), TREE_WIDTHS
+        expected = plain_beam_search(*arguments, TREE_LIMITS)
+        differs += expected["ids"] != plain_beam_search(*arguments)["ids"]
+        for response in responses:
+            assert len(response.ids) == len(expected["ids"])
+            if count:
+                assert_alike(response.to_dict(), expected)
+    assert differs
+
+
+def test_a_verified_request_is_answered_alike_by_bare_torch_and_explained(tree_path, device):
+    model, bare = silvergrace.load(tree_path, device), load_script(tree_path, device)
+    for count in (3, 16, 60):
+        request = {"k": 60, "mode": "generative", "filter": f"n < {count}", "history": HISTORIES[0]}
+        (response,) = model.retrieve([request])
+        ids, scores = bare.recommend(HISTORIES[0], {}, 60, "generative", 0.0, request["filter"])
+        assert_alike({"ids": ids, "scores": scores.cpu()}, response.to_dict())
+        reasons = {id: model.explain(request, id)["reason"] for id in names(min(count, 16))}
+        assert reasons == {id: "returned" if id in ids else "not_retrieved" for id in reasons}
+
+
+def test_the_cost_model_verifies_more_where_passes_are_dear(tree_path, publish, device):
+    widths, widest = [512, 1024, 1024, 1024], [512] * 4
+    assert tree_limits(Costs(fixed=0.15, per_row=0.00005), widths, widest) == [1024, 1024, 512, 0]
+    assert tree_limits(Costs(fixed=0.0, per_row=0.01), widths, widest) == [512, 512, 512, 0]
+    assert tree_limits(Costs(fixed=1.0, per_row=0.0001), [2, 2], [9, 9]) == [0, 0]
+    items = catalog(60, sid=random_sids(TREE_CODES))
+    calibrated = publish(items, {"retrieval": {"tree": True}}, device, from_model=tree_path)
+    limits = silvergrace.load(calibrated, device).manifest["sizes"]["tree_items"]
+    assert limits == read(calibrated)[1].pipeline.generator.tree_items
+    assert set(limits) <= {0, *LIMITS}
 
 
 def test_bfloat16_moves_scores_only_by_rounding(train, publish, load, interpreted):

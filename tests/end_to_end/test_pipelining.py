@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import silvergrace
-from silvergrace import InputError, executor
+from silvergrace import InputError, executor, graphs
 from silvergrace.engine import Engine
 from silvergrace.layers.batch import Found, Stages
 from tests.end_to_end.worlds import MODES, NOON, assert_all_alike, catalog, names
@@ -31,7 +31,7 @@ def open_engine(request, monkeypatch):
         found = work()
         return work if small else lambda: Found(*(kept.copy_(new) for kept, new in zip(found, work())))
 
-    monkeypatch.setattr(executor, "_capture", capture)
+    monkeypatch.setattr(graphs, "capture", capture)
     monkeypatch.setattr(executor, "_has_graphs", lambda backend, device: backend == "torch")
     return lambda path: Engine(path, "cpu", "torch")
 
@@ -73,20 +73,20 @@ def test_pauses_and_upserts_capture_no_graph_of_the_pipeline_again(path, open_en
     engine = open_engine(path)
     model, requests = silvergrace.Model(engine), [{"filter": "n = 1", "mode": mode} for mode in MODES]
 
-    def graphs(*ids):
+    def replays(*ids):
         assert [sorted(response.ids) for response in model.retrieve(requests)] == [list(ids)] * 3
         return [replay.run for replay in engine.stand.executor._replays.values()]
 
-    published = graphs("item-1")
+    published = replays("item-1")
     model.pause(["item-1"])
-    assert graphs() == published
+    assert replays() == published
     model.upsert([{"item_id": "a", "n": 1}])
     joined = [replay.run for replay in engine.stand.executor._replays.values()]  # made before any request needs them
-    assert graphs("a") == joined
+    assert replays("a") == joined
     model.upsert([{"item_id": "b", "n": 1, "targeting": "age IS NULL OR age > 3", "end": "2999-01-01"}])
-    assert graphs("a", "b") == joined
+    assert replays("a", "b") == joined
     model.pause(["a"])
-    assert graphs("b") == joined
+    assert replays("b") == joined
 
 
 def test_threads_capture_submit_and_wait_at_once(path, open_engine):
@@ -124,7 +124,7 @@ def test_any_traffic_needs_few_graphs(path, monkeypatch):
     runner = engine.stand.executor
     runner.captures, runner.backend = True, "triton"
     nothing = Found(torch.full((128, 1), -1), torch.zeros(128, 1), torch.zeros(128, 1, dtype=torch.int8))
-    monkeypatch.setattr(executor, "_capture", lambda work, pool, small: lambda: nothing)
+    monkeypatch.setattr(graphs, "capture", lambda work, pool, small: lambda: nothing)
     for _ in range(400):
         request = {"k": rng.randint(1, 2 ** rng.randint(6, 12)), "mode": rng.choice(MODES)}
         request |= {"history": names(rng.randrange(9)), "exclude": names(rng.randrange(ITEMS))}

@@ -11,9 +11,14 @@ from triton.backends.compiler import GPUTarget
 
 from silvergrace.artifact import read
 from silvergrace.kernels.backend import running_on
+from silvergrace.kernels.beam_step import Beams
+from silvergrace.kernels.branches import Recorder, recording
 from silvergrace.layers.batch import Batch, Stages
+from silvergrace.layers.decoder import Decoder
 from silvergrace.live.joined import join
 from silvergrace.live.room import Room, Size
+from silvergrace.publish.compression.packing import Format, pack
+from silvergrace.publish.index.generator import build_beam_decoder
 
 
 class Hopper:
@@ -46,6 +51,17 @@ def report(kernel, compiled):
     print(kernel.fn.__module__, kernel.fn.__name__)
 
 
+def decode(format):
+    """Two steps of a compressed decoder."""
+    decoder = Decoder([32, 32], 64, 64, 1, 1, 64).apply(lambda layer: [one.data.zero_() for one in layer.parameters()])
+    formats = {path: format for path, layer in decoder.named_modules() if isinstance(layer, torch.nn.Linear)}
+    decoder, given = build_beam_decoder(pack(decoder, formats), "").to("meta"), torch.zeros(1, 16, 64, device="meta")
+    context, step = decoder.begin(given, given[:, 0, 0].long(), given[:, 0], 64)
+    with running_on("triton"):
+        for _ in range(2):
+            step = decoder.advance(context, step, Beams(*[given[:, 0].long()] * 4))
+
+
 if __name__ == "__main__":
     compile_only(report)
     for path in sys.argv[1:]:
@@ -57,4 +73,7 @@ if __name__ == "__main__":
         pipeline = module.pipeline.to("meta")
         with running_on("triton"):
             for one in (pipeline, join(pipeline, Room(Size(2048, 1), pipeline), [256] * 3)):
-                one(batch, Stages(k=128, decode=learned, search=True, rank=learned, cap=False))
+                with recording(Recorder()):
+                    one(batch, Stages(k=128, decode=learned, search=True, rank=learned, cap=False))
+    for format in (Format("fp8"), *(Format("int4", kept) for kept in (1, 2, 4))):
+        decode(format)

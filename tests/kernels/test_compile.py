@@ -24,7 +24,9 @@ def test_every_kernel_compiles_for_hopper(tmp_path):
     }
     events = {"user_id": ids[:20] * 10, "item_id": ids[:200], "position": range(200)}
     model, other = tmp_path / "model.pt", tmp_path / "other.pt"
-    silvergrace.publish.build(pa.table(items), events=pa.table(events), epochs=1, out=model)
+    silvergrace.publish.build(
+        pa.table(items), events=pa.table(events), config={"retrieval": {"tree": [32, 0]}}, epochs=1, out=model
+    )
     config = {"retrieval": {"precision": "bfloat16", "matcher": "prefix"}}
     silvergrace.publish.build(pa.table(items), from_model=model, config=config, out=other)
 

@@ -1,0 +1,67 @@
+"""The cost model of parallel verification: a pass of the decoder takes a fixed time, and some more for each row."""
+
+import functools
+import statistics
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+
+from silvergrace.devices import choose_backend
+from silvergrace.graphs import capture
+from silvergrace.kernels.backend import running_on
+from silvergrace.kernels.beam_step import Beams
+from silvergrace.layers.beam_decoder import BeamDecoder
+from silvergrace.layers.generator import level_sizes
+
+LIMITS = (1024, 512, 256, 128, 64, 32, 16)  # eligible items; few, so that noise in a timing seldom changes the choice
+LAYOUT = 0.5  # what laying out and scoring a subtree cost, in passes of no rows
+MARGIN = 0.75  # the most that verifying may cost, as a share of the steps that it replaces
+_FEW, _MANY, _TURNS = 16, 1024, 9
+
+
+class Costs(NamedTuple):
+    """Milliseconds, for one request."""
+
+    fixed: float
+    per_row: float
+
+
+def tree_limits(costs: Costs, widths: list[int], widest: list[int]) -> list[int]:
+    """For each step, the most eligible items under the beam with which it pays to verify them all, or 0."""
+    beams, limits = [1, *widths[:-1]], []
+    for level in range(len(beams)):
+        stepwise = sum(costs.fixed + costs.per_row * rows for rows in beams[level:])
+        rows = {items: sum(level_sizes(widest, level, beams[level], items)[:-1]) for items in LIMITS}
+        paying = [one for one in LIMITS if (1 + LAYOUT) * costs.fixed + costs.per_row * rows[one] <= MARGIN * stepwise]
+        limits.append(max(paying, default=0) if level < len(beams) - 1 else 0)
+    return limits
+
+
+@torch.inference_mode()
+def calibrate(decoder: BeamDecoder, state_width: int, states: int, device: torch.device) -> Costs:
+    """Times two passes as `device` would serve them. The decoder must be there, and have two levels or more."""
+    memory, lengths = torch.zeros(1, states, state_width, device=device), torch.full([1], states, device=device)
+    backend, times = choose_backend("auto", device), []
+    with running_on(backend), torch.cuda.device(device if device.type == "cuda" else -1):
+        for rows in (_FEW, _MANY):
+            zeros = lengths.new_zeros(1, rows)
+            context, step = decoder.begin(memory, lengths, memory[:, 0], rows)
+            beams = Beams(zeros, zeros, zeros, zeros)
+            arguments = context, decoder.advance(context, step, beams), beams
+            work = functools.partial(decoder.advance, *arguments)
+            times.append(_time(capture(work, None) if backend == "triton" else work, device))
+    per_row = max(times[1] - times[0], 0) / (_MANY - _FEW)
+    return Costs(max(times[0] - _FEW * per_row, 0), per_row)
+
+
+def _time(work: Callable[[], object], device: torch.device) -> float:
+    times = []
+    for _ in range(_TURNS):
+        began = time.perf_counter()
+        work()
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+        times.append(time.perf_counter() - began)
+    return 1000 * statistics.median(times)
