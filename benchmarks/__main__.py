@@ -15,6 +15,7 @@ GENERATED = {
     "growth": "the search at 1M, 10M and 80M vectors",
     "training": "one epoch over 1M items and 10M events",
     "system": "publishing from Parquet, loading, and whole requests",
+    "compression": "the decoder in FP8, INT4 and N:M, and parallel verification: time, bytes and recall",
     "http": "the system suite's model behind `silvergrace serve`, under load",
     "live": "the same model with 100,000 upserted ads, and pauses and upserts over HTTP",
 }

@@ -10,6 +10,8 @@ from typing import Any
 
 import torch
 
+from silvergrace.graphs import capture
+
 WARM_UP = 2
 
 
@@ -34,11 +36,7 @@ def captured(call: Callable[[], object], device: torch.device, pool: Any = None)
     """On a GPU, the call as a CUDA graph."""
     if device.type != "cuda":
         return call
-    call()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, pool):
-        call()
-    return graph.replay
+    return capture(lambda: call() is None, pool or torch.cuda.graph_pool_handle())  # the result's memory is let go
 
 
 def replayed_ms(calls: Sequence[Callable[[], object]], turns: int, device: torch.device) -> float:

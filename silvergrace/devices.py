@@ -1,9 +1,15 @@
 """Turns what a user says about devices and back ends into what will run."""
 
+import logging
+from typing import Literal
+
 import torch
 
 from silvergrace.errors import InputError
-from silvergrace.kernels.backend import HAS_TRITON, INTERPRETED, Backend
+from silvergrace.kernels.backend import HAS_TRITON, INTERPRETED, Backend, has_tensor_cores
+from silvergrace.layers.projection import Fp8Projection
+
+log = logging.getLogger("silvergrace")
 
 
 def choose_device(name: str | torch.device | None) -> torch.device:
@@ -36,6 +42,20 @@ def choose_backend(name: str, device: torch.device) -> Backend:
     if device.type != "cuda" and not INTERPRETED:
         raise InputError('backend "triton" needs a GPU. Use device="cuda", or backend="torch".')
     return "triton"
+
+
+def warn_of_fallbacks(module: torch.nn.Module, device: torch.device, backend: Backend) -> None:
+    wanted: dict[Literal["fp8", "2:4"], bool] = {
+        "fp8": any(isinstance(layer, Fp8Projection) for layer in module.modules()),
+        "2:4": any(getattr(layer, "sparse_rows", 0) for layer in module.modules()),
+    }
+    for kind, used in wanted.items():
+        if used and not (backend == "triton" and has_tensor_cores(kind, device)):
+            log.warning(
+                "The decoder was published for %s tensor cores, which the %s back end lacks on %s. It falls back to "
+                "dense bfloat16 products of the same numbers, so the answers hold and the speed does not.",
+                *(kind.upper(), backend, device),
+            )
 
 
 def workspace(size: int, device: torch.device) -> torch.device:

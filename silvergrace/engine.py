@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from silvergrace.artifact import read
-from silvergrace.devices import choose_backend, choose_device
+from silvergrace.devices import choose_backend, choose_device, warn_of_fallbacks
 from silvergrace.encoding.requests import RequestEncoding
 from silvergrace.errors import InputError
 from silvergrace.executor import Executor, Hits, Running
@@ -103,6 +103,7 @@ class Engine:
         self.backend = choose_backend(backend, self.device)
         self.manifest, module = read(os.fspath(path))
         self.module = retriever = cast(Retriever, module)
+        warn_of_fallbacks(retriever, self.device, self.backend)
         self.encoding = RequestEncoding(retriever.codec)
         slots = id_slots(retriever.codec.ids, self.device)
         self.stand = Stand(Executor(retriever, self.device, self.backend), slots)

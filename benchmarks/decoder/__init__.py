@@ -32,7 +32,7 @@ _KERNELS = {  # a part of the time, and what its kernels' names hold
     "products": ("nvjet", "gemm", "cutlass", "splitK"),
     "self_attention": ("_attend_to_path",),
     "cross_attention": ("_attend_to_states",),
-    "norms": ("_norm",),
+    "norms": ("_norm", "_relu"),
     "eligibility": ("_mark_", "_targeted_", "_filtered_", "_clear_", "_count"),
     "selection": ("_children", "_group_maxima", "_bound", "_keep", "_runs", "_follow", "_plan", "_take", "_pick"),
 }
@@ -83,13 +83,20 @@ def time_ours(shape: Shape, decoder: Decoder, states: Tensor, turns: int, matche
     with executor.running():
         alone = captured(lambda: _decode_alone(generator_of(executor), inputs[0]), device)
         rows["alone_ms"] = median_ms(lambda _: alone(), turns)
-    for kernel, time in profile_ms(call, BATCHES).items():
-        part = next((part for part, marks in _KERNELS.items() if any(mark in kernel for mark in marks)), "other")
-        rows[f"{part}_ms"] = rows.get(f"{part}_ms", 0) + time
+    rows |= parts_ms(executor, batches)
     rows["eligible_share"] = statistics.median(eligible[::2]) / shape.ads  # of the requests without a filter
     if matchers:
         rule_of = torch.from_numpy(ads.rule_of).to(device)[trie.trie.rows]
         rows |= compare_matchers(module, device, rules.circuit, rule_of, trie, batches, turns)
+    return rows
+
+
+def parts_ms(executor: Executor, batches: list[list[Encoded]]) -> Rows:
+    """The GPU's time for a batch, by the kind of kernel."""
+    rows: Rows = {}
+    for kernel, time in profile_ms(lambda turn: executor.run(batches[turn]), BATCHES).items():
+        part = next((part for part, marks in _KERNELS.items() if any(mark in kernel for mark in marks)), "other")
+        rows[f"{part}_ms"] = rows.get(f"{part}_ms", 0) + time
     return rows
 
 
