@@ -55,7 +55,7 @@ class Room:
         """No pass may be launched meanwhile."""
         cache = segment.cache
         self.bitmap.zero_()
-        pairs = [(self.vectors, cache(self.positions[: len(cache.codes)].cpu())), *zip(self.items, cache.int8())]
+        pairs = [(self.vectors, cache.halves), *zip(self.items, cache.int8())]
         pairs.append((self.groups.T, segment.groups.T))
         if segment.trie is not None:
             pairs += [*zip(self.trie, segment.trie.nodes()), (self.entries[self.first :], cache.entries)]
@@ -63,6 +63,7 @@ class Room:
             pairs.append((self.values[:, self.first :].T, segment.values.T))
         for target, source in pairs:
             target[: len(source)].copy_(source)
+        self.vectors[: cache.size()].mul_(self.items.scales[: cache.size(), None])
 
 
 class Usher:
