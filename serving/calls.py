@@ -8,10 +8,11 @@ from collections.abc import Sequence
 
 from silvergrace.errors import InputError
 from silvergrace.request import Request
-from silvergrace.serving import limits
+from silvergrace.serving import limits, metrics
 from silvergrace.serving.experiments.exposures import Exposure, ExposureLog
 from silvergrace.serving.limits import Refusal
 from silvergrace.serving.links import Link, Router
+from silvergrace.serving.metrics import series
 
 
 @dataclasses.dataclass(slots=True)
@@ -45,15 +46,17 @@ async def answer(
         else:
             request = dataclasses.replace(request, mode=exposure.arm.mode)
             jobs[index] = _Job(router.find(name, exposure.arm.version), request, exposure)
+    if sum([len(job.request.filter) for job in jobs.values()]) > limits.FILTERS_IN_CALL:
+        raise InputError(f"the filters of one call have at most {limits.FILTERS_IN_CALL:,} characters. Split this one.")
     if experiment is None:
-        results |= await _run(jobs, now)
+        results |= await _run(jobs)
         return [results[index] for index in range(len(bodies))], link.version
 
     loads = Counter(job.link for job in jobs.values())
     try:
         for one, count in loads.items():
             one.admit(count, len(bodies))
-        results |= await _run(jobs, now)
+        results |= await _run(jobs)
     finally:
         for index, job in jobs.items():
             if job.exposure is not None:
@@ -61,8 +64,8 @@ async def answer(
     return [results[index] for index in range(len(bodies))], None if len(loads) > 1 else next(iter(loads), link).version
 
 
-async def _run(jobs: dict[int, _Job], now: float) -> dict[int, bytes | Refusal]:
-    replies = []
+async def _run(jobs: dict[int, _Job]) -> dict[int, bytes | Refusal]:
+    replies, now = [], time.monotonic()  # the call's own parsing does not count as waiting
     for job in jobs.values():
         replies.append(job.link.send(job.request, now))
         if job.exposure is not None:
@@ -72,6 +75,7 @@ async def _run(jobs: dict[int, _Job], now: float) -> dict[int, bytes | Refusal]:
     results = {}
     for (index, job), reply in zip(jobs.items(), replies):
         if not reply.done():
+            series(metrics.SHED, "timeout").inc(len(jobs))
             raise Refusal(503, "The model did not answer in time.")
         results[index] = job.link.write(reply.result(), job.request.k, job.exposure.fields if job.exposure else {})
     return results

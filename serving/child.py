@@ -21,6 +21,8 @@ from silvergrace.serving.catalog.orders import Order
 from silvergrace.serving.logs import log, log_as_json
 from silvergrace.serving.wire import Channel, Done, Failure, Message, Numbered
 
+_STOPS = (signal.SIGINT, signal.SIGTERM)
+
 
 class Child:
     def __init__(self, process: asyncio.subprocess.Process, scratch: Path) -> None:
@@ -34,14 +36,16 @@ class Child:
         self.channel.closed.add_done_callback(self._lose)
 
     @classmethod
-    async def start(cls, module: str, scratch: Path, sockets: Sequence[int] = (), **arguments: Any) -> "Child":
+    async def start(cls, module: str, scratch: Path, files: Sequence[int] = (), **arguments: Any) -> "Child":
         """Calls the module's `run` in a new process, with its end of the channel and `arguments`."""
         ours, theirs = socket.socketpair()
-        with theirs:
+        with theirs, contextlib.ExitStack() as blocked:
+            signal.pthread_sigmask(signal.SIG_BLOCK, _STOPS)  # the child inherits this, for the time of its imports
+            blocked.callback(signal.pthread_sigmask, signal.SIG_UNBLOCK, _STOPS)
             process = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-P", "-m", __name__, module, str(theirs.fileno()), json.dumps(arguments)),
                 stdin=asyncio.subprocess.DEVNULL,
-                pass_fds=[theirs.fileno(), *sockets],
+                pass_fds=[theirs.fileno(), *files],
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "PROMETHEUS_MULTIPROC_DIR": str(scratch)},
             )
         child = cls(process, scratch)
@@ -95,7 +99,7 @@ class Child:
 
 def _main(module: str, control: str, arguments: str) -> None:
     # A terminal and systemd signal every process at once, but they must stop in the supervisor's order.
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in _STOPS:
         signal.signal(number, signal.SIG_IGN)
     log_as_json()
     try:

@@ -6,6 +6,7 @@ import gc
 import json
 import socket
 from collections.abc import AsyncIterator
+from http import HTTPStatus
 
 from aiohttp import web
 
@@ -16,7 +17,7 @@ from silvergrace.serving.limits import Refusal
 from silvergrace.serving.links import Link, Router
 from silvergrace.serving.metrics import series
 from silvergrace.serving.openapi import described
-from silvergrace.serving.ports import application, json_reply, start_server
+from silvergrace.serving.ports import application, drain, json_reply, start_server
 from silvergrace.serving.wire import Applied, Channel, Routes
 from silvergrace.version import release
 
@@ -78,7 +79,10 @@ class Inference:
 
     async def model_ready(self, request: web.Request) -> web.Response:
         """200 while this version is warm, else 503."""
-        link = self._link(request)
+        try:
+            link = self._link(request)
+        except Refusal as refusal:  # this route needs no token, so it lists no names
+            raise Refusal(refusal.status, HTTPStatus(refusal.status).phrase) from None
         return json_reply({"name": link.name, "ready": link.ready}, 200 if link.ready else 503)
 
     async def describe_server(self, request: web.Request) -> web.Response:
@@ -145,5 +149,5 @@ async def run(control: socket.socket, listener: int, ledger: str) -> None:
         )
         supervisor.send(Applied())
     if server is not None:
-        await server.cleanup()
+        await drain(server)
     await exposures.close()

@@ -1,12 +1,14 @@
 """What the host takes on, and how it says no."""
 
 from http import HTTPStatus
+from typing import Any
 
 from silvergrace.errors import InputError
-from silvergrace.request import Request
+from silvergrace.request import Request, parse_request
 
 BODY_BYTES, UPSERT_BYTES = 8 * 2**20, 64 * 2**20
 HISTORY, EXCLUDE, USER_VALUES = 10_000, 100_000, 10_000  # in one request
+FILTER, FILTERS_IN_CALL = 100_000, 500_000  # characters, which a worker compiles on its event loop
 REQUESTS_IN_CALL = 256  # of the Open Inference Protocol
 BATCH = 64
 
@@ -30,12 +32,14 @@ class Refusal(Exception):
         return HTTPStatus(self.status).phrase.title().replace(" ", "") + "Exception"
 
 
-def check_sizes(request: Request) -> None:
-    values = sum(len(held) or 1 for held in request.user.values())
-    for field, count, most in (
-        ("history", len(request.history), HISTORY),
-        ("exclude", len(request.exclude), EXCLUDE),
-        ("user", values, USER_VALUES),
-    ):
+def parse_within(raw: dict[str, Any]) -> Request:
+    """The sizes are checked first, as parsing what is far over them would hold up others for seconds."""
+    for field, most in (("history", HISTORY), ("exclude", EXCLUDE), ("user", USER_VALUES), ("filter", FILTER)):
+        given = raw.get(field)
+        count = len(given) if isinstance(given, str if field == "filter" else list | dict) else 0
+        if isinstance(given, dict) and count <= most:
+            count = sum([len(held) or 1 if type(held) is list else 1 for held in given.values()])
         if count > most:
-            raise InputError(f"field {field}: {count:,} values are more than the host's limit. Send at most {most:,}.")
+            unit = "characters" if field == "filter" else "values"
+            raise InputError(f"field {field}: {count:,} {unit} are more than the host's limit. Send at most {most:,}.")
+    return parse_request(raw)

@@ -6,7 +6,7 @@ import itertools
 import time
 
 from silvergrace.messages import shown
-from silvergrace.request import Request, parse_request
+from silvergrace.request import Request
 from silvergrace.serving import limits, metrics
 from silvergrace.serving.answers import count_sources, to_json
 from silvergrace.serving.bodies import decode_body
@@ -56,8 +56,7 @@ class Link:
 
     def parse(self, body: bytes) -> Request:
         began = time.monotonic()
-        request = parse_request(decode_body(body))
-        limits.check_sizes(request)
+        request = limits.parse_within(decode_body(body))
         series(metrics.STAGES, self.name, self.version, "parse").observe(time.monotonic() - began)
         return request
 
@@ -99,6 +98,7 @@ class Router:
     def __init__(self) -> None:
         self._routes = Routes({}, ready=False)
         self._links: dict[str, Link] = {}  # by the worker's socket, which a restart changes
+        self._closing: set[asyncio.Task[None]] = set()
 
     @property
     def ready(self) -> bool:
@@ -114,8 +114,9 @@ class Router:
                     await links[address].connect(address)
         dropped = [link for address, link in self._links.items() if address not in links]
         self._routes, self._links = routes, links
-        for link in dropped:
-            await link.close()
+        for link in dropped:  # in the background, so that later routes do not wait
+            self._closing.add(task := asyncio.create_task(link.close()))
+            task.add_done_callback(self._closing.discard)
 
     def versions(self, name: str) -> list[str]:
         return list(self._routes.models[name].workers)

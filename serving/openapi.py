@@ -30,7 +30,7 @@ _REQUEST = _object(
     user_id=_ID,
     history=_list(_ID, maxItems=limits.HISTORY),
     user={"type": "object"},
-    filter=_TEXT,
+    filter=_TEXT | {"maxLength": limits.FILTER},
     exclude=_list(_ID, maxItems=limits.EXCLUDE),
     vector=_list(_NUMBER),
     k=_INTEGER | {"minimum": 1, "maximum": MAX_K, "default": DEFAULT_K},

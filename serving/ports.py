@@ -1,5 +1,8 @@
 """What the three ports share: sockets, request ids, the form of errors, and the server."""
 
+import asyncio
+import contextlib
+import dataclasses
 import json
 import logging
 import re
@@ -21,6 +24,15 @@ Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 _BACKLOG = 2048
 _USABLE_ID = re.compile(r"[\w.:/=+-]{1,128}", re.ASCII)
 _ADVICE = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+
+
+@dataclasses.dataclass(slots=True)
+class _Calls:
+    under_way: int = 0
+    draining: bool = False
+
+
+_CALLS = web.AppKey("calls", _Calls)
 
 
 def listen(host: str, port: int, option: str, count: int = 1) -> list[socket.socket]:
@@ -72,6 +84,7 @@ def application(
     observe: Callable[[str, int, float], None] | None = None,
 ) -> web.Application:
     """`admit` sees each request with its route's pattern, and may raise. `observe` gets pattern, status and seconds."""
+    calls = _Calls()
 
     @web.middleware
     async def around(request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -80,19 +93,30 @@ def application(
         route = "other" if resource is None else resource.canonical
         given = request.headers.get("X-Request-ID", "")
         request_id = given if _USABLE_ID.fullmatch(given) else secrets.token_hex(16)
+        calls.under_way += 1
         try:
             admit(request, route)
             reply = await handler(request)
         except Exception as error:
             reply = _error_reply(request, _refusal_of(error, request_id))
+            if isinstance(error, web.HTTPMethodNotAllowed):
+                reply.headers["Allow"] = error.headers["Allow"]
+            if request.content.exception():  # else aiohttp would read on, and log the same error as unhandled
+                request.content.feed_eof()
+                reply.force_close()
             if reply.status != 503:  # an overloaded host has no time to write a line for each
                 log("refused", logging.WARNING, request_id=request_id, route=route, status=reply.status)
+        finally:
+            calls.under_way -= 1
+        if calls.draining:
+            reply.force_close()
         reply.headers["X-Request-ID"] = request_id
         if observe is not None:
             observe(route, reply.status, time.monotonic() - began)
         return reply
 
     app = web.Application(middlewares=[around])
+    app[_CALLS] = calls
     app.add_routes(routes)
     return app
 
@@ -105,3 +129,16 @@ async def start_server(
     await runner.setup()
     await web.SockSite(runner, listener, backlog=_BACKLOG).start()
     return runner
+
+
+async def drain(runner: web.AppRunner) -> None:
+    """As `cleanup`, which by itself would drop the rest of a body that is still arriving."""
+    calls = runner.app[_CALLS]
+    calls.draining = True
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(limits.PATIENCE_SECONDS):
+            for site in runner.sites:
+                await site.stop()
+            while calls.under_way:
+                await asyncio.sleep(0.01)
+            await runner.cleanup()

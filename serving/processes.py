@@ -7,6 +7,7 @@ import logging
 import socket
 from collections.abc import Awaitable, Callable
 from pathlib import Path
+from typing import BinaryIO
 
 from prometheus_client import Counter
 
@@ -39,9 +40,13 @@ class Kept:
 
     async def stop(self, patience: float = 0) -> None:
         if self._keeper is not None:
+            await self.stop_restarting()
+            await self.child.stop(patience)
+
+    async def stop_restarting(self) -> None:
+        if self._keeper is not None:
             self._keeper.cancel()
             await asyncio.wait([self._keeper])
-            await self.child.stop(patience)
 
     async def _launch(self) -> None:
         """Returns when `child` serves. If it raises, it leaves no process."""
@@ -106,6 +111,7 @@ class Worker(Kept):
     role = "worker"
     loaded: Loaded
     address: str
+    _file: BinaryIO  # open from the first load, so a restart gets the same weights whatever has become of the name
 
     def __init__(
         self,
@@ -125,20 +131,36 @@ class Worker(Kept):
     def ready(self) -> bool:
         return not self.child.channel.closed.done()
 
+    async def start(self) -> None:
+        self._path = self._store.file(self._name, self._version)
+        read_manifest(self._path)  # most bad files are refused without starting a process
+        self._file = self._path.open("rb")
+        try:
+            await super().start()
+        except BaseException:
+            self._file.close()
+            raise
+
+    async def stop(self, patience: float = 0) -> None:
+        with self._file:
+            await super().stop(patience)
+
     async def _launch(self) -> None:
         names = {"name": self._name, "version": self._version, "state": self._leader.record.folder}
-        path, address = self._store.file(self._name, self._version), str(self._scratch / str(next(_sockets)))
-        read_manifest(path)  # most bad files are refused without starting a process
+        path, address, number = self._path, str(self._scratch / str(next(_sockets))), self._file.fileno()
+        held = f"/dev/fd/{number}"
         log("loading", model=self._name, version=self._version)
         child = await Child.start(
-            self.role, self._scratch, (), **names, path=str(path), device=self._device, address=address
+            self.role, self._scratch, [number], **names, path=held, device=self._device, address=address
         )
         try:
             reply = await child.receive()
             if isinstance(reply, Failure):
-                raise Refusal(reply.status, reply.message)
+                raise Refusal(reply.status, reply.message.replace(held, str(path)))
             if not isinstance(reply, Loaded):
                 raise Refusal(500, f"The process that was loading {path} died, with status {await child.ended()}.")
+            if self._keeper is not None and reply.model_version != self.loaded.model_version:
+                raise InputError(f"{path} was overwritten in place. Copy it back, or switch to another version.")
             await self._leader.enlist(self._version, child)
         except BaseException:
             await child.stop()

@@ -8,6 +8,7 @@ from silvergrace.messages import shown
 from silvergrace.serving.limits import Refusal
 
 SOLE_VERSION = "1"
+PLACE = "<name>/<version>.pt, where both are made of ASCII letters, digits and _ . + -"
 
 _PART = r"[A-Za-z0-9_][A-Za-z0-9_.+-]{0,127}"
 _URL = re.compile(rf"({_PART})/({_PART})\.pt")
@@ -46,6 +47,11 @@ class Store:
             if match := _URL.fullmatch(file.relative_to(self.root).as_posix()):
                 found.setdefault(match[1], []).append(match[2])
         return {name: sorted(versions, key=version_order, reverse=True) for name, versions in found.items()}
+
+    def strays(self) -> list[str]:
+        """Files that look meant for the store, and that `versions` passes over."""
+        files = [file for depth in range(3) for file in self.root.glob("*/" * depth + "*.[pP][tT]")]
+        return sorted(url for file in files if not _URL.fullmatch(url := file.relative_to(self.root).as_posix()))
 
     def file(self, name: str, version: str) -> Path:
         if not self.is_folder:

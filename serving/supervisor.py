@@ -29,6 +29,7 @@ from silvergrace.serving.versions import Versions
 
 MOST_FRONT_ENDS = 8  # more would outrun a worker
 _LAST_FLUSH_SECONDS = 5
+_LONGEST_SCRATCH = 100  # bytes. A Unix socket's whole path has at most 107.
 
 
 class Settings(NamedTuple):
@@ -85,6 +86,8 @@ async def _start(settings: Settings, stack: contextlib.AsyncExitStack) -> dict[s
     state = State(settings.state or usual, lazy=not (settings.state or store.is_folder))
     stack.callback(state.close)
     scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="silvergrace-")))
+    if len(os.fsencode(scratch)) > _LONGEST_SCRATCH:
+        raise InputError(f"{scratch.parent} is too long a path for the host's sockets. Set TMPDIR to a shorter one.")
     registry, ledger, address = Registry(state), Ledger(state), str(scratch / "ledger")
     stack.callback(ledger.close)
     stack.callback((record := Record(state)).close)

@@ -1,6 +1,8 @@
 """Which versions are loaded and which is the default. A change is warmed, then recorded, then routed to."""
 
 import asyncio
+import contextlib
+import itertools
 import logging
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,6 +10,7 @@ from pathlib import Path
 from silvergrace.artifact import read_manifest
 from silvergrace.errors import InputError
 from silvergrace.messages import shown
+from silvergrace.serving import limits
 from silvergrace.serving.catalog.leader import Leader
 from silvergrace.serving.catalog.record import Record
 from silvergrace.serving.experiments.forms import Experiment
@@ -16,7 +19,7 @@ from silvergrace.serving.limits import Refusal
 from silvergrace.serving.logs import log
 from silvergrace.serving.processes import FrontEnd, Worker
 from silvergrace.serving.state import State
-from silvergrace.serving.store import Store, version_order
+from silvergrace.serving.store import PLACE, Store, version_order
 from silvergrace.serving.wire import Routes, Served
 
 
@@ -37,6 +40,7 @@ class Versions:
         self.workers: dict[str, dict[str, Worker]] = {}
         self._chosen = state.defaults() if store.is_folder else {}
         self._changing = asyncio.Lock()
+        self._calls, self._last_switch = itertools.count(), dict[str, int]()  # the call that set each default
 
     def default(self, name: str) -> str:
         chosen = self._chosen.get(name)
@@ -69,14 +73,21 @@ class Versions:
         """Loads each model's default, the versions that were loaded by request before, and experiments' versions."""
         async with self._changing:
             found = self._store.versions()
+            for file in self._store.strays():
+                log("file skipped", logging.WARNING, file=file, reason=f"A model's file is {PLACE}.")
             if not found:
-                raise InputError(f"{self._store.root} holds no model. Put one at <name>/<version>.pt inside it.")
+                raise InputError(f"{self._store.root} holds no model. Put one inside it, at {PLACE}.")
+            failure = None
             for name, versions in found.items():
-                # A version that was chosen has no stand-in: the highest may be the one that was rolled back.
-                await self._load_first(name, [self._chosen[name]] if name in self._chosen else versions)
+                if name in self._chosen:
+                    await self._load_chosen(name)
+                else:
+                    failure = await self._load_first(name, versions)
+            if failure and not self.workers:
+                raise failure
             tested = [(name, version) for name in found for version in self._experiments.versions(name)]
             for name, version in self._state.loaded() + tested:
-                if version in found.get(name, ()):
+                if name in self.workers and version in found[name]:
                     await self._try_load(name, version)
             await self.announce()
 
@@ -84,19 +95,19 @@ class Versions:
         await asyncio.gather(*(worker.stop() for workers in self.workers.values() for worker in workers.values()))
 
     async def load(self, name: str, version: str, as_default: bool) -> None:
-        if version in self.workers.get(name, ()) and not as_default:
-            self._check_unchanged(name, version)
-        if as_default and version in self.workers.get(name, ()):  # a rollback does not wait for another's load
-            if not self.workers[name][version].ready:
+        call = next(self._calls) if as_default else None
+        if loaded := self.workers.get(name, {}).get(version):  # a rollback does not wait for another's load
+            self._check_unchanged(name, version, must_read=not as_default)
+            if as_default and not loaded.ready:
                 raise Refusal(503, f"Version {version} is restarting. Try again later.")
-            await self._adopt(name, version, as_default)
+            await self._adopt(name, version, call)
             return
         async with self._changing:
             await self._load(name, version)
-            await self._adopt(name, version, as_default)
+            await self._adopt(name, version, call)
 
     async def unload(self, name: str, version: str) -> None:
-        async with self._changing:
+        async with contextlib.AsyncExitStack() as draining, self._changing:  # the drain holds up no other change
             worker = self.find(name, version)
             if version == self.default(name):
                 raise InputError(f"version {version} is the default. Set another as the default first.")
@@ -104,27 +115,34 @@ class Versions:
                 raise InputError(f"version {version} is an arm of a running experiment. Stop the experiment first.")
             self._state.forget(name, version)
             del self.workers[name][version]
-            try:
-                await self.announce()
-            finally:
-                await worker.stop()
-                self.leaders[name].dismiss(version)
-            log("unloaded", model=name, version=version)
+            draining.push_async_callback(worker.stop, limits.PATIENCE_SECONDS)
+            await worker.stop_restarting()
+            await self.announce()
+            self.leaders[name].dismiss(version)
+        log("unloaded", model=name, version=version)
 
-    def _check_unchanged(self, name: str, version: str) -> None:
-        if (
-            read_manifest(self._store.file(name, version))["model_version"]
-            != self.find(name, version).loaded.model_version
-        ):
+    def _check_unchanged(self, name: str, version: str, must_read: bool) -> None:
+        try:
+            found = read_manifest(self._store.file(name, version))["model_version"]
+        except (Refusal, InputError):
+            if must_read:
+                raise
+            return
+        if found != self.find(name, version).loaded.model_version:
             raise Refusal(409, f"Version {version} is loaded, and its file has changed. Give the file a new version.")
 
-    async def _adopt(self, name: str, version: str, as_default: bool) -> None:
+    async def _adopt(self, name: str, version: str, call: int | None) -> None:
+        """With `call` it becomes the default, unless a later call has set one."""
+        switches = call is not None and call > self._last_switch.get(name, -1)
         if self._store.is_folder:  # one file leaves no choice to keep
-            self._state.remember(name, version, as_default)
-        if as_default:
-            self._chosen[name] = version
+            self._state.remember(name, version, switches)
+        if switches and call is not None:
+            self._chosen[name], self._last_switch[name] = version, call
+        default = self.default(name)
         await self.announce()
         log("routed", model=name, default=self.default(name))
+        if call is not None and default != version:
+            raise Refusal(409, f"Version {version} is loaded, but a later call has made {default} the default.")
 
     async def _load(self, name: str, version: str) -> None:
         if version not in self.workers.get(name, ()):
@@ -133,19 +151,29 @@ class Versions:
             await worker.start()
             self.workers.setdefault(name, {})[version] = worker
 
-    async def _try_load(self, name: str, version: str) -> bool:
+    async def _try_load(self, name: str, version: str) -> Exception | None:
         try:
             await self._load(name, version)
         except (Refusal, InputError) as error:
             log("load failed", logging.ERROR, model=name, version=version, reason=str(error))
-            return False
-        return True
+            return error
+        return None
 
-    async def _load_first(self, name: str, versions: list[str]) -> None:
-        for version in versions[:-1]:
-            if await self._try_load(name, version):
-                return
-        await self._load(name, versions[-1])
+    async def _load_first(self, name: str, versions: list[str]) -> Exception | None:
+        """Returns the last one's error if none loads."""
+        for version in versions:
+            if (error := await self._try_load(name, version)) is None:
+                return None
+        log("model skipped", logging.ERROR, model=name, reason="None of its files loads.")
+        return error
+
+    async def _load_chosen(self, name: str) -> None:
+        """It has no stand-in: the highest may be the one that was rolled back."""
+        if error := await self._try_load(name, version := self._chosen[name]):
+            raise InputError(
+                f"{error} It was set as the default of {name}, so no other stands in. Restore it, or copy the version "
+                f"that should serve to {name}/{version}.pt."
+            )
 
     def _experiment(self, name: str) -> Experiment | None:
         """If one arm cannot be served, none is, as users who kept coming to the others would bias the result."""

@@ -7,7 +7,7 @@ import os
 import sys
 import time
 from asyncio import Future, wrap_future
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from silvergrace.errors import InputError
 from silvergrace.live.catalog import Draft
 from silvergrace.live.edits import Row
 from silvergrace.messages import last_line
+from silvergrace.request import parse_request
 from silvergrace.serving import limits, metrics
 from silvergrace.serving.attributes import KnownAttributes
 from silvergrace.serving.catalog import batches, orders
@@ -26,7 +27,9 @@ from silvergrace.serving.catalog.forms import MOST_LISTED, Standing
 from silvergrace.serving.catalog.record import edits_after, microseconds, read_pauses
 from silvergrace.serving.logs import log
 from silvergrace.serving.metrics import series
+from silvergrace.serving.warming import warmed, warming_batches
 from silvergrace.serving.wire import Channel, Done, Failure, Numbered
+from silvergrace.stand import Stand
 
 
 @contextlib.contextmanager
@@ -41,11 +44,9 @@ def _sharing_the_gil() -> Iterator[None]:
 
 
 class Follower:
-    def __init__(
-        self, engine: Engine, name: str, version: str, attributes: KnownAttributes, warm: Callable[[Engine], object]
-    ) -> None:
+    def __init__(self, engine: Engine, name: str, version: str, attributes: KnownAttributes) -> None:
         self._engine, self._catalog, self._name, self._version = engine, engine.catalog, name, version
-        self._attributes, self._warm = attributes, warm
+        self._attributes = attributes
         self._seen = microseconds(engine.manifest["catalog_as_of"])  # of the state's edits, by `catch_up`
         self._warmed: object = None
         self._draft: Draft | None = None
@@ -67,7 +68,7 @@ class Follower:
             self._install(self._draft_of([(edit.item_id, edit.row) for edit in edits], strict=False))
             self._seen = edits[-1].at
         if self._warmed is not self._engine.stand:
-            self._warm(self._engine)
+            warmed(self._engine)
             self._warmed = self._engine.stand
         return self._standing(self._catalog.withheld)
 
@@ -95,6 +96,7 @@ class Follower:
                 try:
                     with _sharing_the_gil():
                         self._draft = self._draft_of(batches.read(Path(batch)), strict)
+                        self._compile(self._draft.stand)
                 except FileNotFoundError:
                     raise InputError("another version has refused the batch.") from None
                 return self._standing(self._draft.withheld)
@@ -117,6 +119,16 @@ class Follower:
     def _draft_of(self, edits: Sequence[tuple[str, Row | None]], strict: bool) -> Draft:
         rows = [row for _, row in edits if row is not None]
         return self._catalog.draft(rows, [item_id for item_id, row in edits if row is None], strict)
+
+    def _compile(self, stand: Stand) -> None:
+        """A new pipeline's CPU kernels, which would otherwise hold up requests and pauses. A GPU's are in the draft."""
+        engine, segment, usher = self._engine, stand.segment, stand.usher
+        if engine.device.type == "cpu" and segment and usher and stand.executor is not engine.stand.executor:
+            for request, *_ in warming_batches(engine):
+                encoded, fresh = segment.encode(parse_request(request))
+                with stand.executor.running():
+                    usher.admit([fresh])
+                stand.executor.run([encoded])
 
     def _install(self, draft: Draft) -> None:
         self._catalog.install(draft)

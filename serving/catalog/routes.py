@@ -11,7 +11,7 @@ from aiohttp import web
 
 from silvergrace.errors import InputError
 from silvergrace.live.edits import Names, parse_ids, parse_names
-from silvergrace.request import parse_request, read_id
+from silvergrace.request import read_id
 from silvergrace.serving import limits
 from silvergrace.serving.bodies import chunks, read_json
 from silvergrace.serving.catalog import batches, forms, orders
@@ -123,7 +123,7 @@ class Catalogs:
 
     async def _inspect(self, request: web.Request, trial: forms.Trial, item_id: str | None) -> web.Response:
         try:
-            limits.check_sizes(parsed := await asyncio.to_thread(parse_request, trial.request))
+            parsed = await asyncio.to_thread(limits.parse_within, trial.request)
         except InputError as error:
             raise InputError(f"request, {error}") from None
         worker = self._versions.find(request.match_info["name"], None if trial.version is None else str(trial.version))

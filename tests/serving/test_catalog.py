@@ -9,7 +9,6 @@ from http.client import HTTPConnection
 import numpy as np
 import pytest
 
-from silvergrace import InputError
 from silvergrace.publish import build
 from silvergrace.serving import limits
 from silvergrace.serving.catalog import batches, record
@@ -169,12 +168,3 @@ def test_traffic(host):
     earlier, later = before["versions"][0], after["versions"][0]
     assert (later.pop("model"), later.pop("version")) == ("ads", "9")
     assert [later[field] - earlier[field] for field in later] == [1, 1, 0, 5, 5, 5, sources.count("ann")]
-
-
-def test_the_edits_of_another_folder_or_a_newer_host_are_refused(tmp_path):
-    with pytest.raises(InputError, match="not the state of a host"):
-        record.read_edits(tmp_path)
-    with closing(sqlite3.connect(tmp_path / record.EDITS)) as database:
-        database.execute(f"PRAGMA user_version = {record.SCHEMA_VERSION + 1}")
-    with pytest.raises(InputError, match="newer"):
-        record.read_edits(tmp_path)

@@ -215,7 +215,7 @@ def test_a_full_buffer_and_a_failed_write_are_counted(parts, tmp_path, monkeypat
 
 
 def test_nobody_is_enrolled_while_the_default_lacks_an_arms_mode(parts, tmp_path):
-    versions = Versions(Store(tmp_path), parts.state, parts.registry, [], None, tmp_path)
+    versions = Versions(Store(tmp_path), parts.state, None, parts.registry, [], None, tmp_path)
     for modes, served in ((["ann"], None), (["ann", "generative"], parts.experiment)):
         versions.workers["ads"] = {"1": SimpleNamespace(loaded=SimpleNamespace(modes=modes))}
         assert versions._experiment("ads") == served

@@ -84,6 +84,8 @@ def test_tritonclient_at_its_defaults(host, models):
         ({"vector": [1]}, "field vector"),
         ({"histroy": []}, "Did you mean 'history'"),
         ({"history": ["a"] * (limits.HISTORY + 1)}, "field history"),
+        ({"history": [None] * (limits.HISTORY + 1)}, "the host's limit"),
+        ({"filter": "(" * (limits.FILTER + 1)}, "characters are more than"),
         ({"exclude": ["a"] * (limits.EXCLUDE + 1)}, "field exclude"),
         ({"user": {"a": ["b"] * limits.USER_VALUES, "c": 1}}, "field user"),
     ],
@@ -97,6 +99,7 @@ def test_bad_requests(host, body, word):
 def test_requests_at_the_limits_are_answered(host):
     large = {"history": ["a"] * limits.HISTORY, "exclude": ["a"] * limits.EXCLUDE}
     large["user"] = {"a": ["b"] * limits.USER_VALUES}
+    large["filter"] = f"price IN {tuple(range(10_000))}".ljust(limits.FILTER)
     assert host.predict(json.dumps(large).ljust(limits.BODY_BYTES)).status == 200
     assert len(host.infer([REQUEST] * limits.REQUESTS_IN_CALL)) == limits.REQUESTS_IN_CALL
     assert host.infer([]) == []
@@ -117,8 +120,22 @@ def test_errors_take_the_form_of_their_protocol(host):
         (405, host.call("GET", "/v2/models/ads/infer")),
         (400, host.call("POST", "/v2/models/ads/infer", REQUEST)),
         (400, host.call("POST", "/v2/models/ads/infer", tensor([{}] * (limits.REQUESTS_IN_CALL + 1)))),
+        (400, host.call("POST", "/v2/models/ads/infer", tensor([{"filter": "TRUE".ljust(limits.FILTER)}] * 6))),
     ]:
         assert (reply.status, set(reply.json)) == (status, {"error"})
+    assert host.call("GET", "/predictions/ads").headers["Allow"] == "POST"
+
+
+def test_an_open_probe_names_no_model_or_version(host):
+    for model in ("other", "ads/versions/3"):
+        reply = host.call("GET", f"/v2/models/{model}/ready")
+        assert (reply.status, reply.json) == (404, {"error": "Not Found"})
+
+
+def test_a_corrupt_gzip_body_is_only_the_clients_mistake(host):
+    assert host.predict(b"not gzip at all", headers={"Content-Encoding": "gzip"}).status == 400
+    assert host.predict().status == 200
+    assert "Unhandled" not in host.log()
 
 
 def test_the_log_has_request_ids_and_nothing_of_the_user(host):

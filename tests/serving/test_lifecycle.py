@@ -10,7 +10,9 @@ import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from http.client import HTTPConnection
 
+import psutil
 import pytest
 
 from silvergrace.serving.experiments.ledger import Ledger
@@ -22,8 +24,11 @@ TOKENS = {"SILVERGRACE_INFERENCE_TOKEN": "ask", "SILVERGRACE_MANAGEMENT_TOKEN": 
 EXPERIMENT = {"arms": [{"name": "a", "weight": 1}, {"name": "b", "weight": 0, "mode": "ann"}]}
 
 
-def test_a_dead_worker_makes_the_host_unready_and_is_restarted(host):
+def test_a_dead_worker_makes_the_host_unready_and_is_restarted_from_the_file_that_it_had(host, store, files, request):
     worker, before = host.worker(), host.predict().json
+    kept = (store / "ads/9.pt").rename(store / "kept")
+    request.addfinalizer(lambda: kept.rename(store / "ads/9.pt"))
+    shutil.copy(files["10"], store / "ads/9.pt")
     worker.suspend()
     with ThreadPoolExecutor(1) as pool:
         held = pool.submit(host.predict)
@@ -57,7 +62,11 @@ def refuses_connections(host):
 def test_choices_and_experiments_outlive_a_kill_and_sigterm_drains(make_store, models):
     store = make_store()
     (store / "ads/11.pt").write_bytes(b"half a copy")
+    (store / "other").mkdir()
+    for name in ("other/1.pt", "other/my model.pt"):
+        (store / name).write_bytes(b"half a copy")
     with serving(store) as host:
+        assert ('"model skipped"' in host.log(), "my model.pt" in host.log()) == (True, True)
         assert host.predict().json["model_version"] == models["10"].manifest["model_version"]
         assert host.promote(9).status == 200
         children = host.children()
@@ -73,9 +82,15 @@ def test_choices_and_experiments_outlive_a_kill_and_sigterm_drains(make_store, m
         worker.suspend()
         held = pool.submit(host.predict, REQUEST | {"user_id": "u"})
         wait_until(lambda: host.metric("queue_depth") == 1)
+        slow = HTTPConnection(host.addresses["inference"], timeout=20)
+        slow.request("POST", "/predictions/ads", headers={"Content-Length": "2", "Expect": "100-continue"})
+        assert slow.sock.recv(1, socket.MSG_PEEK)  # the host has begun the call
         os.killpg(host.process.pid, signal.SIGTERM)
         wait_until(lambda: refuses_connections(host))
         worker.resume()
+        slow.send(b"{}")
+        with closing(slow):
+            assert slow.getresponse().status == 200
         # The worker has the last word: on a slow machine, that the request has waited too long.
         assert held.result().status == 200 or "waited too long" in held.result().json["message"]
         assert host.process.wait(60) == 0
@@ -108,11 +123,16 @@ def test_tokens_and_a_single_file(files, tmp_path):
 
 def test_mistakes_at_the_start(host, store, files, tmp_path):
     (tmp_path / "bad.pt").write_bytes(b"text")
+    (tmp_path / "chosen/ads").mkdir(parents=True)
+    shutil.copy(files["9"], tmp_path / "chosen/ads/2.pt")
+    with closing(State(tmp_path / "chosen/.state")) as state:
+        state.remember("ads", "1", as_default=True)
     with socket.create_server(("127.0.0.1", 0)) as taken:
         for args, word in [
             ([tmp_path / "missing"], "does not exist"),
             ([tmp_path], "holds no model"),
             ([tmp_path / "bad.pt"], "not a silvergrace artifact"),
+            ([tmp_path / "chosen"], "copy the version that should serve to ads/1.pt"),
             ([store], "no other host uses"),
             ([files["9"], "--port", host.addresses["inference"].split(":")[1]], "--port"),
             ([files["9"], "--metrics-port", taken.getsockname()[1]], "--metrics-port"),
@@ -121,6 +141,22 @@ def test_mistakes_at_the_start(host, store, files, tmp_path):
                 assert process.wait(120) == 2, log()
                 assert word in log().splitlines()[-1]
                 assert "Traceback" not in log()
+
+
+def test_a_temporary_folder_too_long_for_sockets(files, tmp_path):
+    (long := tmp_path / ("t" * 80)).mkdir()
+    with running("-m", "silvergrace", "serve", *FREE_PORTS, files["9"], TMPDIR=str(long)) as (process, log):
+        assert (process.wait(120), "Set TMPDIR" in log()) == (2, True), log()
+
+
+def test_ctrl_c_during_the_start(files):
+    with running("-m", "silvergrace", "serve", *FREE_PORTS, files["9"]) as (process, log):
+        children = psutil.Process(process.pid).children
+        wait_until(
+            lambda: any(child.memory_info().rss > 12 * 2**20 and "front_end" in child.cmdline() for child in children())
+        )
+        os.killpg(process.pid, signal.SIGINT)
+        assert (process.wait(120), "Traceback" in log()) == (0, False), log()
 
 
 SMALL_DEMO = """

@@ -5,18 +5,22 @@ import json
 import signal
 import struct
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
+from prometheus_client import REGISTRY
 
 from silvergrace import InputError
 from silvergrace.engine import Engine
 from silvergrace.layers.batch import source_names
 from silvergrace.request import parse_request
-from silvergrace.serving import access, answers, limits, worker
+from silvergrace.serving import access, answers, limits, warming
 from silvergrace.serving.batcher import Batcher, batch_size
+from silvergrace.serving.calls import answer
+from silvergrace.serving.links import Link
 from silvergrace.serving.open_inference import read_call
 from silvergrace.serving.wire import Answer, Call
 from tests.released.make import REQUESTS
@@ -119,9 +123,22 @@ def test_a_call_that_has_begun_outlives_its_deadline_and_the_next_does_not(engin
     assert asyncio.run(statuses(engine, [(1, 1)] * count + [(1, 0)])) == [200] * count + [503]
 
 
+def test_a_calls_wait_begins_after_its_parsing_and_a_timeout_counts_as_shed(monkeypatch):
+    link, parsed, sent = Link("ads", "9", "v"), [], Replies()
+    link._channel = sent
+    parse = link.parse
+    monkeypatch.setattr(link, "parse", lambda body: (parse(body), parsed.append(time.monotonic()))[0])
+    monkeypatch.setattr(limits, "PATIENCE_SECONDS", 0)
+    before = REGISTRY.get_sample_value("silvergrace_shed_total", {"reason": "timeout"}) or 0
+    with pytest.raises(limits.Refusal, match="did not answer"):
+        asyncio.run(answer(SimpleNamespace(find=lambda *_: link), None, "ads", "9", [b"{}"] * 2))
+    assert sent.get_nowait().sent >= parsed[-1]
+    assert REGISTRY.get_sample_value("silvergrace_shed_total", {"reason": "timeout"}) - before == 2
+
+
 @pytest.mark.gpu
 def test_batches_after_a_promotion_capture_nothing(files):
-    engine = worker.warmed(Engine(files["9"], "cuda"))
+    engine = warming.warmed(Engine(files["9"], "cuda"))
     graphs = set(engine.stand.executor._replays)
     for size in (1, 7, 32):
         for mode in engine.manifest["modes"]:
@@ -133,7 +150,7 @@ AFTER_WARMING = """
 import json, sys
 from numba.core.dispatcher import Dispatcher
 from silvergrace.engine import Engine
-from silvergrace.serving.worker import warmed
+from silvergrace.serving.warming import warmed
 engine = warmed(Engine(sys.argv[1], "cpu"))
 compile = Dispatcher.compile
 Dispatcher.compile = lambda self, types: print(self, types) or compile(self, types)

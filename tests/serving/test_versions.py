@@ -44,17 +44,33 @@ def test_twenty_switches_under_load_lose_no_request_and_mix_no_versions(host, mo
         assert [answer["ids"] for answer in call] == [ids[call[0]["model_version"]]] * 3
 
 
-def test_a_version_is_unloaded_and_loaded_under_load(host, models):
+def test_a_version_is_unloaded_and_loaded_under_load_and_a_later_rollback_wins(host, models):
     assert host.promote(10).status == 200
     worker = host.worker()
     with under_load(host) as calls:
         wait_until(lambda: calls)
         assert host.promote(9).status == 200
-        assert host.manage("DELETE", "/models/ads/10").status == 200
+        wait_until(lambda: host.metric("queue_depth", version="10") == 0)
+        worker.suspend()
+        with ThreadPoolExecutor(2) as pool:
+            held = pool.submit(host.predict, model="ads/10")
+            wait_until(lambda: host.metric("queue_depth", version="10") == 1)
+            unloading = pool.submit(host.manage, "DELETE", "/models/ads/10")
+            wait_until(lambda: host.manage("GET", "/models/ads/10").status == 404)
+            assert (host.promote(9).status, held.done(), unloading.done()) == (200, False, False)
+            worker.resume()
+            assert held.result().status == 200 or "waited too long" in held.result().json["message"]
+            assert unloading.result().status == 200
         assert has_ended(worker)
         assert host.predict(model="ads/10").status == 404
-        assert host.promote(10).status == 200
-    assert host.predict().json["model_version"] == models["10"].manifest["model_version"]
+        loads = host.log().count('"loading"')
+        with ThreadPoolExecutor(1) as pool:
+            overtaken = pool.submit(host.promote, 10)
+            wait_until(lambda: host.log().count('"loading"') > loads)
+            assert host.promote(9).status == 200
+            assert overtaken.result().status == 409
+    answers = [host.predict(model=model).json["model_version"] for model in ("ads", "ads/10")]
+    assert answers == [models[version].manifest["model_version"] for version in ("9", "10")]
 
 
 @pytest.mark.parametrize(
@@ -91,7 +107,9 @@ def test_only_files_inside_the_store_load(host, store, files):
 def test_a_loaded_version_whose_file_has_changed(host, store, files):
     try:
         shutil.copy(files["9"], store / "ads/10.pt")
-        assert host.manage("POST", "/models?url=ads/10.pt").status == 409
+        assert host.manage("POST", "/models?url=ads/10.pt").status == host.promote(10).status == 409
+        truncate(store / "ads/10.pt")
+        assert host.promote(10).status == 200
     finally:
         shutil.copy(files["10"], store / "ads/10.pt")
 

@@ -1,0 +1,83 @@
+"""The record of changes and their leader, in this process."""
+
+import asyncio
+import sqlite3
+from contextlib import closing, suppress
+
+import msgspec
+import pytest
+
+from silvergrace import InputError
+from silvergrace.live.edits import Names
+from silvergrace.serving import limits
+from silvergrace.serving.catalog import batches, orders, record
+from silvergrace.serving.catalog.forms import Standing
+from silvergrace.serving.catalog.leader import Leader
+from silvergrace.serving.state import State
+from silvergrace.serving.wire import Done, Failure
+
+
+def test_an_edit_is_later_than_every_catalog_and_edit_whatever_the_clock_says(tmp_path):
+    ahead = record.microseconds("2999-01-01T00:00:00.000001Z")
+    with closing(State(tmp_path)) as state:
+        for id, after in (("a", ahead), ("b", 0)):
+            with closing(record.Record(state)) as writer:
+                asyncio.run(writer.edit("ads", [(id, None)], after))
+    assert record.read_edits(tmp_path) == {"ads": [("a", ahead + 1, None), ("b", ahead + 2, None)]}
+
+
+class Stalling:
+    """In place of a worker, which answers no order of one kind."""
+
+    pid, stopped = 0, False
+
+    def __init__(self, kind=()):
+        self.kind, self.held, self.orders = kind, [], []
+
+    def ask(self, order):
+        self.orders.append(type(order).__name__)
+        self.held.append(reply := asyncio.get_running_loop().create_future())
+        if self.stopped:
+            reply.set_result(Failure(0, 503, "stopped"))
+        elif not isinstance(order, self.kind):
+            reply.set_result(Done(0, msgspec.json.encode(Standing("2026-01-01T00:00:00Z", 0, 0, {}))))
+        return reply
+
+    async def stop(self):
+        self.stopped = True
+        for reply in self.held:
+            reply.done() or reply.set_result(Failure(0, 503, "stopped"))
+
+
+@pytest.mark.parametrize(
+    ("version", "step", "last"),
+    [("1", orders.Draft, "Drop"), ("2", orders.Draft, "Install"), ("1", orders.Install, "Install")],
+)
+def test_a_worker_that_hangs_is_killed_and_the_others_agree_with_the_state(tmp_path, monkeypatch, version, step, last):
+    monkeypatch.setattr(limits, "HUNG_SECONDS", 0.01)
+    monkeypatch.setattr(limits, "PATIENCE_SECONDS", 0.01)
+    workers = {one: Stalling(step if one == version else ()) for one in "123"}
+    batches.write(tmp_path / "batch", [("a", None)])
+
+    async def edit(leader):
+        for one, worker in workers.items():
+            await leader.enlist(one, worker)
+        with suppress(limits.Refusal):
+            await leader.edit(tmp_path / "batch", judge="1")
+        workers["3"].kind = orders.Pause
+        assert [one for one, worker in workers.items() if worker.stopped] == [version]
+        await leader.pause(Names(["a"], [], []), True)
+
+    with closing(State(tmp_path)) as state, closing(record.Record(state)) as writer:
+        asyncio.run(edit(Leader("ads", writer)))
+    assert (workers["3"].orders[-2:], workers["3"].stopped) == ([last, "Pause"], True)
+    assert bool(record.read_edits(tmp_path)) == (last == "Install")
+
+
+def test_the_edits_of_another_folder_or_a_newer_host_are_refused(tmp_path):
+    with pytest.raises(InputError, match="not the state of a host"):
+        record.read_edits(tmp_path)
+    with closing(sqlite3.connect(tmp_path / record.EDITS)) as database:
+        database.execute(f"PRAGMA user_version = {record.SCHEMA_VERSION + 1}")
+    with pytest.raises(InputError, match="newer"):
+        record.read_edits(tmp_path)
