@@ -19,18 +19,23 @@ def output_for(like: Tensor, shape: tuple[int, ...], scale: float) -> tuple[Tens
     return like.new_empty(shape), None
 
 
+def paired_scales(inputs: float, weights: float, device: torch.device) -> Tensor:
+    """cuBLAS wants each at a multiple of 16 bytes."""
+    return torch.tensor([[inputs] * 4, [weights] * 4], dtype=torch.float32, device=device)
+
+
 def fp8_product(
     x: Tensor, scale: float, codes: Tensor, scales: Tensor, bias: Tensor | None, out: Tensor | None = None
 ) -> Tensor:
-    """bfloat16 [rows, N], from `x` [rows, K] and the weights `codes` [N, K]. `scales` are x's and the weights'."""
+    """bfloat16 [rows, N], from `x` [rows, K] and the weights `codes` [N, K]. `scales` is from `paired_scales`."""
     if x.dtype != codes.dtype:
         x = (x.float() * (1 / scale)).clamp(-448, 448).to(codes.dtype)
     if not torch.jit.is_scripting():
         if use_triton() and has_tensor_cores("fp8", x.device) and codes.size(0) % 16 == codes.size(1) % 16 == 0:
             return torch._scaled_mm(
-                x, codes.t(), scales[0], scales[1], bias, out_dtype=torch.bfloat16, use_fast_accum=True, out=out
+                x, codes.t(), scales[0, 0], scales[1, 0], bias, out_dtype=torch.bfloat16, use_fast_accum=True, out=out
             )
-    product = torch.mm(x.to(torch.bfloat16), codes.to(torch.bfloat16).t()).float() * scales.prod()
+    product = torch.mm(x.to(torch.bfloat16), codes.to(torch.bfloat16).t()).float() * scales[:, 0].prod()
     result = (product if bias is None else product + bias).to(torch.bfloat16)
     return result if out is None else out.copy_(result)
 

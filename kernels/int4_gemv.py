@@ -43,13 +43,31 @@ def _fused(a: tl.tensor, b: tl.tensor, c: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _pick(quad: tl.tensor, places: tl.tensor) -> tl.tensor:
-    """The pair of the quad's inputs whose places are at bits 0 and 8."""
+def _weights(word: tl.tensor) -> tl.tensor:
+    """The pair at bits 0 and 16. In the mantissa of 128 they make 128 + n, and the weight is that less 136."""
+    if HAS_PTX:  # the compiler would take two instructions
+        bits = tl.inline_asm_elementwise(
+            "lop3.b32 $0, $1, 0x000F000F, 0x43004300, 0xEA;", "=r,r", [word], tl.int32, True, 1
+        )
+    else:
+        bits = word & 0x000F000F | 0x43004300
+    return _fused(bits, tl.full(word.shape, 0x3F803F80, tl.int32), tl.full(word.shape, -0x3CF73CF8, tl.int32))
+
+
+@triton.jit
+def _selectors(places: tl.tensor, pair: tl.constexpr) -> tl.tensor:
+    """For each half of `places`, the 4 bytes of a quad that hold the pair's inputs, a nibble each."""
+    return (places >> 2 * pair & 0x03030303) * 0x22 + 0x10101010
+
+
+@triton.jit
+def _pick(quad: tl.tensor, selector: tl.tensor) -> tl.tensor:
+    """The pair of the quad's inputs that the low half of `selector` names."""
     if HAS_PTX:
-        operands = [quad.to(tl.int32), (quad >> 32).to(tl.int32), places * 0x22 + 0x1010]
+        operands = [quad.to(tl.int32), (quad >> 32).to(tl.int32), selector]
         return tl.inline_asm_elementwise("prmt.b32 $0, $1, $2, $3;", "=r,r,r,r", operands, tl.int32, True, 1)
     else:
-        return (quad >> 16 * (places & 3) & 0xFFFF).to(tl.int32) | (quad >> 16 * (places >> 8)).to(tl.int32) << 16
+        return (quad >> 8 * (selector & 7) & 0xFFFF).to(tl.int32) | (quad >> 8 * (selector >> 8 & 7)).to(tl.int32) << 16
 
 
 @triton.jit
@@ -69,7 +87,7 @@ def _gemv(
 ) -> None:
     x += tl.program_id(1) * QUADS
     total, zero = tl.zeros((BLOCK, 4), tl.float32), tl.zeros((BLOCK, 4), tl.int32)
-    for first in range(0, UNITS, BLOCK):
+    for first in tl.static_range(0, UNITS, BLOCK):
         unit = first + tl.arange(0, BLOCK)[:, None]
         words, places, scale = load_units(values, indices, scales, unit, KEPT, UNITS, SPAN)
         quads: tl.tuple = ()
@@ -83,13 +101,11 @@ def _gemv(
                 if KEPT == 4:
                     inputs = (quads[2 * word + pair // 2] >> 32 * (pair % 2)).to(tl.int32)
                 elif KEPT == 2:
-                    inputs = _pick(quads[4 * word + pair], places[word] >> 2 * pair & 0x0303)
+                    inputs = _pick(quads[4 * word + pair], _selectors(places, pair) >> 16 * word)
                 else:
-                    chosen = places[word] >> 2 * pair & 0x0303
+                    chosen = _selectors(places, pair)
                     inputs = (_pick(quads[2 * pair], chosen) & 0xFFFF) | (_pick(quads[2 * pair + 1], chosen) & -65536)
-                # As the end of the mantissa of 128, the bits make 128 + n. That, times 1, less 136, is the weight.
-                codes = _fused(words[word] >> 4 * pair & 0x000F000F | 0x43004300, zero + 0x3F803F80, zero - 0x3CF73CF8)
-                products = _fused(codes, inputs, products)
+                products = _fused(_weights(words[word] >> 4 * pair), inputs, products)
             summed += _halves(products)[0] + _halves(products)[1]
         total += summed * scale
     row = tl.program_id(0) * 4 + tl.arange(0, 4)

@@ -21,8 +21,9 @@ def takes_sparse(x: Tensor, weight: Tensor, least_rows: int) -> bool:
 def sparse_product(x: Tensor, weight: Tensor, bias: Tensor | None, scale: float) -> Tensor:
     """bfloat16 [rows, N]: `scale` times the product of x [rows, K] and `weight` [N, K], both bfloat16 or both FP8."""
     if weight not in _compressed:
-        _compressed[weight] = torch._cslt_compress(weight)
-    if weight.dtype == torch.bfloat16:
-        return torch._cslt_sparse_mm(_compressed[weight], x.t(), bias, transpose_result=True)
-    alpha = torch.tensor([scale], device="cpu")  # it is read on the host
-    return torch._cslt_sparse_mm(_compressed[weight], x.t(), bias, alpha, torch.bfloat16, transpose_result=True)
+        # A scale for each output, as torch would wait for the device to read a single one.
+        scales = None if x.dtype == torch.bfloat16 else weight.new_full([len(weight)], scale, dtype=torch.float32)
+        _compressed[weight] = torch._cslt_compress(weight), scales
+    packed, scales = _compressed[weight]
+    kind = None if scales is None else torch.bfloat16
+    return torch._cslt_sparse_mm(packed, x.t(), bias, scales, kind, transpose_result=True)

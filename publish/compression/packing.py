@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from silvergrace.kernels.fp8 import LARGEST
+from silvergrace.kernels.fp8 import LARGEST, paired_scales
 from silvergrace.kernels.int4 import Int4, unpack_int4
 from silvergrace.layers.decoder import Decoder
 from silvergrace.layers.packed_decoder import PackedBlock, PackedDecoder
@@ -74,8 +74,7 @@ def pack_linear(weight: Tensor, bias: Tensor | None, format: Format, dtype: torc
     sparse_rows = SPARSE_ROWS if format.kept < 4 else 0
     if format.weights == "fp8":
         (codes, scale), inputs = _fp8(weight), (HEADROOM * format.input_peak or 1) / LARGEST
-        scales = torch.tensor([inputs, scale], dtype=torch.float32, device=weight.device)
-        return Fp8Projection(codes, bias, inputs, scale, scales, sparse_rows)
+        return Fp8Projection(codes, bias, inputs, scale, paired_scales(inputs, scale, weight.device), sparse_rows)
     if format.weights == "int4":
         gemv_rows = 0 if weight.size(1) % 4 else GEMV_ROWS
         return Int4Projection(*_pack_int4(weight, format), bias, list(weight.shape), gemv_rows)
@@ -135,10 +134,13 @@ def _pack_int4(weight: Tensor, format: Format) -> Int4:
     places = (codes != 0).byte().sort(stable=True, dim=3, descending=True)[1][..., :kept].sort(3)[0]
     n = torch.arange(8, device=weight.device)
 
-    def words(fields: Tensor, bits: int, dtype: torch.dtype) -> Tensor:
+    def words(fields: Tensor, bits: int) -> Tensor:
         joined = (fields.long().view(len(fields) // 4, 4, -1, kept, 8) << (n // 2 + n % 2 * 4) * bits).sum(4)
-        return joined.to(dtype).permute(3, 0, 2, 1).contiguous()
+        return joined.permute(3, 0, 2, 1).contiguous()
 
-    values = words(codes.gather(3, places).contiguous() + 8, 4, torch.int32)
-    indices = words(places.contiguous(), 2, torch.int16)[: kept % 4].clone()
+    values = words(codes.gather(3, places).contiguous() + 8, 4).int()
+    halves = words(places.contiguous(), 2)
+    indices = (
+        halves[0].short() if kept == 1 else (halves[0] | halves[1] << 16).int() if kept == 2 else values.new_empty(0)
+    )
     return Int4(values, indices, scales.reshape(len(scales) // 4, 4, -1).transpose(1, 2).bfloat16().contiguous())
