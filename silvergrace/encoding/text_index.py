@@ -1,6 +1,7 @@
 """Finds strings in a StringTable with few cache misses, and waits for those of all its keys at once."""
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -57,9 +58,11 @@ def _find(
     separator: int,
     found: np.ndarray,
     gaps: bool,
+    shift: int,
 ) -> int:
-    """Writes what is known of `len(found)` keys, with `gaps` for the others. Returns how many entries that makes, or -1
-    if `keys` holds more than that.
+    """Writes what is known of `len(found)` keys, with `gaps` for the others, and returns how many entries that makes.
+
+    Unless `shift` is 0, it is added to each row, and for a key that the table lacks `found` holds the row already.
     """
     text, count = np.frombuffer(keys, np.uint8), len(found)
     work = np.empty((3, count + 1), np.int64)
@@ -68,8 +71,6 @@ def _find(
     for at in range(len(text)):
         starts[seen] = at + 1  # kept only after a separator: a branch here would mispredict for every key
         seen += text[at] == separator
-        if seen > count:
-            return -1
     starts[count] = len(text) + 1
 
     # Each loop asks for the memory that the next one reads.
@@ -85,18 +86,32 @@ def _find(
             prefetch(packed, offsets[entries[places[key]] & _ROW])
     known, first_alias = 0, len(offsets) - 1 - len(aliases)
     for key in range(count):
-        place = places[key]
+        place, result = places[key], found[key] if shift else -1
         while entries[place] != _EMPTY:
             row = entries[place] & _ROW
             if equal(text[starts[key] : starts[key + 1] - 1], packed[offsets[row] : offsets[row + 1]]):
-                found[known] = row if row < first_alias else aliases[row - first_alias]
-                known += 1
+                result = shift + (row if row < first_alias else aliases[row - first_alias])
                 break
             place = _match(entries, _next(entries, place), hashes[key])
-        if gaps and known == key:
-            found[known] = -1
-            known += 1
+        found[known] = result
+        known += gaps or result >= 0
     return known
+
+
+class Keys(NamedTuple):
+    """Strings as one run of bytes, which several tables can be asked for."""
+
+    text: bytes
+    separator: int
+    size: int
+
+
+def joined(keys: list[str]) -> Keys:
+    """The keys are valid Unicode."""
+    text = "\0".join(keys).encode()
+    if text.count(0) < len(keys):
+        return Keys(text, 0, len(keys))
+    return Keys(b"\xff".join(map(str.encode, keys)), 0xFF, len(keys))  # some key holds NUL, but no UTF-8 holds 0xFF
 
 
 class TextIndex:
@@ -111,16 +126,17 @@ class TextIndex:
         _insert_all(entries, packed, offsets)
         self._arrays = entries, packed, offsets, aliases
 
-    def known(self, keys: list[str]) -> np.ndarray:
+    def known(self, keys: list[str] | Keys) -> np.ndarray:
         """As `find`, less the keys that it lacks."""
         return self.find(keys, False)
 
-    def find(self, keys: list[str], gaps: bool = True) -> np.ndarray:
-        """int32: what the layer's `find` gives. The keys are valid Unicode."""
-        found = np.empty(len(keys), np.int32)
-        if not keys:
-            return found
-        count = _find(*self._arrays, "\0".join(keys).encode(), 0, found, gaps)
-        if count < 0:  # some key holds NUL, but no UTF-8 holds 0xFF
-            count = _find(*self._arrays, b"\xff".join(map(str.encode, keys)), 0xFF, found, gaps)
-        return found[:count]
+    def find(self, keys: list[str] | Keys, gaps: bool = True) -> np.ndarray:
+        """int32: what the layer's `find` gives."""
+        text, separator, size = keys if isinstance(keys, Keys) else joined(keys)
+        found = np.empty(size, np.int32)
+        return found[: _find(*self._arrays, text, separator, found, gaps, 0)] if size else found
+
+    def known_before(self, other: "TextIndex", keys: Keys, shift: int) -> np.ndarray:
+        """As `known`, with `shift` >= 1 added to its own rows, and the other's rows for the keys that it lacks."""
+        found = other.find(keys)
+        return found[: _find(*self._arrays, keys.text, keys.separator, found, False, shift)] if keys.size else found

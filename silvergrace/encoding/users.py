@@ -1,4 +1,4 @@
-"""The twin of UserFeatures and of ConstraintEncoder's part about the user, in one pass over the attributes."""
+"""The twin of UserFeatures and of ConstraintEncoder's part about the user."""
 
 import math
 from bisect import bisect_right
@@ -6,10 +6,9 @@ from collections import defaultdict
 from functools import lru_cache, partial
 from typing import NamedTuple
 
-import numpy as np
 import torch
 
-from silvergrace.encoding.text_index import TextIndex
+from silvergrace.encoding.text_index import Keys, TextIndex, joined
 from silvergrace.layers.features import UserFeatures, feature_key
 from silvergrace.layers.targeting import KeyPrefixes, key_prefixes
 from silvergrace.layers.value_table import ValueTable
@@ -21,8 +20,7 @@ CACHED_NAMES, LONGEST_CACHED_NAME = 1024, 256
 class User(NamedTuple):
     """As the fields of `Encoded`."""
 
-    features: list[int]
-    values: np.ndarray
+    values: list[int]
     number_slots: list[int]
     numbers: list[float]
 
@@ -56,30 +54,38 @@ class UserEncoding:
         self._bands = {} if features is None else {n: (features.first_band[n], e) for n, e in features.edges.items()}
         self._capacity = 0 if features is None else features.capacity
 
-    def encode(self, user: dict[str, list[str]], time: float) -> User:
-        """`user` is a `Request`'s."""
+    def read(self, user: dict[str, list[str]]) -> tuple[list[int], Keys]:
+        """The user's features, and the keys for `constrain`, which are the same for every table of values."""
         features: set[int] = set()
         keys: list[str] = []
-        numeric: list[str] = []
-        slots, numbers = [0], [time]
         for name, held in user.items():
-            short = len(name) <= LONGEST_CACHED_NAME
-            (prefix, present, all_numbers), slot = self._recall(name) if short else _describe(self._values, name)
+            prefix, present, _ = self._attribute(name).keys
             keys.append(present)
             for value in held:
                 keys.append(prefix + value)
-            bands = self._bands.get(name)
-            if slot >= 0 or bands:
-                parsed = [one for one in map(number, held) if not math.isnan(one)]
-                if slot >= 0:
-                    slots += [slot] * len(parsed)
-                    numbers += parsed
-                    if len(parsed) == len(held):
-                        numeric.append(all_numbers)
-                if bands:
-                    features.update([bands[0] + bisect_right(bands[1], one) for one in parsed])
-            if not bands and (ids := self._vocabulary.get(name)):
+            if bands := self._bands.get(name):
+                features.update([bands[0] + bisect_right(bands[1], one) for one in _numbers(held)])
+            elif ids := self._vocabulary.get(name):
                 for value in held:
                     features.add(ids.get(value, -1))
         features.discard(-1)
-        return User(sorted(features)[: self._capacity], self._values.known(keys + numeric), slots, numbers)
+        return sorted(features)[: self._capacity], joined(keys)
+
+    def constrain(self, user: dict[str, list[str]], keys: Keys, time: float) -> User:
+        numeric: list[int] = []  # the attributes whose values are all numbers
+        slots, numbers = [0], [time]
+        for name, held in user.items():
+            if (slot := self._attribute(name).slot) >= 0:
+                parsed = _numbers(held)
+                slots += [slot] * len(parsed)
+                numbers += parsed
+                if len(parsed) == len(held):
+                    numeric.append(slot)
+        return User(self._values.known(keys).tolist() + numeric, slots, numbers)
+
+    def _attribute(self, name: str) -> _Attribute:
+        return self._recall(name) if len(name) <= LONGEST_CACHED_NAME else _describe(self._values, name)
+
+
+def _numbers(held: list[str]) -> list[float]:
+    return [one for one in map(number, held) if not math.isnan(one)]

@@ -3,14 +3,13 @@
 import dataclasses
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from silvergrace.config import Config
 from silvergrace.encoding.filters import FilterPrograms
 from silvergrace.encoding.requests import RequestEncoding
-from silvergrace.encoding.text_index import TextIndex
+from silvergrace.encoding.text_index import TextIndex, joined
 from silvergrace.encoding.users import UserEncoding
 from silvergrace.indexing.eligibility import build_eligibility
 from silvergrace.indexing.strings import string_table
@@ -63,15 +62,15 @@ class Segment:
         """For the pipeline, and for this segment's eligibility. `lenient` is as for `RequestEncoding`."""
         program = self.filters.program(request.filter, lenient)
         cap = self._cap(request, lenient) if request.cap else None
-        positions, history = self.positions.find(request.history), None
-        if np.count_nonzero(fresh := positions >= 0):
-            rows = np.where(fresh, positions + self.first, self._published.ids.find(request.history))
-            history = rows[rows >= 0]
-        encoded = self._published.encode(request, True, history)
+        published = self._published
+        reading = published.read(
+            request, self.positions.known_before(published.ids, joined(request.history), self.first)
+        )
+        encoded = published.encode(request, True, reading)
         if cap is not None:
             encoded = encoded._replace(cap=cap[0], cap_column=cap[1])
-        user = self._users.encode(request.user, request.time)
-        lists: tuple[Any, ...] = self.positions.known(request.exclude), user.values, user.number_slots, user.numbers
+        user = self._users.constrain(request.user, reading.user, request.time)
+        lists: tuple[Any, ...] = self.positions.known(reading.exclude), *user
         return encoded, Encoded._make((1, False, False, False, 0, 0, None, (), (), (), *lists, program))
 
     def _cap(self, request: Request, lenient: bool) -> tuple[int, int]:

@@ -59,4 +59,4 @@ def test_features(world_file, capacity):
     rng, values = random.Random(0), ["x", "y", "c", feature_key("b", "c"), "old", "17.5", "18", "30", "66", "-1"]
     for _ in range(200):
         user = {name: rng.choices(values, k=rng.randrange(4)) for name in ("a", "age", feature_key("a", "b"), "z")}
-        assert encoding.encode(user, 0.0).features == scripted.encode(user), user
+        assert encoding.read(user)[0] == scripted.encode(user), user
