@@ -7,7 +7,7 @@ from typing import Any
 from aiohttp import web
 from prometheus_client import CollectorRegistry, generate_latest, multiprocess
 
-from silvergrace.serving import access, traffic
+from silvergrace.serving import access, console, traffic
 from silvergrace.serving.catalog import routes as catalog
 from silvergrace.serving.experiments.routes import FORMS, Experiments
 from silvergrace.serving.openapi import described
@@ -35,7 +35,8 @@ class Management:
             *self._catalogs.routes(),
             *self._experiments.routes(),
         ]
-        return application(described("silvergrace management", routes, FORMS | catalog.FORMS), self._admit)
+        routes = described("silvergrace management", routes, FORMS | catalog.FORMS)
+        return application(routes + console.routes(), self._admit)
 
     async def list_models(self, request: web.Request) -> web.Response:
         """Each model, with the file of its default version, and its versions in the store that are not loaded."""
@@ -80,6 +81,8 @@ class Management:
         return json_reply(await asyncio.to_thread(traffic.totals, self._metrics, versions))
 
     def _admit(self, request: web.Request, route: str) -> None:
+        if route in console.PATHS:
+            return
         access.check_site(request, bool(self._tokens))
         access.check_token(request, self._tokens)
 

@@ -85,4 +85,5 @@ def test_a_wheel_built_from_the_sdist_holds_the_source_and_nothing_else(tmp_path
     (wheel,) = (tmp_path / "dist").glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
         names = {name for name in archive.namelist() if ".dist-info/" not in name}
-    assert names == {installed.as_posix() for installed in sources()} | {"silvergrace/py.typed"}
+    static = {f"silvergrace/{file.relative_to(ROOT)}" for file in (ROOT / "serving/console/static").iterdir()}
+    assert names == {installed.as_posix() for installed in sources()} | static | {"silvergrace/py.typed"}

@@ -30,7 +30,8 @@ def serve_demo(model: Path, device: str | None) -> None:
 
     def invite(urls: dict[str, str]) -> None:
         curl = f"curl {urls['inference']}/predictions/{model.stem}{token} -d {shlex.quote(json.dumps(_DEMO_REQUEST))}"
-        print(f"\nServing until Ctrl-C. In another terminal:\n  {curl}", flush=True)
+        print(f"\nServing until Ctrl-C. The console is at {urls['management']}/")
+        print(f"In another terminal:\n  {curl}", flush=True)
 
     port, management_port, metrics_port = map(_demo_port, DEMO_PORTS)
     serve(Settings(model, None, LOOPBACK, port, management_port, metrics_port, device), invite)

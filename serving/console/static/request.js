@@ -1,0 +1,76 @@
+// The request that the operator writes. It stays text, since JavaScript would round an integer beyond 2^53.
+
+import { call, route } from "./api.js";
+import { byId, offer } from "./dom.js";
+import { keep, recall } from "./kept.js";
+
+const STRING = /"[^"\\]*(?:\\.[^"\\]*)*"/;
+const STRUCTURE = new RegExp(`${STRING.source}|[{}[\\],]`, "g");
+
+const editor = byId("request");
+let loaded = [];
+
+export async function startRequest(model) {
+  editor.addEventListener("input", () => keep(`request ${model}`, editor.value));
+  byId("version").addEventListener("change", () => offerVersions(loaded));
+  const text = recall(`request ${model}`) || (await starter(model));
+  editor.value ||= text;
+}
+
+async function starter(model) {
+  let source = '"history": []';
+  if (!modes().includes("generative")) {
+    // A model published without events needs a vector. The host gives the width when it refuses a wrong one.
+    const refusal = await call("POST", route`preview/${model}`, '{"request": {"vector": [1]}}').catch(String);
+    const width = Number(/list of (\d+) numbers/.exec(refusal)?.[1] ?? 1);
+    source = `"vector": [${Array(width).fill(1).join(", ")}]`;
+  }
+  return `{\n  "k": 5,\n  "user": {"country": "US", "age": 31},\n  ${source}\n}`;
+}
+
+export function offerVersions(versions) {
+  loaded = versions;
+  const standard = loaded.find((one) => one.default).modelVersion;
+  offer(byId("version"), [["", `Default (${standard})`], ...loaded.map((one) => [one.modelVersion, one.modelVersion])]);
+  offer(byId("explain-mode"), modes().map((mode) => [mode, mode]));
+}
+
+function modes() {
+  const version = byId("version").value;
+  return loaded.find((one) => (version ? one.modelVersion === version : one.default)).modes;
+}
+
+/** What the editor holds now. `body(mode, fields)` is the JSON of a call that takes a request in that mode. */
+export function readRequest() {
+  const text = editor.value;
+  let parsed;
+  try {
+    parsed = JSON.parse(text);
+  } catch (error) {
+    throw new Error(`The request is not valid JSON. ${error.message}`);
+  }
+  if (parsed === null || typeof parsed !== "object" || Array.isArray(parsed)) {
+    throw new Error('A request is an object, such as {"k": 5}.');
+  }
+  const others = members(text).filter((member) => JSON.parse(member.match(STRING)[0]) !== "mode");
+  const version = byId("version").value || undefined;
+  const body = (mode, fields = {}) => {
+    const request = [...others, `"mode": ${JSON.stringify(mode)}`];
+    const rest = members(JSON.stringify({ version, ...fields }));
+    return `{${[`"request": {${request.join(",")}}`, ...rest].join(",")}}`;
+  };
+  return { version, body };
+}
+
+/** The text of each `"name": value` of an object in valid JSON. */
+function members(text) {
+  const found = [];
+  let [depth, start] = [0, 0];
+  for (const { 0: mark, index } of text.matchAll(STRUCTURE)) {
+    if (depth === 1 && (mark === "," || mark === "}")) found.push(text.slice(start, index));
+    if (depth === 0 || (depth === 1 && mark === ",")) start = index + 1;
+    if (mark === "{" || mark === "[") depth += 1;
+    if (mark === "}" || mark === "]") depth -= 1;
+  }
+  return found.filter((member) => member.trim());
+}
