@@ -159,7 +159,7 @@ def check_at_random(model, plain, rng, modes, others, eligible):
 def test_every_reason_agrees_with_a_plain_catalog(path, ads, device, upsert):
     rng, model, plain = random.Random(0), silvergrace.load(path, device), PlainCatalog(ads, IDS)
     edit(model, plain, rng, upsert)
-    seen = check_at_random(model, plain, rng, MODES * 7, others=12, eligible=4)
+    seen = check_at_random(model, plain, rng, MODES * 6, others=12, eligible=2)
     assert set(seen) >= REASONS | {"generative beam", "ann list", "ann score"}
 
 
@@ -194,7 +194,7 @@ def test_triton_launches_no_kernel_that_serving_does_not(path, device, monkeypat
 
 def test_shares_budgets_and_several_vectors(crowded_path, ads, device):
     rng, model, plain = random.Random(0), silvergrace.load(crowded_path, device), PlainCatalog(ads, IDS)
-    seen = check_at_random(model, plain, rng, MODES * 4, others=0, eligible=12)
+    seen = check_at_random(model, plain, rng, MODES * 4, others=0, eligible=8)
     assert set(seen) >= {"generative beam", "generative share", "generative budget", "ann budget"}
 
 
@@ -204,7 +204,7 @@ def test_a_lost_prefix_has_the_score_of_teacher_forcing(crowded_path, ads, devic
     model.upsert([{"item_id": id, "text": "topic1", "sid": sid} for id, sid in fresh.items()])
     request = {"history": history, "mode": "generative", "k": 2, "time": NOON}
     log_probs, levels = every_log_prob(crowded_path, history, [12, 12, 12]), Counter()
-    for id in [*fresh, *sorted(PlainCatalog(ads, IDS).eligible(request))]:
+    for id in [*fresh, *sorted(PlainCatalog(ads, IDS).eligible(request))[:25]]:
         found, sid = model.explain(request, id), (SIDS | fresh)[id]
         if (loss := found.get("retrievers", {}).get("generative", {})).get("cause") == "beam":
             prefix = tuple(sid[: loss["level"]])

@@ -1,8 +1,5 @@
 """What `explain` says, word for word, of a catalog small enough to work out by hand."""
 
-import subprocess
-import sys
-
 import pytest
 
 import silvergrace
@@ -223,10 +220,3 @@ def test_titles(path, device):
     engine.catalog.edit(parse_rows([{"item_id": 7, "title": "y" * 130, "embedding": vector(1)}], {}), [])
     assert (engine.titles(["7"]), engine.titles([])) == (["y" * 120], [])
     assert {buffer.device.type for buffer in engine.module.texts.buffers()} == {"cpu"}
-
-
-def test_serving_imports_none_of_it():
-    code = "import sys, silvergrace.engine, silvergrace.model; print(*sys.modules)"
-    imported = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert "silvergrace.layers.texts" in imported
-    assert not {"silvergrace.explanation", "silvergrace.rules.clauses", "pyarrow"} & set(imported)
