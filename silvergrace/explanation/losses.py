@@ -1,6 +1,6 @@
 """Where each retriever lost an eligible item, from the trace of a batch of one."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,8 +10,11 @@ from silvergrace.explanation.wording import against, counted, finite
 from silvergrace.kernels.beam_step import Beams
 from silvergrace.kernels.int8 import dot_reference, quantize
 from silvergrace.layers.generator import Generator
-from silvergrace.layers.pipeline import Pipeline, Trace
+from silvergrace.layers.pipeline import Trace
 from silvergrace.layers.trie import Trie
+
+if TYPE_CHECKING:
+    from silvergrace.live.room import Room
 
 
 class Loss(NamedTuple):
@@ -24,8 +27,7 @@ def place_of(rows: Tensor, row: int) -> int | None:
     return _first(rows[0] == row)
 
 
-def search_loss(item: Item, pipeline: Pipeline, trace: Trace) -> Loss:
-    """`pipeline` is the one that ran."""
+def search_loss(item: Item, room: "Room | None", trace: Trace) -> Loss:
     for search in trace.searches:
         if (place := place_of(search.indices, item.row)) is not None:
             budget = counted(int(trace.budgets.whole[0]), "candidate")
@@ -35,12 +37,13 @@ def search_loss(item: Item, pipeline: Pipeline, trace: Trace) -> Loss:
     row, cutoff = main.indices.new_full([1, 1], item.row), float(main.scores[0, wanted - 1])
     further = any(search.indices[0, 0] >= 0 for search in trace.searches[1:])
     others = ", and no search for the user's earlier interests found it" if further else ""
-    if item.segment is not None:  # every fresh item is scored, and not in Int8
-        kind, score = "score", float(pipeline.cache(row)[0, 0] @ query[0])
+    if item.segment is not None and room is not None:  # every fresh item is scored, and not in Int8
+        kind, score = "score", float(room.vectors[item.position] @ query[0])
     else:
+        pipeline = item.module.pipeline
         kind, score = "Int8 score", float(dot_reference(pipeline.cache.int8(), row, quantize(query)))
         if score > cutoff:  # so the search would have kept it
-            lists = item.module.pipeline.lists
+            lists = pipeline.lists
             nearness, own = (query @ lists.centroids.t())[0], int((lists.starts <= item.row).sum()) - 1
             rank = 1 + int((nearness > nearness[own]).sum() + (nearness[:own] == nearness[own]).sum())
             words = f"the ANN search did not probe its list, which ranks {rank:,} of {len(nearness):,} for this query"
@@ -53,6 +56,8 @@ def decoder_loss(item: Item, trace: Trace) -> Loss:
     generator = item.module.pipeline.generator
     assert generator is not None
     assert trace.decoded is not None
+    if not (budget := int(trace.budgets.decoded[0])):  # so there may be no beams
+        return Loss("the decoder has no share of the budget", {"cause": "budget", "rank": None})
     levels: list[Beams] = [getattr(level, "beams", level) for level in trace.levels]  # a joined beam holds more
     sid, siblings = _sid(item, generator.trie, trace.decoded.indices[0])
     beam = 0
@@ -70,7 +75,7 @@ def decoder_loss(item: Item, trace: Trace) -> Loss:
     if siblings >= generator.items_per_sid:
         words += f"that ID's share of {counted(siblings, 'candidate')} went to items that match the user better"
         return Loss(words, {"cause": "share", "rank": beam + 1})
-    words += f"its budget of {counted(int(trace.budgets.decoded[0]), 'candidate')} was spent before the item's turn"
+    words += f"its budget of {counted(budget, 'candidate')} was spent before the item's turn"
     return Loss(words, {"cause": "budget", "rank": beam + 1})
 
 

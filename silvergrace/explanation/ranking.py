@@ -19,15 +19,14 @@ def explain_eligible(item: Item, prepared: Prepared) -> Explanation:
     stand = prepared.stand
     if stand.usher is not None:
         stand.usher.admit([cast(Encoded, prepared.fresh)])
-    pipeline = stand.executor.pipeline
-    trace = pipeline.trace(*stand.executor.stage(prepared.encoded))
+    trace = stand.executor.pipeline.trace(*stand.executor.stage(prepared.encoded))
     if (place := place_of(trace.candidates.rows, item.row)) is not None:
         return _ranked(item, prepared, trace, place)
     losses = {}
     if prepared.encoded.decode:
         losses["generative"] = decoder_loss(item, trace)
     if prepared.encoded.search:
-        losses["ann"] = search_loss(item, pipeline, trace)
+        losses["ann"] = search_loss(item, stand.room, trace)
     detail = f"The item is eligible, but was not retrieved: {'; '.join(loss.words for loss in losses.values())}."
     facts = {name: loss.facts for name, loss in losses.items()}
     return {"reason": "not_retrieved", "detail": detail, "retrievers": facts}

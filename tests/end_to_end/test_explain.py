@@ -38,7 +38,8 @@ def republish(publish, world_file, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def path(republish, ads):
-    return republish(rows_of(ads, random.Random(0)))
+    """Some requests are verified in parallel, and some take every step."""
+    return republish(rows_of(ads, random.Random(0)), tree=[20, 20])
 
 
 @pytest.fixture(scope="module")
@@ -190,6 +191,14 @@ def test_triton_launches_no_kernel_that_serving_does_not(path, device, monkeypat
         served = set(launched)
         assert_retrieval(model.explain(request, response.ids[1]), request, response, response.ids[1])
         assert launched == served != set()
+
+
+def test_a_decoder_without_a_budget(path, ads, device):
+    model, request = silvergrace.load(path, device), {"k": 1, "time": NOON}
+    model._engine.module.pipeline.ann_share = 1.0
+    found = [model.explain(request, id) for id in sorted(PlainCatalog(ads, IDS).eligible(request))[:4]]
+    losses = [one["retrievers"]["generative"] for one in found if one["reason"] == "not_retrieved"]
+    assert losses == [{"cause": "budget", "rank": None}] * len(losses) != []
 
 
 def test_shares_budgets_and_several_vectors(crowded_path, ads, device):
