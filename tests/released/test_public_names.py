@@ -115,7 +115,8 @@ def test_config_keys(path):
         "training": "epochs patience batch_events learning_rate input_dropout dropout negatives validation_share",
         "index": "lists probes scanned rescore",
         "filter": "bloom_bits bloom_hashes exact_planes",
-        "retrieval": "beams min_candidates candidates_per_result ann_share vectors items_per_sid matcher precision",
+        "retrieval": "beams min_candidates candidates_per_result ann_share vectors items_per_sid matcher tree "
+        "precision",
     }
 
 
