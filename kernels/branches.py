@@ -1,11 +1,11 @@
-"""Work that runs only if the device's data calls for it.
+"""Work that runs only if the device's data calls for it, and work that the host does midway.
 
 Run plainly, a decision waits for the device. A CUDA graph cannot decide, so a capture takes every branch, and its
 `Recorder` is told where to cut: a replay then reads each decision back, and leaves out the pieces not needed.
 What a branch hands on, it must write into tensors that were made before the decision.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -21,6 +21,9 @@ class Recorder:
 
     def cut(self, branch: int | None) -> None:
         """What follows belongs to this branch of the last decision, or to none."""
+
+    def interrupt(self, work: Callable[[], None]) -> None:
+        pass
 
 
 _recorder: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
@@ -60,3 +63,12 @@ def only_if(chosen: list[bool], branch: int) -> bool:
 def always() -> None:
     if not torch.jit.is_scripting():
         (_recorder.get() or Recorder()).cut(None)
+
+
+def meanwhile(work: Callable[[], None]) -> None:
+    """The host does this while the device runs what came before, in each replay too. Not within a branch."""
+    recorder = _recorder.get()
+    if recorder is None:
+        work()
+    else:
+        recorder.interrupt(work)

@@ -7,23 +7,26 @@ from torch.utils.weak import WeakTensorKeyDictionary
 from silvergrace.kernels.backend import has_tensor_cores, use_triton
 
 _compressed = WeakTensorKeyDictionary()  # cuSPARSELt's form of each weight, which is its own and so not in the file
+_kernels: dict[tuple[object, ...], tuple[int, int, int]] = {}  # the fastest for each shape. Its default is slow.
 
 
 def takes_sparse(x: Tensor, weight: Tensor, least_rows: int) -> bool:
     """`least_rows` is 0 for weights that are not sparse."""
     if not torch.jit.is_scripting():
-        if use_triton() and 0 < least_rows <= len(x) and x.dtype == weight.dtype:
+        if use_triton() and 0 < least_rows <= len(x):
             return has_tensor_cores("2:4", x.device) and all(size % 32 == 0 for size in (len(x), *weight.shape))
     return False
 
 
 @torch.jit.unused
-def sparse_product(x: Tensor, weight: Tensor, bias: Tensor | None, scale: float) -> Tensor:
-    """bfloat16 [rows, N]: `scale` times the product of x [rows, K] and `weight` [N, K], both bfloat16 or both FP8."""
+def sparse_product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """bfloat16 [rows, K] and [N, K] -> [rows, N]. The first call for a shape waits for the device."""
     if weight not in _compressed:
-        # A scale for each output, as torch would wait for the device to read a single one.
-        scales = None if x.dtype == torch.bfloat16 else weight.new_full([len(weight)], scale, dtype=torch.float32)
-        _compressed[weight] = torch._cslt_compress(weight), scales
-    packed, scales = _compressed[weight]
-    kind = None if scales is None else torch.bfloat16
-    return torch._cslt_sparse_mm(packed, x.t(), bias, scales, kind, transpose_result=True)
+        _compressed[weight] = torch._cslt_compress(weight)
+    arguments, shape = (
+        (_compressed[weight], x.t(), bias, None, None, True),
+        (x.device, x.shape, len(weight), bias is None),
+    )
+    if shape not in _kernels:
+        _kernels[shape] = torch._C._cusparselt.mm_search(*arguments)[:3]  # type: ignore[attr-defined]
+    return torch._cslt_sparse_mm(*arguments, *_kernels[shape])

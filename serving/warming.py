@@ -23,7 +23,7 @@ def warming_batches(engine: Engine) -> Iterator[list[dict[str, Any]]]:
     if codec.features is None and codec.own_encoder is None:
         base["vector"] = [1.0] * codec.width
     on_gpu = engine.device.type == "cuda"
-    for mode in engine.manifest["modes"]:
+    for mode in reversed(engine.manifest["modes"]):  # the default last, as an upsert remakes the graphs used last
         for k in _doublings(LEAST_K, MOST_CAPTURED_K) if on_gpu else [LEAST_K, MOST_WARMED_K]:
             request = base | {"mode": mode, "k": min(k, codec.max_k)}
             most = 2 if not on_gpu else limits.BATCH if k <= MOST_WARMED_K else 1

@@ -28,6 +28,7 @@ from silvergrace.stand import Stand
 
 if TYPE_CHECKING:
     from silvergrace.live.catalog import Catalog
+    from silvergrace.live.segment import Deferred
 
 _SOURCES = np.array(source_names(), dtype=object)
 _SOLE_SOURCE = {name: np.broadcast_to(np.array(name, dtype=object), MAX_K) for name in ("ann", "generative")}
@@ -53,7 +54,7 @@ class Prepared(NamedTuple):
     request: Request
     stand: Stand  # that it was encoded for
     encoded: Encoded
-    fresh: Encoded | None  # for the fresh segment's eligibility
+    fresh: "Deferred | None"  # for the fresh segment's eligibility
 
 
 def mode_of(request: Prepared) -> str:
@@ -144,7 +145,7 @@ class Engine:
 
             def admit(indices: list[int]) -> None:
                 if stand.usher is not None:
-                    stand.usher.admit([cast(Encoded, requests[index].fresh) for index in indices])
+                    stand.usher.admit([cast("Deferred", requests[index].fresh) for index in indices])
 
             running = stand.executor.submit([one.encoded for one in requests], stand.slots, admit)
         return Pending(requests, running, self, stand)

@@ -9,7 +9,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -26,9 +26,6 @@ from silvergrace.staging import Staging, Widths
 LEAST_K, MOST_CAPTURED_K = 128, 4096  # buckets of k and of batch size are powers of two
 MOST_REQUESTS, MOST_WITHOUT_TRITON = 128, 16  # in one pass; the references' memory grows faster
 MOST_RESULTS = 2**18  # in one pass
-REHEARSED = 12  # graphs
-
-T = TypeVar("T")
 
 
 class Hits(NamedTuple):
@@ -143,17 +140,15 @@ class Executor:
         staging.fill([request])
         return staging.upload(), _stages([request], k if captured else request.k)
 
-    def rehearse(self, other: "Executor") -> None:
-        """Captures the graphs that `other` has replayed last, so that it can take over without a stall."""
+    def rehearse(self, other: "Executor", count: int) -> None:
+        """Captures graphs for the kinds of request that `other` has served last, at each size that it has for them."""
         with other._lock:
-            recent = list(other._replays)[-REHEARSED:]
+            keys = list(other._replays)
+        last_use = {stages: turn for turn, (_, stages) in enumerate(keys)}
+        recent = sorted(keys, key=lambda key: last_use[key[1]])[-count:]
         with self._lock, self.running():
             for size, stages in sorted(recent, reverse=True):
                 self._graph(size, stages)
-
-    def capture(self, work: Callable[[], T], small: bool = False) -> Callable[[], T]:
-        """`work` in a graph, which shares its memory with this executor's others."""
-        return graphs.capture(work, self._pool, small)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -179,7 +174,9 @@ class Executor:
         if (replay := self._replays.pop((size, stages), None)) is None:
             staging = Staging(size, self._vector_width, self.widths, self.device)
             staging.fill([])
-            replay = _Replay(staging, self.capture(functools.partial(self.pipeline, staging.upload(), stages)))
+            replay = _Replay(
+                staging, graphs.capture(functools.partial(self.pipeline, staging.upload(), stages), self._pool)
+            )
         self._replays[size, stages] = replay  # so that they stand in the order of their last use
         return replay
 

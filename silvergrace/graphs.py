@@ -1,4 +1,4 @@
-"""Captures work as a CUDA graph, or as several with the host's decisions between them."""
+"""Captures work as a CUDA graph, or as several with the host's decisions or work between them."""
 
 import functools
 import gc
@@ -20,7 +20,8 @@ _capturing = threading.Lock()  # torch allows a process one capture at a time
 class _Piece(NamedTuple):
     graph: torch.cuda.CUDAGraph
     branch: int | None
-    decision: tuple[Tensor, list[int]] | None  # with which it ends
+    decision: tuple[Tensor, list[int]] | None = None  # with which it ends
+    work: Callable[[], None] | None = None  # that the host then does
 
 
 class _Pieces(Recorder):
@@ -34,20 +35,26 @@ class _Pieces(Recorder):
     def cut(self, branch: int | None) -> None:
         if self._pieces:
             self.end()
-        self._pieces.append(_Piece(torch.cuda.CUDAGraph(), branch, None))
+        self._pieces.append(_Piece(torch.cuda.CUDAGraph(), branch))
         self._pieces[-1].graph.capture_begin(self._pool, capture_error_mode="thread_local")
+
+    def interrupt(self, work: Callable[[], None]) -> None:
+        self._pieces[-1] = self._pieces[-1]._replace(work=work)
+        self.cut(None)
 
     def end(self) -> None:
         self._pieces[-1].graph.capture_end()
 
     def replay(self) -> None:
         chosen: list[bool] = []
-        for graph, branch, decision in self._pieces:
+        for graph, branch, decision, work in self._pieces:
             runs = branch is None or (bool(chosen) and chosen[branch])
             if runs:
                 graph.replay()
             if decision is not None:
                 chosen = reached(*decision) if runs else []
+            if work is not None:
+                work()
 
 
 def capture(work: Callable[[], T], pool: "torch.cuda._POOL_HANDLE | None", small: bool = False) -> Callable[[], T]:

@@ -7,8 +7,9 @@ from torch import Tensor
 from silvergrace.executor import Executor
 
 if TYPE_CHECKING:  # a model that is never edited imports none of the builders
-    from silvergrace.live.room import Room, Usher
+    from silvergrace.live.room import Room
     from silvergrace.live.segment import Segment
+    from silvergrace.live.usher import Usher
 
 
 class Stand(NamedTuple):

@@ -24,7 +24,6 @@ COMPRESSIONS = {
     "uncompressed": Compression(),
     "fp8": Compression("fp8"),
     "plain_2_4": Compression("plain", "2:4"),
-    "fp8_2_4": Compression("fp8", "2:4"),
     "int4": Compression("int4"),
     "int4_2_4": Compression("int4", "2:4"),
     "int4_adaptive": Compression("int4", "adaptive"),

@@ -14,7 +14,6 @@ FORMATS = {
     "bf16": Format("plain"),
     "fp8": Format("fp8", input_peak=6),
     "plain_2_4": Format("plain", 2),
-    "fp8_2_4": Format("fp8", 2, input_peak=6),
     "int4": Format("int4"),
     "int4_2_4": Format("int4", 2),
     "int4_1_4": Format("int4", 1),

@@ -71,14 +71,13 @@ def pack(decoder: Decoder, formats: Mapping[str, Format]) -> PackedDecoder:
 
 
 def pack_linear(weight: Tensor, bias: Tensor | None, format: Format, dtype: torch.dtype = torch.bfloat16) -> Projection:
-    sparse_rows = SPARSE_ROWS if format.kept < 4 else 0
     if format.weights == "fp8":
         (codes, scale), inputs = _fp8(weight), (HEADROOM * format.input_peak or 1) / LARGEST
-        return Fp8Projection(codes, bias, inputs, scale, paired_scales(inputs, scale, weight.device), sparse_rows)
+        return Fp8Projection(codes, bias, inputs, paired_scales(inputs, scale, weight.device))
     if format.weights == "int4":
         gemv_rows = 0 if weight.size(1) % 4 else GEMV_ROWS
         return Int4Projection(*_pack_int4(weight, format), bias, list(weight.shape), gemv_rows)
-    return PlainProjection(weight.to(dtype, copy=True), bias, sparse_rows)
+    return PlainProjection(weight.to(dtype, copy=True), bias, SPARSE_ROWS if format.kept < 4 else 0)
 
 
 @torch.no_grad()
@@ -99,7 +98,7 @@ def unpack(packed: PackedDecoder) -> Decoder:
 
 def _matrix(layer: Projection) -> Tensor:
     if isinstance(layer, Fp8Projection):
-        return layer.codes.float() * layer.weight_scale
+        return layer.codes.float() * layer.scales[1, 0]
     if isinstance(layer, Int4Projection):
         return unpack_int4(layer.packed())[: layer.shape[0], : layer.shape[1]]
     assert isinstance(layer, PlainProjection)

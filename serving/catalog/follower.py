@@ -69,6 +69,8 @@ class Follower:
             self._seen = edits[-1].at
         if self._warmed is not self._engine.stand:
             warmed(self._engine)
+            if self._engine.device.type == "cuda" and self._engine.stand.segment is None:
+                self._catalog.rehearse_upsert()
             self._warmed = self._engine.stand
         return self._standing(self._catalog.withheld)
 
@@ -126,8 +128,7 @@ class Follower:
         if engine.device.type == "cpu" and segment and usher and stand.executor is not engine.stand.executor:
             for request, *_ in warming_batches(engine):
                 encoded, fresh = segment.encode(parse_request(request))
-                with stand.executor.running():
-                    usher.admit([fresh])
+                usher.admit([fresh])
                 stand.executor.run([encoded])
 
     def _install(self, draft: Draft) -> None:

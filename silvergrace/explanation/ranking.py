@@ -8,7 +8,6 @@ from silvergrace.explanation.item import Item
 from silvergrace.explanation.losses import decoder_loss, place_of, search_loss
 from silvergrace.explanation.wording import Explanation, against, counted, cut, finite, value
 from silvergrace.layers.batch import source_names
-from silvergrace.layers.codec import Encoded
 from silvergrace.layers.pipeline import Trace
 
 _FINDERS = {"ann": "The ANN search", "generative": "The decoder", "both": "Both the decoder and the ANN search"}
@@ -17,8 +16,8 @@ _FINDERS = {"ann": "The ANN search", "generative": "The decoder", "both": "Both 
 def explain_eligible(item: Item, prepared: Prepared) -> Explanation:
     """The caller holds the engine's lock, in the executor's `running`."""
     stand = prepared.stand
-    if stand.usher is not None:
-        stand.usher.admit([cast(Encoded, prepared.fresh)])
+    if stand.usher is not None and prepared.fresh is not None:
+        stand.usher.admit([prepared.fresh])
     trace = stand.executor.pipeline.trace(*stand.executor.stage(prepared.encoded))
     if (place := place_of(trace.candidates.rows, item.row)) is not None:
         return _ranked(item, prepared, trace, place)

@@ -76,35 +76,23 @@ class PlainProjection(Projection):
         return None if takes_sparse(x, self.weight, self.sparse_rows) else self.weight
 
     def product(self, x: Tensor, out: Tensor | None) -> Tensor:
-        return _kept(sparse_product(x, self.weight, self.bias, 1.0), out)
+        return _kept(sparse_product(x, self.weight, self.bias), out)
 
 
 class Fp8Projection(Projection):
-    """The weights are `codes * weight_scale`. `scales` holds the two scales for the device."""
+    """`scales` is from `paired_scales`."""
 
-    def __init__(
-        self,
-        codes: Tensor,
-        bias: Tensor | None,
-        input_scale: float,
-        weight_scale: float,
-        scales: Tensor,
-        sparse_rows: int,
-    ) -> None:
+    def __init__(self, codes: Tensor, bias: Tensor | None, input_scale: float, scales: Tensor) -> None:
         super().__init__()
         self.codes = nn.Buffer(codes)
         self.register_buffer("bias", bias)
         self.input_scale = input_scale
-        self.weight_scale = weight_scale
         self.scales = nn.Buffer(scales)
-        self.sparse_rows = sparse_rows
 
     def matrix(self, x: Tensor) -> Tensor | None:
         return None
 
     def product(self, x: Tensor, out: Tensor | None) -> Tensor:
-        if takes_sparse(x, self.codes, self.sparse_rows):
-            return _kept(sparse_product(x, self.codes, self.bias, self.input_scale * self.weight_scale), out)
         return fp8_product(x, self.input_scale, self.codes, self.scales, self.bias, out)
 
 

@@ -17,15 +17,17 @@ from silvergrace.id_slots import id_slots, join_slots
 from silvergrace.live.edits import Names, Row
 from silvergrace.live.joined import join
 from silvergrace.live.mask import REPLACED, LiveMask, View
-from silvergrace.live.room import Room, Size, Usher
+from silvergrace.live.room import Room, Size
 from silvergrace.live.segment import Segment, columns_of
 from silvergrace.live.stock import Stock, Stocker
+from silvergrace.live.usher import Usher
 from silvergrace.stand import Stand
 
 if TYPE_CHECKING:
     from silvergrace.engine import Engine
 
 MOST_FRESH, MOST_NEW_COLUMNS = 1_000_000, 256
+REHEARSED = 14  # graphs: two kinds of request at every size that the host makes
 
 
 class Draft(NamedTuple):
@@ -72,6 +74,12 @@ class Catalog:
         with self._switching, self._running():
             self.mask.rehearse()
         self.pause(Names([], [], []))
+
+    def rehearse_upsert(self) -> None:
+        """Drafts one and drops it, so that the first real one finds its kernels compiled."""
+        stock, _ = self._stocker.restock(self.stock, [self._stocker.sample()], set())
+        if stock.rows:  # unless the model's text encoder is missing
+            self._stand_for(stock, 1)
 
     def edit(self, rows: Sequence[Row], deleted: Sequence[str]) -> None:
         with self.editing:
@@ -120,7 +128,7 @@ class Catalog:
                 "published with. Publish a catalog that has them."
             )
 
-    def _stand_for(self, stock: Stock) -> Stand:
+    def _stand_for(self, stock: Stock, rehearsed: int = REHEARSED) -> Stand:
         engine, published = self._engine, self._published
         current = engine.stand
         segment = Segment(stock, engine.module.codec, engine.encoding, self.config, engine.device)
@@ -132,7 +140,7 @@ class Catalog:
                 room.fill(segment)
                 joined = join(engine.module.pipeline, room, self._beams())
                 executor = Executor(engine.module, engine.device, engine.backend, joined)
-                executor.rehearse(current.executor)
+                executor.rehearse(current.executor, rehearsed)
             usher = Usher(segment, room, executor)
             usher.rehearse()
         return Stand(executor, slots, segment, room, usher)

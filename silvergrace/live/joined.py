@@ -82,9 +82,8 @@ class _Lists(nn.Module):
 
     def forward(self, items: Int8, query: Tensor, codes: Int8, admission: Admission, budgets: Tensor, size: int) -> Top:
         room = self._room
-        refused = (room.bitmap[: len(query), :, None] & self._bits).flatten(1) == 0
-        scores = (query @ room.vectors.T).masked_fill_(refused, -torch.inf)
-        found = self.published(items, query, codes, admission, budgets, size)
+        found, scores = self.published(items, query, codes, admission, budgets, size), query @ room.vectors.T
+        scores.masked_fill_((room.eligible(len(query))[:, :, None] & self._bits).flatten(1) == 0, -torch.inf)
         top = top_k(torch.cat([found.scores, scores], 1), budgets, size)
         rows = found.indices.gather(1, top.indices.clamp(0, size - 1)).masked_fill(top.indices < 0, -1)
         return Top(top.scores, torch.where(top.indices < size, rows, top.indices + (room.first - size)))
@@ -120,13 +119,14 @@ class JoinedGenerator(nn.Module):
     ) -> list[JoinedBeams]:
         """The beams after each level. It never verifies in parallel."""
         decoder, trie, matcher = self.published.decoder, self.published.trie, self.published.matcher
-        fresh = Fresh(self._room.trie, count_bits(self._room.bitmap[: len(lengths)]))
         steering = bitmap if matcher is None else matcher(constraints)
         context, step = decoder.begin(encoding.states, lengths + 1, encoding.last, sum(self.widths[:-1]))
         nodes = torch.zeros([len(lengths), 1], dtype=torch.int32, device=lengths.device)
         beams, levels = Beams(nodes.float(), nodes, nodes, nodes), []
         for level, width in enumerate(self.widths):
             step = decoder.advance(context, step, beams)
+            if level == 0:
+                fresh = Fresh(self._room.trie, count_bits(self._room.eligible(len(lengths))))
             beams, nodes = joined_step(
                 step.logits, beams, trie.nodes(), steering, nodes, fresh, trie.widest[level], width
             )

@@ -1,26 +1,24 @@
 """Where the pipeline reads the fresh segment: buffers of a fixed size, which each upsert overwrites.
 
-So its CUDA graphs outlive an upsert. Only the segment's eligibility has shapes that change, and that runs just before
-each pass and leaves a bitmap here.
+So its CUDA graphs outlive an upsert. Only the segment's eligibility has shapes that change, and the `Usher` runs that
+in the middle of each pass and leaves a bitmap here.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from silvergrace.executor import MOST_REQUESTS, Executor
+from silvergrace import graphs
+from silvergrace.executor import MOST_REQUESTS
 from silvergrace.kernels.backend import power_of_two
 from silvergrace.kernels.beam_step import Nodes
+from silvergrace.kernels.branches import meanwhile
 from silvergrace.kernels.int8 import Int8
-from silvergrace.layers.batch import Batch
-from silvergrace.layers.codec import Encoded
 from silvergrace.layers.pipeline import Pipeline
-from silvergrace.layers.targeting import Constraints
 from silvergrace.live.segment import Segment
-from silvergrace.staging import Staging, Widths
 
 LEAST_PLACES = 2048
 
@@ -50,6 +48,23 @@ class Room:
         self.groups = ints(size.columns, size.places)
         self.entries = torch.cat([cache.entries, ints(size.places)])
         self.values = None if value is None else torch.nn.functional.pad(value.columns, [0, size.places])
+        self.waiting: Callable[[], None] | None = None  # writes the bitmap of the pass that is being launched
+        self._pool = torch.cuda.graph_pool_handle() if self.bitmap.is_cuda else None
+
+    def eligible(self, requests: int) -> Tensor:
+        """int32 [B, NW]. The later a pass asks, the more of the usher's time on the host is hidden."""
+        meanwhile(self._admit)
+        return self.bitmap[:requests]
+
+    def capture(self, work: Callable[[], Tensor]) -> Callable[[], Tensor]:
+        """In memory apart from the pipeline's, which is midway. The last graph is kept, as a pool ends with it."""
+        self._kept = graphs.capture(work, self._pool, small=True)
+        return self._kept
+
+    def _admit(self) -> None:
+        waiting, self.waiting = self.waiting, None
+        if waiting is not None:
+            waiting()
 
     def fill(self, segment: Segment) -> None:
         """No pass may be launched meanwhile."""
@@ -64,46 +79,3 @@ class Room:
         for target, source in pairs:
             target[: len(source)].copy_(source)
         self.vectors[: cache.size()].mul_(self.items.scales[: cache.size(), None])
-
-
-class Usher:
-    """Writes each request's eligible fresh items into the room, in a small CUDA graph of its own where they fit one."""
-
-    def __init__(self, segment: Segment, room: Room, executor: Executor) -> None:
-        self._segment, self._room, self._executor = segment, room, executor
-        self._widths = executor.widths._replace(history=1, features=1, tokens=1)
-        self._replays: dict[int, tuple[Staging, Callable[[], Tensor]]] = {}
-
-    def admit(self, requests: Sequence[Encoded]) -> None:
-        executor, size = self._executor, len(requests)
-        if not executor.captures or not all(map(self._widths.hold, requests)):
-            staging = Staging(size, 1, Widths.of(requests), executor.device)
-            staging.fill(requests)
-            self._mark(staging.upload())
-            return
-        size = power_of_two(size)
-        if size not in self._replays:
-            staging = self._blank(size)
-            self._replays[size] = staging, executor.capture(functools.partial(self._mark, staging.upload()), small=True)
-        staging, replay = self._replays[size]
-        staging.fill(requests)
-        staging.upload()
-        replay()
-
-    def rehearse(self) -> None:
-        """Compiles any kernel that the segment is the first to need. It leaves the room as it is."""
-        if self._executor.captures:
-            self._eligible(self._blank(1).upload())
-
-    def _blank(self, size: int) -> Staging:
-        staging = Staging(size, 1, self._widths, self._executor.device)
-        staging.fill([])
-        return staging
-
-    def _eligible(self, batch: Batch) -> Tensor:
-        constraints = Constraints(batch.values, batch.number_slots, batch.numbers, batch.filter)
-        return self._segment.eligibility(self._segment.targeting(constraints), constraints, batch.exclude)
-
-    def _mark(self, batch: Batch) -> Tensor:
-        words = self._eligible(batch)
-        return self._room.bitmap[: len(words), : words.size(1)].copy_(words)

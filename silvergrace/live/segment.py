@@ -1,14 +1,15 @@
 """The fresh segment: an index over the upserted items alone, with a vocabulary of its own."""
 
 import dataclasses
-from typing import Any
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from silvergrace.config import Config
 from silvergrace.encoding.filters import FilterPrograms
-from silvergrace.encoding.requests import RequestEncoding
+from silvergrace.encoding.requests import Reading, RequestEncoding
 from silvergrace.encoding.text_index import TextIndex, joined
 from silvergrace.encoding.users import UserEncoding
 from silvergrace.indexing.eligibility import build_eligibility
@@ -23,6 +24,14 @@ from silvergrace.live.mask import LiveMask, View
 from silvergrace.live.rows import null_column
 from silvergrace.live.stock import Stock
 from silvergrace.request import Request
+
+
+class Deferred(NamedTuple):
+    """What is left of a request's encoding for a segment, none of which can fail."""
+
+    request: Request
+    reading: Reading
+    program: np.ndarray
 
 
 def columns_of(published: list[str], stock: Stock) -> list[str]:
@@ -58,7 +67,7 @@ class Segment:
         self.mask = LiveMask(len(order), [View(self.eligibility.bloom, None)], self.positions, self.filters)
         self._users = UserEncoding(built.encoder.values, None)
 
-    def encode(self, request: Request, lenient: bool = False) -> tuple[Encoded, Encoded]:
+    def encode(self, request: Request, lenient: bool = False) -> tuple[Encoded, Deferred]:
         """For the pipeline, and for this segment's eligibility. `lenient` is as for `RequestEncoding`."""
         program = self.filters.program(request.filter, lenient)
         cap = self._cap(request, lenient) if request.cap else None
@@ -69,9 +78,15 @@ class Segment:
         encoded = published.encode(request, True, reading)
         if cap is not None:
             encoded = encoded._replace(cap=cap[0], cap_column=cap[1])
+        return encoded, Deferred(request, reading, program)
+
+    def finish(self, deferred: Deferred) -> Encoded:
+        """Only the fields that decide eligibility mean anything."""
+        request, reading, program = deferred
         user = self._users.constrain(request.user, reading.user, request.time)
-        lists: tuple[Any, ...] = self.positions.known(reading.exclude), *user
-        return encoded, Encoded._make((1, False, False, False, 0, 0, None, (), (), (), *lists, program))
+        return Encoded._make(
+            (1, 0, 0, 0, 0, 0, None, (), (), (), self.positions.known(reading.exclude), *user, program)
+        )
 
     def _cap(self, request: Request, lenient: bool) -> tuple[int, int]:
         most, name = self._codec.wanted_cap(request.cap, request.k)

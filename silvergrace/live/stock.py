@@ -112,6 +112,11 @@ class Stocker:
                 return f"field {name}: value.formula reads this column, so give one number, a boolean or null."
         return self._embedding_fault(row) or self._sid_fault(row)
 
+    def sample(self) -> Row:
+        """A row that this model can serve."""
+        width = self._width if self._encoder is None else self._encoder.content.width
+        return Row("sample", "sample", (1.0,) * width, (0,) * len(self._codes) or None, end=1.0)
+
     def _embedding_fault(self, row: Row) -> str | None:
         space = None if self._encoder is None else self._encoder.content
         if space is not None and space.source != "embedding":

@@ -8,6 +8,7 @@ from collections import Counter
 import pytest
 
 import silvergrace
+from silvergrace import graphs
 from tests.end_to_end.plain_catalog import PlainCatalog, random_ad, rows_of
 from tests.end_to_end.test_beam_search import every_log_prob
 from tests.end_to_end.worlds import MODES, NOON, ODD_IDS, PARTIAL, WIDTH, names
@@ -156,19 +157,27 @@ def check_at_random(model, plain, rng, modes, others, eligible):
     return seen
 
 
+def check_until(wanted, check_some):
+    """Which cases a seed meets depends on the trained weights, and so on the machine."""
+    for _ in range(30):
+        if not (wanted := wanted - set(check_some())):
+            break
+    assert not wanted
+
+
 @pytest.mark.parametrize("upsert", [False, True])
 def test_every_reason_agrees_with_a_plain_catalog(path, ads, device, upsert):
     rng, model, plain = random.Random(0), silvergrace.load(path, device), PlainCatalog(ads, IDS)
     edit(model, plain, rng, upsert)
-    seen = check_at_random(model, plain, rng, MODES * 6, others=12, eligible=2)
-    assert set(seen) >= REASONS | {"generative beam", "ann list", "ann score"}
+    wanted = REASONS | {"generative beam", "ann list", "ann score"}
+    check_until(wanted, lambda: check_at_random(model, plain, rng, MODES * 2, others=12, eligible=4))
 
 
-def test_the_references_with_the_widths_of_a_graph(path, ads, device):
+def test_the_references_with_the_widths_of_a_graph(path, ads, device, monkeypatch):
     rng, model, plain = random.Random(1), silvergrace.load(path, device, "torch"), PlainCatalog(ads, IDS)
     edit(model, plain, rng, upsert=True)
-    executor = model._engine.stand.executor
-    executor.captures, executor.capture = True, lambda work, small=False: work
+    model._engine.stand.executor.captures = True
+    monkeypatch.setattr(graphs, "capture", lambda work, pool, small=False: work)
     assert set(check_at_random(model, plain, rng, MODES, others=4, eligible=2)) > ELIGIBLE
 
 
@@ -203,8 +212,8 @@ def test_a_decoder_without_a_budget(path, ads, device):
 
 def test_shares_budgets_and_several_vectors(crowded_path, ads, device):
     rng, model, plain = random.Random(0), silvergrace.load(crowded_path, device), PlainCatalog(ads, IDS)
-    seen = check_at_random(model, plain, rng, MODES * 4, others=0, eligible=8)
-    assert set(seen) >= {"generative beam", "generative share", "generative budget", "ann budget"}
+    wanted = {"generative beam", "generative share", "generative budget", "ann budget"}
+    check_until(wanted, lambda: check_at_random(model, plain, rng, MODES * 2, others=0, eligible=8))
 
 
 def test_a_lost_prefix_has_the_score_of_teacher_forcing(crowded_path, ads, device):

@@ -9,6 +9,7 @@ import torch
 import silvergrace
 from silvergrace import InputError, executor, graphs
 from silvergrace.engine import Engine
+from silvergrace.kernels.branches import Recorder, recording
 from silvergrace.layers.batch import Found, Stages
 from tests.end_to_end.worlds import MODES, NOON, assert_all_alike, catalog, names
 
@@ -27,8 +28,9 @@ def open_engine(request, monkeypatch):
     if request.param == "graphs":
         return lambda path: Engine(path, "cuda")
 
-    def capture(work, pool, small):
-        found = work()
+    def capture(work, pool, small=False):
+        with recording(Recorder()):
+            found = work()
         return work if small else lambda: Found(*(kept.copy_(new) for kept, new in zip(found, work())))
 
     monkeypatch.setattr(graphs, "capture", capture)
@@ -78,6 +80,7 @@ def test_pauses_and_upserts_capture_no_graph_of_the_pipeline_again(path, open_en
         return [replay.run for replay in engine.stand.executor._replays.values()]
 
     published = replays("item-1")
+    engine.catalog.rehearse_upsert()
     model.pause(["item-1"])
     assert replays() == published
     model.upsert([{"item_id": "a", "n": 1}])
@@ -124,7 +127,7 @@ def test_any_traffic_needs_few_graphs(path, monkeypatch):
     runner = engine.stand.executor
     runner.captures, runner.backend = True, "triton"
     nothing = Found(torch.full((128, 1), -1), torch.zeros(128, 1), torch.zeros(128, 1, dtype=torch.int8))
-    monkeypatch.setattr(graphs, "capture", lambda work, pool, small: lambda: nothing)
+    monkeypatch.setattr(graphs, "capture", lambda work, pool: lambda: nothing)
     for _ in range(400):
         request = {"k": rng.randint(1, 2 ** rng.randint(6, 12)), "mode": rng.choice(MODES)}
         request |= {"history": names(rng.randrange(9)), "exclude": names(rng.randrange(ITEMS))}

@@ -67,8 +67,8 @@ def test_every_use_of_a_projection_gives_its_product(backend, device, weights, k
     if weights == "fp8":
         x = relu(x, layer.input_scale)
         exact = (exact.relu().float() / layer.input_scale).to(torch.float8_e4m3fn).double() * layer.input_scale
-    if backend == "triton" and rows == SPARSE_ROWS and weights != "int4":
-        assert takes_sparse(x, layer.codes if weights == "fp8" else layer.weight, layer.sparse_rows)
+    if backend == "triton" and rows == SPARSE_ROWS and weights == "plain":
+        assert takes_sparse(x, layer.weight, layer.sparse_rows)
     expected = exact.cpu() @ rounded(weight, format).double().T
     out, residual = torch.empty(2, rows, 64, dtype=torch.bfloat16, device=device).fill_(1)
     layer.into(x, out)
