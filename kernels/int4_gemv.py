@@ -17,13 +17,17 @@ def int4_gemv(x: Tensor, weights: Int4, bias: Tensor | None, outputs: int) -> Te
     """bfloat16 [rows, a multiple of 4] -> [rows, outputs]."""
     if not torch.jit.is_scripting():
         if use_triton():
-            out = x.new_empty((len(x), outputs))
-            launch(_gemv, weights.values.size(1), len(x))(
-                x.contiguous().view(torch.int64), *weights, bias, out,
-                QUADS=x.size(1) // 4, OUTPUTS=outputs, **unit_shape(weights),
-            )  # fmt: skip
-            return out
+            return _twin(x, weights, bias, outputs)
     return torch.nn.functional.linear(x, unpack_int4(weights)[:outputs, : x.size(1)], bias)
+
+
+def _twin(x: Tensor, weights: Int4, bias: Tensor | None, outputs: int) -> Tensor:
+    out = x.new_empty((len(x), outputs))
+    launch(_gemv, weights.values.size(1), len(x))(
+        x.contiguous().view(torch.int64), *weights, bias, out,
+        QUADS=x.size(1) // 4, OUTPUTS=outputs, **unit_shape(weights),
+    )  # fmt: skip
+    return out
 
 
 @triton.jit
