@@ -93,6 +93,10 @@ class Compression:
     recovery_epochs: Annotated[int, Meta(ge=0)] | None = None  # by default, more for a setting that does more harm
     max_recall_loss: Share = 0.05  # of the uncompressed decoder's validation Recall@10
 
+    def __post_init__(self) -> None:
+        if self.weights == "fp8" and self.prunes:
+            raise InputError('FP8 products are dense, so sparsity would only cost recall. Set sparsity = "none".')
+
     @property
     def prunes(self) -> bool:
         return self.sparsity in ("2:4", "adaptive")

@@ -41,7 +41,7 @@ SETTINGS: dict[str, Sections] = {  # each is laid over the uncompressed model's 
     "int4_2_4": {"compression": {"weights": "int4", "sparsity": "2:4"}},
     "int4_adaptive": {"compression": {"weights": "int4", "sparsity": "adaptive"}},
     "plain_2_4": {"compression": {"sparsity": "2:4"}},
-    "fp8_2_4": {"compression": {"weights": "fp8", "sparsity": "2:4"}},
+    "tree": {"retrieval": {"tree": [1024, 1024]}},  # the most, so that it is used as often as can be
 }
 _COMMON: Sections = {"retrieval": {"precision": "bfloat16"}, "compression": {"max_recall_loss": 1}}
 _SMALL: Sections = {

@@ -83,7 +83,7 @@ def recovery_epochs(config: Compression) -> int:
     """By default, more for a setting that does more harm."""
     if config.recovery_epochs is not None:
         return config.recovery_epochs
-    return 4 if config.sparsity == "adaptive" else 2 if config.prunes else 1 if config.weights == "int4" else 0
+    return 6 if config.sparsity == "adaptive" else 3 if config.prunes else 1 if config.weights == "int4" else 0
 
 
 def resident_bytes(module: nn.Module) -> int:

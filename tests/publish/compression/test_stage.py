@@ -89,13 +89,15 @@ def test_a_refused_publish_goes_on_from_its_checkpoint_and_from_keeps_the_decode
         with pytest.raises(silvergrace.InputError, match="refused"):
             publish(weights="int4", recovery_epochs=0)
     assert [path.name for path in tmp_path.iterdir()] == ["model.pt.checkpoint"]
-    manifest = publish(weights="fp8", sparsity="2:4", max_recall_loss=1)
+    with pytest.raises(silvergrace.InputError, match="FP8 products are dense"):
+        publish(weights="fp8", sparsity="2:4")
+    manifest = publish(weights="int4", sparsity="2:4", max_recall_loss=1)
     assert ran == ["Towers", "Decoder", "Recovery"]
     assert manifest["compression"]["bytes"]["after"] < manifest["compression"]["bytes"]["before"]
     print_summary(out, manifest)
-    assert "fp8, 2 of 4 kept" in capsys.readouterr().out
+    assert "int4 in groups of 32, 2 of 4 kept" in capsys.readouterr().out
 
-    for other in ({"weights": "plain"}, {"weights": "fp8", "sparsity": "adaptive"}):
+    for other in ({"weights": "plain"}, {"weights": "int4", "sparsity": "adaptive"}):
         with pytest.raises(silvergrace.InputError, match="--from keeps the earlier model's decoder"):
             build(ITEMS, from_model=out, out=tmp_path / "again.pt", config={"compression": other})
     again = build(ITEMS, from_model=out, out=tmp_path / "again.pt", config={"compression": {}}, device="cpu")
