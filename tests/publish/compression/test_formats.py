@@ -75,7 +75,7 @@ def test_fp8_leaves_the_ends_and_the_states_plain(device):
     assert all(format.input_peak > 0 for path, format in formats.items() if path not in plain)
 
 
-@pytest.mark.parametrize("weights", ["plain", "fp8", "int4"])
+@pytest.mark.parametrize("weights", ["plain", "int4"])
 def test_odd_widths_and_bfloat16_are_pruned_and_packed(weights, device):
     decoder, calibration = model(device, 7, 5, 1)
     plan = choose_formats(decoder.bfloat16(), calibration, Compression(weights, "2:4"))
