@@ -130,7 +130,8 @@ class Batcher:
                 pending = await asyncio.wrap_future(self._thread.submit(self._engine.submit, requests))
         except Exception as error:
             if self._engine.device.type == "cuda":
-                torch.cuda.synchronize(self._engine.device)  # raises if only a new process can use the GPU again
+                # Raises if only a new process can use the GPU. Waiting for the device would break an upsert's capture.
+                torch.cuda.default_stream(self._engine.device).synchronize()
             if len(members) == 1:
                 _fail(members[0].channel, members[0].number, error)
                 return

@@ -46,7 +46,7 @@ def decode_body(body: bytes) -> dict[str, Any]:
         body.decode()
     except UnicodeDecodeError as error:
         raise InputError(f"byte {error.start + 1} is not valid text. Send JSON in UTF-8.") from None
-    return decode_object(body)
+    return decode_object(body, "Send one whole JSON object, and nothing else.")
 
 
 async def read_json(request: web.Request, kind: type[Body]) -> Body:

@@ -101,7 +101,8 @@ def _main(module: str, control: str, arguments: str) -> None:
     # A terminal and systemd signal every process at once, but they must stop in the supervisor's order.
     for number in _STOPS:
         signal.signal(number, signal.SIG_IGN)
-    log_as_json()
+    logging.captureWarnings(True)
+    log_as_json("silvergrace", "py.warnings")
     try:
         run = importlib.import_module(f"silvergrace.serving.{module}").run
         uvloop.run(run(socket.socket(fileno=int(control)), **json.loads(arguments)))

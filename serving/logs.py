@@ -24,10 +24,11 @@ class _Json(logging.Formatter):
         return json.dumps(line)
 
 
-def log_as_json() -> None:
+def log_as_json(*others: str) -> None:
+    """`others` name more loggers."""
     handler = logging.StreamHandler()
     handler.setFormatter(_Json())
-    for logger in (_log, logging.getLogger("aiohttp"), logging.getLogger("asyncio")):
+    for logger in (_log, *map(logging.getLogger, ("aiohttp", "asyncio", *others))):
         logger.handlers, logger.propagate = [handler], False
     _log.setLevel(logging.INFO)
 

@@ -93,6 +93,7 @@ class Management:
             "default": version == self._versions.default(name),
             "model_version": worker.loaded.model_version,
             "modes": worker.loaded.modes,
+            "width": worker.loaded.width,
             "device": worker.loaded.device,
             "workers": [{"pid": worker.child.pid, "status": "READY" if worker.ready else "LOADING"}],
         }

@@ -12,6 +12,7 @@ PLACE = "<name>/<version>.pt, where both are made of ASCII letters, digits and _
 
 _PART = r"[A-Za-z0-9_][A-Za-z0-9_.+-]{0,127}"
 _URL = re.compile(rf"({_PART})/({_PART})\.pt")
+_UNROUTABLE = re.compile(r"[{}\ud800-\udfff]|\A\.\.?\Z")  # a surrogate stands for a byte that is not UTF-8
 
 
 def version_order(version: str) -> list[str | int]:
@@ -37,6 +38,8 @@ class Store:
             raise InputError(f"{path} does not exist. Give a published model, or a folder of <name>/<version>.pt.")
         self.root = path.absolute()
         self.is_folder = path.is_dir()
+        if not self.is_folder and _UNROUTABLE.search(self.root.stem):
+            raise InputError(f"a URL cannot name the model {shown(self.root.stem)}. Rename the file, as in ads.pt.")
 
     def versions(self) -> dict[str, list[str]]:
         """Of each model, highest first."""

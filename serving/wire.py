@@ -46,6 +46,7 @@ class Loaded(Message):
 
     model_version: str
     modes: list[str]
+    width: int  # of a request's `vector`
     device: str
     renames: dict[str, str]  # the config's `columns.items`
 

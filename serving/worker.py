@@ -59,8 +59,8 @@ async def run(
     # uvloop closes a server that nothing refers to.
     server = await loop.create_unix_server(accept, address)
     manifest = engine.manifest
-    renames = manifest["config"]["columns"]["items"]
-    supervisor.send(Loaded(manifest["model_version"], manifest["modes"], str(engine.device), renames))
+    width, renames = engine.module.codec.width, manifest["config"]["columns"]["items"]
+    supervisor.send(Loaded(manifest["model_version"], manifest["modes"], width, str(engine.device), renames))
     tasks = [asyncio.create_task(batcher.run()), asyncio.create_task(die_if_hung(batcher.progress))]
     await next(asyncio.as_completed([*tasks, supervisor.closed]))
     server.close()

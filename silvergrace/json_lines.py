@@ -7,8 +7,6 @@ from typing import Any
 from silvergrace.errors import InputError
 from silvergrace.messages import shown
 
-_ADVICE = "Write one whole JSON object on each line."
-
 
 def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found = dict(pairs)
@@ -22,16 +20,16 @@ def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _decoder = json.JSONDecoder(object_pairs_hook=_distinct)
 
 
-def decode_object(line: bytes) -> dict[str, Any]:
+def decode_object(line: bytes, advice: str = "Write one whole JSON object on each line.") -> dict[str, Any]:
     """`line` is valid UTF-8. The caller adds the place to a message."""
     try:
         found = _decoder.decode(line.decode().lstrip("\ufeff"))
     except InputError:
         raise
     except json.JSONDecodeError as error:
-        raise InputError(f"this is not valid JSON ({error.msg}: character {error.pos + 1}). {_ADVICE}") from None
+        raise InputError(f"this is not valid JSON ({error.msg}: character {error.pos + 1}). {advice}") from None
     except (ValueError, RecursionError):
         raise InputError("this JSON is nested too deeply, or has an integer of thousands of digits.") from None
     if not isinstance(found, dict):
-        raise InputError(f"expected an object, not {shown(found)}. {_ADVICE}")
+        raise InputError(f"expected an object, not {shown(found)}. {advice}")
     return found

@@ -48,7 +48,7 @@ class Follower:
         self._engine, self._catalog, self._name, self._version = engine, engine.catalog, name, version
         self._attributes = attributes
         self._seen = microseconds(engine.manifest["catalog_as_of"])  # of the state's edits, by `catch_up`
-        self._warmed: object = None
+        self._warm = False
         self._draft: Draft | None = None
         self._pausing, self._editing, self._inspecting = (ThreadPoolExecutor(1) for _ in range(3))
         self._pausing.submit(self._catalog.rehearse).result()
@@ -67,11 +67,11 @@ class Follower:
         if edits := edits_after(Path(folder), self._name, self._seen) if folder else []:
             self._install(self._draft_of([(edit.item_id, edit.row) for edit in edits], strict=False))
             self._seen = edits[-1].at
-        if self._warmed is not self._engine.stand:
+        if edits or not self._warm:
             warmed(self._engine)
             if self._engine.device.type == "cuda" and self._engine.stand.segment is None:
                 self._catalog.rehearse_upsert()
-            self._warmed = self._engine.stand
+            self._warm = True
         return self._standing(self._catalog.withheld)
 
     def _attempt(self, number: int, order: orders.Order) -> Done | Failure:
@@ -105,7 +105,8 @@ class Follower:
             case orders.Install():
                 assert self._draft is not None
                 draft, self._draft = self._draft, None
-                self._install(draft)
+                with _sharing_the_gil():
+                    self._install(draft)
                 return self._standing(self._catalog.withheld)
             case orders.Drop():
                 self._draft = None

@@ -15,10 +15,7 @@ def run_explain(model: Path, path: Path, item_id: str, device: str | None) -> No
     name, data = ("standard input", sys.stdin.buffer.read()) if str(path) == "-" else (str(path), path.read_bytes())
     text, item_id = to_utf8(data, name), read_id(item_id, "ITEM_ID")
     try:
-        raw = decode_object(text)
-    except InputError as error:
-        raise _located(name, str(error).replace(" on each line", ", and nothing else")) from None
-    try:
+        raw = decode_object(text, "Write one whole JSON object, and nothing else.")
         request = parse_request(raw)  # first, as a mistake in it should not wait for a large model
     except InputError as error:
         raise _located(name, str(error)) from None

@@ -53,6 +53,7 @@ class Catalog:
         self.stock = self._stocker.empty()
         self.paused: tuple[set[str], ...] = (set(), set(), set())  # as `Names`
         self.withheld: dict[str, str] = {}
+        self._retired: list[Row] = []
         self.editing, self._switching = threading.Lock(), threading.Lock()
 
     def pause(self, names: Names, paused: bool = True) -> None:
@@ -97,11 +98,14 @@ class Catalog:
 
     def install(self, draft: Draft) -> None:
         stand, changed = draft.stand, draft.stand is not self._engine.stand
+        if changed:
+            self._retire(self.stock.rows)
+        replaced = self.mask.rows(draft.edited)
         with self._switching, self._running():
             if changed and stand.segment is not None:
                 stand.segment.mask.pause(self.paused, True)
                 stand.segment.mask.show(stand.segment.mask.planes())
-            self.mask.mark(REPLACED, draft.edited)
+            self.mask.mark(REPLACED, replaced)
             planes = self.mask.planes()
             with self._engine.lock:
                 if changed and stand.segment is not None and stand.room is not None:
@@ -110,6 +114,12 @@ class Catalog:
                 self._engine.stand, self.stock = stand, draft.stock
                 kept = {id: why for id, why in self.withheld.items() if id not in draft.edited}
                 self.withheld = kept | draft.withheld
+
+    def _retire(self, rows: list[Row]) -> None:
+        """Keeps them until the next edit, and frees the last one's in steps. At once, that would hold up a pause."""
+        while self._retired:
+            del self._retired[-1000:]
+        self._retired = list(rows)
 
     def _running(self) -> AbstractContextManager[None]:
         return self._published.executor.running()

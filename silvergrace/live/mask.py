@@ -34,20 +34,25 @@ class LiveMask:
 
     def pause(self, names: Sequence[Collection[str]], paused: bool) -> None:
         """`names` are as `Names`. A name that the segment lacks does nothing."""
-        self.mark(ITEM, names[0], paused)
+        self.mark(ITEM, self.rows(names[0]), paused)
         for reason, column, keys in zip((CAMPAIGN, ADVERTISER), OWNERS, names[1:]):
             if codes := set(self._filters.codes(column, list(keys)).tolist()) - {-1}:
                 held = self._owners[column]
                 (held.update if paused else held.difference_update)(codes)
                 self._mark_owners(reason, column, held)
 
-    def mark(self, reason: int, ids: Collection[str], holds: bool = True) -> None:
-        if len(known := self._ids.known(list(ids))):
-            self._mark(reason, torch.from_numpy(known), holds)
+    def rows(self, ids: Collection[str]) -> Tensor:
+        """Of those that the segment has."""
+        return torch.from_numpy(self._ids.known(list(ids)))
+
+    def mark(self, reason: int, rows: Tensor, holds: bool = True) -> None:
+        if len(rows):
+            rows = rows.to(self._reasons.device).long()
+            self._reasons[rows] = self._reasons[rows] & (0xFF ^ reason) | reason * holds
 
     def rehearse(self) -> None:
         """Every step of `pause`, for the reason 0, which is none."""
-        self._mark(0, torch.zeros(1, dtype=torch.int32), True)
+        self.mark(0, torch.zeros(1, dtype=torch.int32))
         for column in OWNERS:
             if column in self._filters.names and self._filters.size:
                 self._mark_owners(0, column, {0})
@@ -63,10 +68,6 @@ class LiveMask:
         """In place, so that the CUDA graphs go on reading the same addresses."""
         for view, plane in zip(self._views, planes):
             view.bloom.planes[0].copy_(plane)
-
-    def _mark(self, reason: int, rows: Tensor, holds: bool) -> None:
-        rows = rows.to(self._reasons.device).long()
-        self._reasons[rows] = self._reasons[rows] & (0xFF ^ reason) | reason * holds
 
     def _mark_owners(self, reason: int, column: str, codes: set[int]) -> None:
         self._reasons.bitwise_and_(0xFF ^ reason).bitwise_or_(self._holding(column, codes) * reason)

@@ -2,6 +2,7 @@
 
 import json
 import random
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -176,6 +177,17 @@ def test_the_fresh_segment_has_limits_and_grows_up_to_them(path, device, monkeyp
     for row in ({"item_id": "more"}, {"item_id": "a-longer-id-0"} | {f"c{n}": 1 for n in range(257)}):
         with pytest.raises(InputError, match="at most 2,100 upserted items"):
             model.upsert(pa.Table.from_pylist([row]))
+
+
+def test_replaced_rows_are_freed_by_the_next_edit(path):
+    model = silvergrace.load(path, "cpu")
+    holders = []
+    for turn in range(3):
+        model.upsert([{"item_id": "new", "text": "golf"}])
+        if turn == 0:
+            (row,) = model._engine.catalog.stock.rows
+        holders.append(sys.getrefcount(row) - 2)  # but for `row` and the argument
+    assert holders == [1, 1, 0]
 
 
 def test_a_request_that_was_prepared_before_an_edit_is_answered_after_it(path, device):

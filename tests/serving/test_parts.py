@@ -22,6 +22,7 @@ from silvergrace.serving.batcher import Batcher, batch_size
 from silvergrace.serving.calls import answer
 from silvergrace.serving.links import Link
 from silvergrace.serving.open_inference import read_call
+from silvergrace.serving.store import Store
 from silvergrace.serving.wire import Answer, Call
 from tests.released.make import REQUESTS
 from tests.serving.hosts import REQUEST, running
@@ -179,3 +180,31 @@ def test_a_worker_ends_only_once_it_has_work_and_makes_no_progress():
     with running("-c", HANGING) as (process, log):
         assert process.wait(120) == -signal.SIGALRM, log()
         assert "stuck" in process.stdout.read()
+
+
+WARNING = """
+import logging, socket, sys, types, warnings
+from silvergrace.serving import child
+async def run(control):
+    logging.getLogger("silvergrace").warning("No %s.", "FP8")
+    warnings.warn("Old.")
+sys.modules["silvergrace.serving.warner"] = types.SimpleNamespace(run=run)
+child._main("warner", str(socket.socketpair()[0].detach()), "{}")
+"""
+
+
+def test_a_workers_warnings_are_json_lines():
+    with running("-c", WARNING) as (process, log):
+        assert process.wait(120) == 0, log()
+        ours, pythons = map(json.loads, log().splitlines())
+    assert (ours["level"], ours["event"]) == ("warning", "No FP8.")
+    assert "Old." in pythons["event"]
+
+
+def test_a_file_that_no_url_can_name_is_refused(tmp_path):
+    for stem in ("ads {1}", "..", "my ädś?#%.v2"):
+        (tmp_path / f"{stem}.pt").touch()
+    for stem in ("ads {1}", ".."):
+        with pytest.raises(InputError, match="Rename the file"):
+            Store(tmp_path / f"{stem}.pt")
+    assert list(Store(tmp_path / "my ädś?#%.v2.pt").versions()) == ["my ädś?#%.v2"]

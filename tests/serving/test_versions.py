@@ -121,6 +121,7 @@ def test_listing(host, store):
     assert listed == {"modelName": "ads", "modelUrl": "ads/9.pt"}
     described = host.manage("GET", "/models/ads/all").json
     assert [(one["modelVersion"], one["default"]) for one in described] == [("9", True), ("10", False)]
+    assert host.predict({"vector": [1] * described[0]["width"]}).status == 200
     assert host.manage("GET", "/models/ads").json + host.manage("GET", "/models/ads/10").json == described
     assert [host.manage("GET", path).status for path in ("/models/other", "/models/ads/3")] == [404, 404]
     assert host.manage("DELETE", "/models/ads/9").status == 400

@@ -31,7 +31,8 @@ function show({ available, loaded, catalog }) {
   if (byId("panels").hidden) {
     byId("panels").hidden = false;
     document.title = `${model} · silvergrace console`;
-    startRequest(model).then(() => startPreview(model, startExplain(model)));
+    startRequest(model);
+    startPreview(model, startExplain(model));
     startTraffic(model);
     startExperiments(model);
     showPauses = startPauses(model);

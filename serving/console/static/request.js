@@ -1,6 +1,5 @@
 // The request that the operator writes. It stays text, since JavaScript would round an integer beyond 2^53.
 
-import { call, route } from "./api.js";
 import { byId, offer } from "./dom.js";
 import { keep, recall } from "./kept.js";
 
@@ -10,21 +9,16 @@ const STRUCTURE = new RegExp(`${STRING.source}|[{}[\\],]`, "g");
 const editor = byId("request");
 let loaded = [];
 
-export async function startRequest(model) {
+export function startRequest(model) {
   editor.addEventListener("input", () => keep(`request ${model}`, editor.value));
   byId("version").addEventListener("change", () => offerVersions(loaded));
-  const text = recall(`request ${model}`) || (await starter(model));
-  editor.value ||= text;
+  editor.value ||= recall(`request ${model}`) || starter();
 }
 
-async function starter(model) {
-  let source = '"history": []';
-  if (!modes().includes("generative")) {
-    // A model published without events needs a vector. The host gives the width when it refuses a wrong one.
-    const refusal = await call("POST", route`preview/${model}`, '{"request": {"vector": [1]}}').catch(String);
-    const width = Number(/list of (\d+) numbers/.exec(refusal)?.[1] ?? 1);
-    source = `"vector": [${Array(width).fill(1).join(", ")}]`;
-  }
+function starter() {
+  const { modes, width } = chosen();
+  // A model published without events needs a vector.
+  const source = modes.includes("generative") ? '"history": []' : `"vector": [${Array(width).fill(1).join(", ")}]`;
   return `{\n  "k": 5,\n  "user": {"country": "US", "age": 31},\n  ${source}\n}`;
 }
 
@@ -32,12 +26,12 @@ export function offerVersions(versions) {
   loaded = versions;
   const standard = loaded.find((one) => one.default).modelVersion;
   offer(byId("version"), [["", `Default (${standard})`], ...loaded.map((one) => [one.modelVersion, one.modelVersion])]);
-  offer(byId("explain-mode"), modes().map((mode) => [mode, mode]));
+  offer(byId("explain-mode"), chosen().modes.map((mode) => [mode, mode]));
 }
 
-function modes() {
+function chosen() {
   const version = byId("version").value;
-  return loaded.find((one) => (version ? one.modelVersion === version : one.default)).modes;
+  return loaded.find((one) => (version ? one.modelVersion === version : one.default));
 }
 
 /** What the editor holds now. `body(mode, fields)` is the JSON of a call that takes a request in that mode. */
