@@ -19,22 +19,25 @@ from silvergrace.serving.wire import Applied, Channel, Failure
 
 THREAD_BYTES = 4 * 2**20  # a larger body is parsed in a process, as decoding it and freeing it hold the GIL for long
 
+# A thread that lets go of the GIL for each small read, and takes it back at once, starves one that waits for it.
+_BUFFER = 2**20
+
 _lines = msgspec.json.Decoder(tuple[str, Row | None])
 _raw_lines = msgspec.json.Decoder(tuple[str, msgspec.Raw])
 
 
 def write(path: Path, edits: Iterable[tuple[str, Row | None]]) -> None:
-    with path.open("wb") as file:
+    with path.open("wb", _BUFFER) as file:
         file.writelines(msgspec.json.encode(edit) + b"\n" for edit in edits)
 
 
 def read(path: Path) -> list[tuple[str, Row | None]]:
-    with path.open("rb") as file:
+    with path.open("rb", _BUFFER) as file:
         return [_lines.decode(line) for line in file]
 
 
 def read_as_text(path: Path) -> Iterator[tuple[str, str | None]]:
-    with path.open("rb") as file:
+    with path.open("rb", _BUFFER) as file:
         for item_id, row in map(_raw_lines.decode, file):
             yield item_id, None if (text := bytes(row).decode()) == "null" else text
 
