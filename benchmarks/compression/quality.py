@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import functools
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,8 @@ from silvergrace.publish.training import Checkpoint, Trained, train
 from silvergrace.publish.training.distillation import fit_decoder
 from silvergrace.publish.training.reader import Reader
 from silvergrace.request import parse_request
+
+log = logging.getLogger("silvergrace")
 
 Sections = dict[str, dict[str, Any]]
 
@@ -107,6 +110,7 @@ class _Replay:
                 best[: len(hits.rows)] = order[hits.rows[:10]]
             ranks = find_ranks(found, self.cases.owners, self.cases.targets)
             rows[f"{arm}_recall"] = float(user_scores(ranks, (10,))["recall@10"].mean())
+        log.info("%s, %s: %s", config.compression, config.retrieval, rows)
         return rows
 
 
