@@ -12,7 +12,7 @@ from silvergrace.errors import InputError
 from silvergrace.messages import shown
 from silvergrace.serving import limits
 from silvergrace.serving.catalog.leader import Leader
-from silvergrace.serving.catalog.record import Record
+from silvergrace.serving.catalog.record import Record, paused_models
 from silvergrace.serving.experiments.forms import Experiment
 from silvergrace.serving.experiments.registry import Registry
 from silvergrace.serving.limits import Refusal
@@ -77,6 +77,9 @@ class Versions:
                 log("file skipped", logging.WARNING, file=file, reason=f"A model's file is {PLACE}.")
             if not found:
                 raise InputError(f"{self._store.root} holds no model. Put one inside it, at {PLACE}.")
+            for name in set(paused_models(self._state.folder)) - set(found):
+                reason = "No model has this name, so its pauses and edits hold for none. Was its file renamed?"
+                log("pauses unused", logging.WARNING, model=name, reason=reason)
             failure = None
             for name, versions in found.items():
                 if name in self._chosen:

@@ -87,6 +87,13 @@ def read_pauses(folder: Path, name: str, most: int = -1) -> tuple[Names, dict[st
     return Names(*ids), counts
 
 
+def paused_models(folder: Path) -> list[str]:
+    if not (folder / PAUSES).exists():
+        return []
+    with snapshot(folder / PAUSES) as database:
+        return [name for (name,) in database.execute("SELECT DISTINCT model FROM pauses")]
+
+
 class Record:
     """The writer. `folder` is None until the state has been made."""
 

@@ -161,7 +161,7 @@ def test_rows_are_numbered_as_a_spreadsheet_shows_them(write):
         ("a.jsonl", '{"item_id": "a"}\n{"item_id": "\\ud800"}\n', "row 2, field item_id"),
         ("a.json", '[{"item_id": "a"}]', "one JSON array"),
         ("a.parquet", b"PAR1 and no more", "a.parquet: this is not a whole Parquet file"),
-        ("a.csv.gz", gzip.compress(CSV.encode())[:40], "damaged or cut short"),
+        ("a.csv.gz", gzip.compress(CSV.encode(), mtime=0)[:40], "damaged or cut short"),
         ("a.xlsx", b"PK\x03\x04...", "workbook"),
     ],
 )
