@@ -127,6 +127,8 @@ def build(
                 source, compression = compress(source, settings, epochs, seed, target)
     else:
         source = own_vectors(catalog)
+        if settings.retrieval.tree or settings.sid.method != "residual":
+            log.warning("retrieval.tree and sid.method are not used: without events, there is no decoder.")
         if settings.content.model is not None:
             log.warning("content.model is not used: without events, the embedding column is the retrieval vector.")
 

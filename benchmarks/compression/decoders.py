@@ -14,6 +14,7 @@ from benchmarks.report import Rows, require
 from silvergrace.config import Compression
 from silvergrace.executor import Executor
 from silvergrace.layers.codec import Encoded
+from silvergrace.layers.packed_decoder import PackedDecoder
 from silvergrace.publish.compression.calibration import Calibration
 from silvergrace.publish.compression.formats import choose_formats
 from silvergrace.publish.compression.packing import GEMV_ROWS, pack, unpack
@@ -27,6 +28,7 @@ COMPRESSIONS = {
     "int4": Compression("int4"),
     "int4_2_4": Compression("int4", "2:4"),
     "int4_adaptive": Compression("int4", "adaptive"),
+    "control": Compression(),  # the first again, which shows the drift
 }
 
 log = logging.getLogger("silvergrace")
@@ -38,20 +40,26 @@ def time_decoders(shape: Shape, turns: int, device: torch.device) -> Rows:
     states, sids = setting.states[:16].float(), setting.ads.sids[: 16 * 8].view(16, 8, -1)
     calibration = Calibration(states, sids.new_full([16], shape.states), states[:, -1], sids)
     wide, lone = setting.batches(setting.requests, shape.batch), setting.batches(setting.requests, 1)
+
+    def packed(compression: Compression) -> PackedDecoder:
+        if not compression.compresses:
+            return pack(setting.decoder, {})
+        return pack(*choose_formats(setting.decoder, calibration, compression))
+
     for name, compression in COMPRESSIONS.items():
-        decoder = pack(setting.decoder, {})
-        if compression.compresses:
-            decoder = pack(*choose_formats(setting.decoder, calibration, compression))
+        decoder = packed(compression)
         executor = setting.serving(decoder, shape.beams)
         _check(setting, executor, wide[0], name)
         figures: Rows = {"wide_ms": device_ms(executor, wide, turns)}
         figures["wide_bytes"] = resident_bytes(generator_of(executor).decoder)
-        if name == "fp8":
-            figures |= parts_ms(executor, wide)
+        figures["table_bytes"] = generator_of(executor).decoder.table.nbytes
         for beam in (1, GEMV_ROWS):
             figures[f"beam_{beam}_ms"] = decoding_ms(setting.serving(decoder, (beam,)), lone, turns)
         log.info("%s: %s", name, figures)
         rows |= {f"{name}_{row}": value for row, value in figures.items()}
+    # Last, as graphs may launch more slowly once the profiler has run.
+    parts = parts_ms(setting.serving(packed(COMPRESSIONS["fp8"]), shape.beams), wide)
+    rows |= {f"fp8_{row}": value for row, value in parts.items()}
     weights_x = rows["uncompressed_wide_bytes"] / rows["int4_wide_bytes"]
     return rows | {"wide_ms": rows["fp8_wide_ms"], "weights_x": weights_x}
 

@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import functools
 import logging
+import math
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import pyarrow as pa
 import torch
 
 from benchmarks.report import Rows, require
+from benchmarks.workloads.ads import as_items
 from silvergrace.config import Compression, Config
 from silvergrace.devices import choose_backend
 from silvergrace.encoding.requests import RequestEncoding
@@ -44,8 +46,8 @@ SETTINGS: dict[str, Sections] = {  # each is laid over the uncompressed model's 
     "int4_2_4": {"compression": {"weights": "int4", "sparsity": "2:4"}},
     "int4_adaptive": {"compression": {"weights": "int4", "sparsity": "adaptive"}},
     "plain_2_4": {"compression": {"sparsity": "2:4"}},
-    "tree": {"retrieval": {"tree": [1024, 1024]}},  # the most, so that it is used as often as can be
 }
+VERIFIED = 1024  # the most items that parallel verification takes
 _COMMON: Sections = {"retrieval": {"precision": "bfloat16"}, "compression": {"max_recall_loss": 1}}
 _SMALL: Sections = {
     "sid": {"codes": 10},
@@ -77,7 +79,14 @@ def measure(data: Path, small: bool, device: torch.device) -> Rows:
     for name, sections in SETTINGS.items():
         settings = _merged(*base, sections)
         figures[name] = replay.figures(compressed(settings.compression), settings)
-    kept = min(figures[name][f"{arm}_recall"] / plain[f"{arm}_recall"] for name in SETTINGS for arm in ARMS)
+    figures["narrowed"] = replay.figures(trained, config, narrowed=True)
+    figures["narrowed_tree"] = replay.figures(
+        trained, _merged(*base, {"retrieval": {"tree": [VERIFIED, 0]}}), narrowed=True
+    )
+    pairs = dict.fromkeys(SETTINGS, "uncompressed") | {"narrowed_tree": "narrowed"}
+    kept = min(
+        figures[one][f"{arm}_recall"] / figures[other][f"{arm}_recall"] for one, other in pairs.items() for arm in ARMS
+    )
     settings = _merged(*base, {"sid": {"method": "hierarchical"}})
     figures["hierarchical"] = replay.figures(_with_other_sids(trained, settings, epochs, device), settings)
     rows = {f"{name}_{row}": value for name, one in figures.items() for row, value in one.items()}
@@ -85,26 +94,39 @@ def measure(data: Path, small: bool, device: torch.device) -> Rows:
 
 
 class _Replay:
-    """Each user's last events, with seen items excluded, as `compare` replays them, but without writing a file."""
+    """Each user's last events, with seen items excluded, as `compare` replays them, but without writing a file.
+
+    A `narrowed` request is held to a part of the catalog that has its target, and is small enough to be verified.
+    """
 
     def __init__(self, items: Items, events: Events, config: Config, device: torch.device) -> None:
-        self.items, self.rules, self.device = items, compile_rules(items, config), device
+        count = len(items.ids)
+        self.parts = np.arange(count, dtype=np.int32) % math.ceil(count / VERIFIED)
+        columns = as_items({"part": self.parts}, items.start, items.end).attributes
+        self.items = dataclasses.replace(items, attributes=items.attributes | columns)
+        self.rules, self.device = compile_rules(items, config), device
         users = sample_users(choose_users(np.ones(len(events.user_ids), bool), events, False))
         self.cases = build_cases(
             events, users, items.ids, None, validation=False, exclude_seen=True, default_time="2026-01-01"
         )
-        self._encoded: dict[tuple[str, bytes], list[Encoded]] = {}  # by the arm, and the order of the rows
+        self._encoded: dict[tuple[str, bool, bytes], list[Encoded]] = {}  # by the requests, and the order of the rows
 
-    def figures(self, trained: Trained, config: Config) -> Rows:
+    def figures(self, trained: Trained, config: Config, narrowed: bool = False) -> Rows:
         baked = build_retriever(self.items, self.rules, trained, config, 0, self.device)
         executor = Executor(baked.module, self.device, choose_backend("auto", self.device))
         generator, order = baked.module.pipeline.generator, baked.order.numpy()
         assert generator is not None
         rows: Rows = {"decoder_bytes": resident_bytes(generator.decoder)}
         for arm in ARMS:
-            if (key := (arm, order.tobytes())) not in self._encoded:
+            if (key := (arm, narrowed, order.tobytes())) not in self._encoded:
                 encode, fields = RequestEncoding(baked.module.codec).encode, SERVED[arm] | {"k": K}
-                self._encoded[key] = [encode(parse_request(request | fields)) for request in self.cases.requests]
+                parts = (
+                    dict(zip(self.cases.owners.tolist(), self.parts[self.cases.targets].tolist())) if narrowed else {}
+                )
+                self._encoded[key] = [
+                    encode(parse_request(request | fields | ({"filter": f"part = {parts[at]}"} if at in parts else {})))
+                    for at, request in enumerate(self.cases.requests)
+                ]
             found = np.full((len(self.cases), 10), -1)
             for best, hits in zip(found, executor.run(self._encoded[key])):
                 best[: len(hits.rows)] = order[hits.rows[:10]]

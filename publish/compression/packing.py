@@ -48,6 +48,11 @@ def stored_bytes(shape: tuple[int, ...] | torch.Size, format: Format) -> int:
     return (shape[0] + -shape[0] % 4) * groups * (2 + span * format.kept * (4 if format.kept == 4 else 6))
 
 
+def gemv_rows(inputs: int) -> int:
+    """The kernel reads whole quads of inputs."""
+    return 0 if inputs % 4 else GEMV_ROWS
+
+
 @torch.no_grad()
 def pack(decoder: Decoder, formats: Mapping[str, Format]) -> PackedDecoder:
     """`formats` is by module path, such as "blocks.0.up". With none, the decoder keeps its type."""
@@ -75,8 +80,7 @@ def pack_linear(weight: Tensor, bias: Tensor | None, format: Format, dtype: torc
         (codes, scale), inputs = _fp8(weight), (HEADROOM * format.input_peak or 1) / LARGEST
         return Fp8Projection(codes, bias, inputs, paired_scales(inputs, scale, weight.device))
     if format.weights == "int4":
-        gemv_rows = 0 if weight.size(1) % 4 else GEMV_ROWS
-        return Int4Projection(*_pack_int4(weight, format), bias, list(weight.shape), gemv_rows)
+        return Int4Projection(*_pack_int4(weight, format), bias, list(weight.shape), gemv_rows(weight.size(1)))
     return PlainProjection(weight.to(dtype, copy=True), bias, SPARSE_ROWS if format.kept < 4 else 0)
 
 

@@ -14,7 +14,7 @@ from silvergrace.errors import InputError
 from silvergrace.layers.decoder import Decoder
 from silvergrace.publish.compression.calibration import calibrate, draw_requests, linear_layers
 from silvergrace.publish.compression.formats import Plan, choose_formats, with_peaks
-from silvergrace.publish.compression.packing import pack, stored_bytes
+from silvergrace.publish.compression.packing import SPARSE_ROWS, gemv_rows, pack, stored_bytes
 from silvergrace.publish.compression.recall import best_items, judge
 from silvergrace.publish.compression.recovery import recover
 from silvergrace.publish.index.generator import build_beam_decoder
@@ -42,6 +42,11 @@ def check_compression(asked: Compression, earlier: Compression | None, events: b
             "the config, section [compression]: without events there is no decoder to compress. Give --events, or "
             "leave the section out."
         )
+    elif asked.sparsity == "adaptive" and asked.weights != "int4":
+        raise InputError(
+            'the config, compression.sparsity: only INT4 weights gain from the 1:4 layers of "adaptive". '
+            'Set weights = "int4", or sparsity = "2:4".'
+        )
 
 
 def compress(
@@ -64,6 +69,7 @@ def compress(
             recovery = recover(plan, reader, vectors, sids, lessons, config.training, passes, random)
         plan = with_peaks(plan, calibration)
     packed = pack(*plan).cpu()
+    _warn_of_odd_widths(plan)
 
     served = [build_beam_decoder(one, config.retrieval.precision).to(device) for one in (decoder, packed)]
     sizes = dict(zip(("before", "after"), map(resident_bytes, served)))
@@ -96,6 +102,19 @@ def describe_layer(layer: dict[str, Any]) -> str:
     return f"{layer['weights']}{groups}, {layer['kept']} of 4 kept, {layer['bytes']:,} bytes"
 
 
+def _warn_of_odd_widths(plan: Plan) -> None:
+    for path, layer in linear_layers(plan.decoder).items():
+        format = plan.formats[path]
+        multiple = 16 if format.weights == "fp8" else 32 if format.weights == "plain" and format.kept < 4 else 1
+        if any(size % multiple for size in layer.weight.shape):
+            log.warning(
+                "Layers such as %s will fall back to dense bfloat16 products on any card, and gain no speed. Make "
+                "encoder.width, decoder.width and decoder.feed_forward multiples of %d.",
+                *(path, multiple),
+            )
+            return
+
+
 def _describe(plan: Plan) -> dict[str, dict[str, Any]]:
     layers = {}
     for path, layer in linear_layers(plan.decoder).items():
@@ -105,4 +124,8 @@ def _describe(plan: Plan) -> dict[str, dict[str, Any]]:
             del layers[path]["group"]
         if format.weights != "fp8":
             del layers[path]["input_peak"]
+        if format.weights == "int4":
+            layers[path]["gemv_rows"] = gemv_rows(layer.weight.size(1))
+        elif format.kept < 4:
+            layers[path]["sparse_rows"] = SPARSE_ROWS
     return layers

@@ -106,9 +106,6 @@ class JoinedGenerator(nn.Module):
         self.widths = [min(wanted, width + room.size.places) for wanted, width in zip(beams, generator.widths)]
         self.eligible = generator.eligible
 
-    def decode(self, encoding: Encoding, lengths: Tensor, bitmap: Counted, constraints: Constraints) -> JoinedBeams:
-        return self.steps(encoding, lengths, bitmap, constraints)[-1]
-
     def steps(
         self,
         encoding: Encoding,

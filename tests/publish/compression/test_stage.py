@@ -9,8 +9,11 @@ import torch
 import silvergrace
 from silvergrace.cli.summary import print_summary
 from silvergrace.config import Compression
+from silvergrace.layers.decoder import Decoder
 from silvergrace.publish import build
 from silvergrace.publish.compression import stage
+from silvergrace.publish.compression.calibration import Calibration
+from silvergrace.publish.compression.formats import choose_formats
 from silvergrace.publish.compression.packing import unpack
 from silvergrace.publish.compression.recall import best_items
 from silvergrace.publish.index.generator import build_beam_decoder
@@ -52,6 +55,7 @@ def test_recovery_mends_pruning_and_changes_nothing_else(trained, device):
     kept, state = copy.deepcopy([layer.state_dict() for layer in vars(trained.towers).values()]), torch.get_rng_state()
     (raw, harmed), (recovered, mended) = (compress(trained, device, "plain", "adaptive", n, 1) for n in (0, 1))
     assert harmed["agreement@10"] < mended["agreement@10"] < 1
+    assert mended["layers"]["blocks.0.up"]["sparse_rows"] == 4096
     first, second = (unpack(one.towers.decoder).blocks[0].up.weight for one in (raw, recovered))
     assert not torch.equal(first, second)
     assert not second[first == 0].any()
@@ -92,7 +96,10 @@ def test_a_refused_publish_goes_on_from_its_checkpoint_and_from_keeps_the_decode
     assert [path.name for path in tmp_path.iterdir()] == ["model.pt.checkpoint"]
     with pytest.raises(silvergrace.InputError, match="FP8 products are dense"):
         publish(weights="fp8", sparsity="2:4")
+    with pytest.raises(silvergrace.InputError, match="only INT4 weights gain"):
+        publish(sparsity="adaptive")
     manifest = publish(weights="int4", sparsity="2:4", max_recall_loss=1)
+    assert manifest["compression"]["layers"]["blocks.0.up"]["gemv_rows"] == 4
     assert ran == ["Towers", "Decoder", "Recovery"]
     assert manifest["compression"]["bytes"]["after"] < manifest["compression"]["bytes"]["before"]
     print_summary(out, manifest)
@@ -104,3 +111,11 @@ def test_a_refused_publish_goes_on_from_its_checkpoint_and_from_keeps_the_decode
     again = build(ITEMS, from_model=out, out=tmp_path / "again.pt", config={"compression": {}}, device="cpu")
     for key in ("model_version", "compression", "config"):
         assert again[key] == manifest[key]
+
+
+@pytest.mark.parametrize(("settings", "warns"), [(Compression("plain", "2:4"), True), (Compression("fp8"), False)])
+def test_widths_that_the_tensor_cores_cannot_take_get_a_warning(settings, warns, caplog):
+    decoder, states = Decoder([4, 4], 48, 16, 1, 1, 16), torch.randn(2, 3, 16)
+    calibration = Calibration(states, torch.full([2], 3), states[:, -1], torch.zeros(2, 1, 2, dtype=torch.int64))
+    stage._warn_of_odd_widths(choose_formats(decoder, calibration, settings))
+    assert ("multiples of 32" in caplog.text) == bool(caplog.text) == warns
