@@ -19,6 +19,7 @@ from silvergrace.kernels.counting import Counted, count_between
 from silvergrace.layers.codec import Encoded
 from silvergrace.layers.encoder import Encoding
 from silvergrace.layers.generator import Generator
+from silvergrace.layers.pipeline import constraints_of
 from silvergrace.layers.retriever import Retriever
 from silvergrace.layers.targeting import Constraints
 from silvergrace.publish.index.matcher import build_matcher
@@ -42,7 +43,7 @@ def generator_of(executor: Executor) -> Generator:
 
 def inputs_of(executor: Executor, requests: Sequence[Encoded]) -> Inputs:
     pipeline, batch = executor.pipeline, on_device(executor, requests)
-    constraints = Constraints(batch.values, batch.number_slots, batch.numbers, batch.filter)
+    constraints = constraints_of(batch)
     lengths = (batch.history >= 0).sum(1)
     assert pipeline.encoder is not None
     encoding = pipeline.encoder(pipeline.cache(batch.history), lengths, batch.features.long())

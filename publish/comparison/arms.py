@@ -9,7 +9,7 @@ import torch
 from silvergrace.engine import Engine, Prepared
 from silvergrace.errors import InputError
 from silvergrace.kernels.bitmap import bit_values
-from silvergrace.layers.targeting import Constraints
+from silvergrace.layers.pipeline import constraints_of
 from silvergrace.progress import track
 from silvergrace.publish.comparison.cases import Cases
 from silvergrace.staging import Staging, Widths
@@ -82,7 +82,7 @@ def run_baselines(engine: Engine, cases: Cases) -> Baselines:
         staging = Staging(len(requests), vectors.size(1), Widths.of(requests), device)
         staging.fill(requests)
         batch = staging.upload()
-        constraints = Constraints(batch.values, batch.number_slots, batch.numbers, batch.filter)
+        constraints = constraints_of(batch)
         words = pipeline.eligibility(pipeline.targeting(constraints), constraints, batch.exclude)
         eligible = ((words[:, :, None] & bit_values(device)) != 0).flatten(1)[:, :count]
         counts[part] = eligible.sum(1).cpu().numpy()
