@@ -12,13 +12,13 @@ import torch
 from torch import Tensor
 
 from silvergrace import artifact
+from silvergrace.artifact.set_writer import check_replaceable
 from silvergrace.config import Config
 from silvergrace.devices import choose_device
 from silvergrace.errors import InputError
 from silvergrace.indexing.eligibility import compile_rules
 from silvergrace.indexing.value import check_value
 from silvergrace.items.placing import own_vectors
-from silvergrace.layers.batch import describe_forward
 from silvergrace.layers.retriever import Retriever
 from silvergrace.progress import stage
 from silvergrace.publish.comparison.provenance import describe_log
@@ -26,13 +26,14 @@ from silvergrace.publish.compression.stage import check_compression, compress
 from silvergrace.publish.config_file import config_to_dict, load_config
 from silvergrace.publish.destination import check_writable
 from silvergrace.publish.folding import Edited, Folder
-from silvergrace.publish.index.retriever import build_retriever
 from silvergrace.publish.memory import check_memory, out_of_memory_refused
+from silvergrace.publish.output import Output
 from silvergrace.publish.own_parts import ModuleSource, parts_of, take_parts
 from silvergrace.publish.own_trials import try_parts
+from silvergrace.publish.sharding import split_rows
 from silvergrace.publish.tables import Source, read_events, read_items, read_users
 from silvergrace.publish.training import Checkpoint, Towers, Trained, reuse, train
-from silvergrace.publish.verification import verify
+from silvergrace.shards import is_set, read_set, shard_path
 from silvergrace.times import to_seconds
 
 log = logging.getLogger("silvergrace")
@@ -57,6 +58,7 @@ def build(
     encoder: ModuleSource | None = None,
     ranker: ModuleSource | None = None,
     catalog_as_of: str | datetime | None = None,
+    shards: int = 1,
 ) -> dict[str, Any]:
     """Publish a catalog to the file `out`, and return its manifest. A file already there changes only on success.
 
@@ -64,18 +66,19 @@ def build(
     stage. `holdout` keeps each user's last event out of training. `from_model` gives the trained weights of an earlier
     artifact, and its config if none is given here. `encoder` and `ranker` are your own modules, or TorchScript files
     of them; docs/own-parts.md gives their protocol. `catalog_as_of` is when the items table was exported, by default
-    now: a host applies only its later upserts and deletes to this model.
+    now: a host applies only its later upserts and deletes to this model. With several `shards`, `out` is a folder of
+    that many files, and the result holds the set's `model_version` and the manifests of its `shards`.
     """
-    as_of = _table_time(catalog_as_of)
+    as_of, out = _table_time(catalog_as_of), Path(out)
     items, changes = items if isinstance(items, Edited) else (items, None)
-    _check_arguments(events, users, epochs, holdout, from_model, seed)
-    _check_out(Path(out), [items, events, users, config, encoder, ranker])
+    _check_arguments(events, users, epochs, holdout, from_model, seed, shards)
+    _check_out(out, shards, [items, events, users, config, encoder, ranker])
     target, seed = choose_device(device), seed % 2**63
     settings, towers, report, own = load_config(config), None, None, {}
     times, folder = {"catalog_as_of": as_of}, None
     asked, compression = settings.compression, None
     if from_model is not None:
-        manifest, module = artifact.read(Path(from_model))
+        manifest, module = artifact.read(_weights_file(Path(from_model)))
         settings = _inherit(load_config(manifest["config"]), None if config is None else settings)
         towers, report, compression = _towers(cast(Retriever, module)), manifest["training"], manifest["compression"]
         own = parts_of(cast(Retriever, module), from_model)
@@ -95,12 +98,13 @@ def build(
     if folder is not None:
         with stage("fold", "Folding the edits"):
             catalog = folder.fold(catalog, target)
-    check_memory(catalog, settings, trained, target)
+    rows = split_rows(catalog, shards) if shards > 1 else []
+    check_memory(catalog, settings, trained, target, shards)
     try_parts(own, catalog, settings, trained, target)
     check_value(catalog, settings, trained)
     with stage("rules", "Compiling the rules"):  # before training, so that a bad rule is reported at once
         rules = compile_rules(catalog, settings)
-    checkpoint = Checkpoint(Path(f"{os.fspath(out)}.checkpoint"))
+    checkpoint = Checkpoint(Path(f"{out}.checkpoint"))
     source: Trained | Tensor
     if towers is not None:
         with stage("vectors", "Encoding the items"):
@@ -132,31 +136,22 @@ def build(
         if settings.content.model is not None:
             log.warning("content.model is not used: without events, the embedding column is the retrieval vector.")
 
-    baked = build_retriever(catalog, rules, source, settings, seed, target, own)
-    modes = ["hybrid", "ann", "generative"] if isinstance(source, Trained) else ["ann"]
-    catalog = dataclasses.replace(catalog, embedding=None, text=None)
-    del source, rules  # makes room for the file, which is loaded beside the module to be checked
-    manifest = {
-        **{name: _written(seconds) for name, seconds in times.items()},
-        "modes": modes,
+    common = {name: _written(seconds) for name, seconds in times.items()} | {
+        "modes": ["hybrid", "ann", "generative"] if isinstance(source, Trained) else ["ann"],
         "config": config_to_dict(settings),
-        "sizes": baked.sizes,
         "training": report,
         "compression": compression,
-        "eligibility": baked.eligibility,
-        "own_parts": {role: one.describe() for role, one in own.items()},
-        "forward": describe_forward(),
     }
-
-    def check(path: Path) -> None:
-        log.info("Checking the file against the rule interpreter and the eager module.")
-        # Optimising would take longer than these few runs.
-        with stage("verify", "Checking the file"), torch.no_grad(), torch.jit.optimized_execution(False):
-            baked.module.pipeline.to(target)
-            verify(artifact.load_script(path, target), baked.module, catalog, baked.order, seed)
-
-    with stage("write_and_verify", "Writing and checking the file"):
-        manifest = artifact.write(baked.module.cpu(), manifest, Path(out), check)
+    output = Output(settings, own, common, seed, target)
+    catalog = dataclasses.replace(catalog, embedding=None)
+    if rows:
+        del rules  # each shard compiles its own
+        manifest = output.write_shards(catalog, source, rows, out)
+    else:
+        baked = output.bake(catalog, rules, source)
+        catalog = dataclasses.replace(catalog, text=None)
+        del source, rules  # makes room for the file, which is loaded beside the module to be checked
+        manifest = output.write(baked, catalog, out)
     checkpoint.discard()
     return manifest
 
@@ -180,10 +175,12 @@ def _written(seconds: float) -> str:
 
 
 def _check_arguments(
-    events: object, users: object, epochs: object, holdout: bool, from_model: object, seed: object
+    events: object, users: object, epochs: object, holdout: bool, from_model: object, seed: object, shards: object
 ) -> None:
     if epochs is not None and (type(epochs) is not int or epochs < 1):
         raise InputError(f"epochs must be a whole number of at least 1, not {epochs!r}.")
+    if type(shards) is not int or shards < 1:
+        raise InputError(f"shards must be a whole number of at least 1, not {shards!r}.")
     if type(seed) is not int:
         raise InputError(f"seed must be a whole number, not {seed!r}.")
     if from_model is not None and events is not None:
@@ -192,14 +189,23 @@ def _check_arguments(
         raise InputError("--users and --holdout are for training. Give --events too, or leave them out.")
 
 
-def _check_out(out: Path, inputs: list[object]) -> None:
+def _check_out(out: Path, shards: int, inputs: list[object]) -> None:
     """Before any work, as training may take hours."""
-    if out.is_dir():
+    if shards > 1:
+        check_replaceable(out)
+    elif is_set(out):
+        raise InputError(f"{out} is a set of shards. Give --shards to replace it, or another name for one file.")
+    elif out.is_dir():
         raise InputError(f"{out} is a folder. Give a file's name, such as {out / 'model.pt'}.")
     paths = [source for source in inputs if isinstance(source, str | os.PathLike) and os.path.exists(source)]
     if out.exists() and any(out.samefile(path) for path in paths):
         raise InputError(f"{out} is one of the inputs. Write the model to another file.")
     check_writable(out, out.parent)
+
+
+def _weights_file(model: Path) -> Path:
+    """Every shard of a set holds all the weights."""
+    return shard_path(model, 0) if is_set(model) and read_set(model) else model
 
 
 def _inherit(earlier: Config, given: Config | None) -> Config:

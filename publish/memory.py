@@ -37,8 +37,8 @@ class Needs(NamedTuple):
     gpu: int
 
 
-def estimate(items: "Items", config: Config, trained: bool, device: torch.device) -> Needs:
-    """`trained` says whether an item tower makes the vectors."""
+def estimate(items: "Items", config: Config, trained: bool, device: torch.device, shards: int = 1) -> Needs:
+    """`trained` says whether an item tower makes the vectors. Shards are made one at a time, and `file` is one."""
     count = len(items.ids)
     own = 0 if items.embedding is None else items.embedding.nbytes
     width = config.encoder.width if trained else own // (4 * count)
@@ -46,26 +46,32 @@ def estimate(items: "Items", config: Config, trained: bool, device: torch.device
     cache = 2 * width + (width + -width % 16) + 4
     file = count * (cache + orders * 4 * len(items.attributes) + (12 if trained else 0)) + items.ids.nbytes
     file += 0 if items.targeting is None else 4 * count  # each row's rule; the texts may compress to nothing
+    vectors = 4 * count * width if trained else 0
+    if shards > 1:  # all the vectors wait on the host
+        file //= shards
+        if device.type == "cuda":
+            return Needs(file, vectors + file - (own if trained else 0), 2 * file)
+        return Needs(file, vectors + (max(own, 2 * file - own) if trained else 2 * file), 0)
     # The file is checked beside the module that it was made from, once the vectors have been dropped.
     if device.type == "cuda":
         return Needs(file, file - (own if trained else 0), 2 * file)
-    vectors = 4 * count * width if trained else 0
     return Needs(file, max(vectors + max(own if trained else 0, file), 2 * file - own), 0)
 
 
-def check_memory(items: "Items", config: Config, trained: bool, device: torch.device) -> None:
-    needs = estimate(items, config, trained, device)
+def check_memory(items: "Items", config: Config, trained: bool, device: torch.device, shards: int = 1) -> None:
+    needs = estimate(items, config, trained, device, shards)
     doing = f"Publishing the {len(items.ids):,} items of {items.name}"
     require_memory(needs.host, doing)
     if needs.gpu and needs.gpu > (free := free_on(device)):
         raise InputError(
             f"{doing} needs at least {_gb(needs.gpu)} on {device}, which has {_gb(free)} free. "
-            "Publish with --device cpu, or on a larger GPU."
+            "Publish with --device cpu, with more --shards, or on a larger GPU."
         )
     if needs.file >= _WORTH_SAYING:
         places = {"more memory": needs.host, f"on {device}": needs.gpu}
         taken = " and ".join(f"{_gb(size)} {place}" for place, size in places.items() if size >= 10**8)
-        log.info("The file will take at least %s, and making it %s.", _gb(needs.file), taken or "little more memory")
+        which = "Each shard" if shards > 1 else "The file"
+        log.info("%s will take at least %s, and making it %s.", which, _gb(needs.file), taken or "little more memory")
 
 
 def require_memory(size: int, doing: str) -> None:

@@ -39,10 +39,14 @@ def build_generator(
     matcher: PrefixMatcher | None,
     config: Retrieval,
     states: tuple[int, int],
+    nodes: list[int] | None = None,
 ) -> Generator:
-    """`states` are the width of the encoder's states, and the most that a request has."""
-    widths = [min(width, nodes) for width, nodes in zip(config.beam_widths(len(built.nodes)), built.nodes)]
-    most_decoded = int(built.leaf_sizes.topk(widths[-1]).values.sum())
+    """`states` are the width of the encoder's states, and the most that a request has.
+
+    No beam is wider than its level's `nodes`, which are by default those of this trie.
+    """
+    widths = list(map(min, config.beam_widths(len(built.nodes)), nodes or built.nodes))
+    most_decoded = int(built.leaf_sizes.topk(min(widths[-1], built.nodes[-1])).values.sum())
     weights = build_beam_decoder(decoder, config.precision)
     limits = [*config.tree, 0] if isinstance(config.tree, tuple) else [0] * len(widths)
     if config.tree is True and len(widths) > 1:

@@ -1,5 +1,6 @@
 """Bakes a catalog, its vectors and any trained layers into the one module."""
 
+import dataclasses
 import logging
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -36,6 +37,14 @@ class Baked(NamedTuple):
     eligibility: dict[str, int]
 
 
+class Whole(NamedTuple):
+    """What a shard takes from the whole catalog, so that all shards treat a request alike."""
+
+    lists: set[str]  # the columns in which some item has several values
+    nodes: list[int]  # at each level of the trie
+    tree_items: list[int] | None  # the limits of parallel verification, once a shard has chosen them
+
+
 def build_retriever(
     items: Items,
     rules: Rules,
@@ -44,6 +53,7 @@ def build_retriever(
     seed: int,
     device: torch.device,
     own: dict[str, Own] | None = None,
+    whole: Whole | None = None,
 ) -> Baked:
     """`source` is what training gave, or the vectors alone. `own` holds the user's modules, by role."""
     own = own or {}
@@ -62,7 +72,7 @@ def build_retriever(
     with stage("eligibility", "Indexing rules and attributes"), ThreadPoolExecutor(1) as beside:
         ids = beside.submit(lambda: string_table(items.ids.take(orders[0])))
         rules = rules._replace(circuit=rules.circuit.to(device))
-        eligibility = build_eligibility(items, rules, orders, config)
+        eligibility = build_eligibility(items, rules, orders, config, whole.lists if whole else ())
         log.info(
             f"{eligibility.report['empty_targeting']:,} of {len(vectors):,} items have no targeting and are open to "
             f"everyone; there are {eligibility.report['distinct_rules']:,} distinct rules"
@@ -77,7 +87,10 @@ def build_retriever(
         prefix = config.retrieval.matcher == "prefix"
         matcher = build_matcher(rules.circuit, torch.from_numpy(rules.rule_of[orders[1]]), trie) if prefix else None
         states = towers.encoder.width, towers.encoder.max_history + 1
-        generator = build_generator(towers.decoder, trie, eligibility.views[1], matcher, config.retrieval, states)
+        retrieval, nodes = config.retrieval, whole.nodes if whole else None
+        if whole and whole.tree_items and retrieval.tree is True:
+            retrieval = dataclasses.replace(retrieval, tree=tuple(whole.tree_items[:-1]))
+        generator = build_generator(towers.decoder, trie, eligibility.views[1], matcher, retrieval, states, nodes)
         sizes |= {"codes": towers.decoder.codes, "trie_nodes": trie.nodes, "beams": generator.widths}
         sizes["tree_items"] = generator.tree_items
     pipeline = Pipeline(

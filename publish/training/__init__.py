@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from silvergrace.config import Config, Sid
+from silvergrace.devices import workspace
 from silvergrace.indexing.strings import string_table
 from silvergrace.items.content import content_vectors
 from silvergrace.items.placing import Catalog, item_vectors, place
@@ -170,6 +171,8 @@ def reuse(towers: Towers, items: Items, config: Config, device: torch.device) ->
     report = {
         "content": {"source": space.source, "width": space.width},
         "new_items": new,
-        "sids": describe_sids(sids.to(device), codes, content if items.sid is None else None),
+        "sids": describe_sids(
+            sids.to(workspace(2 * sids.nbytes, device)), codes, content if items.sid is None else None
+        ),
     }
     return Trained(towers, vectors, sids, entries, report)

@@ -54,24 +54,23 @@ def _digest(file: BinaryIO, size: int) -> bytes:
         return hashlib.sha256(b"".join(pool.map(block, range(0, size, _BLOCK_BYTES)))).hexdigest().encode()
 
 
-def seal(path: Path) -> None:
-    """Finishes a file that torch has just saved."""
+def seal(path: Path, manifest: str) -> None:
+    """Finishes a file that torch has just saved, or gives a sealed one another manifest."""
     with zipfile.ZipFile(path, "a") as archive:
-        _drop_debug_records(archive)
+        name = f"{archive.namelist()[0].partition('/')[0]}/extra/{MANIFEST}"
+        # Debug records hold the paths of the source files on the publishing machine, and torch needs none.
+        _drop(archive, [one for one in archive.filelist if one.filename.endswith(".debug_pkl") or one.filename == name])
+        archive.writestr(zipfile.ZipInfo(name), manifest)
         archive.comment = _LABEL + bytes(_DIGEST_BYTES)
     with path.open("r+b") as file:
         file.write(_digest(file, file.seek(-_DIGEST_BYTES, os.SEEK_END)))
 
 
-def _drop_debug_records(archive: zipfile.ZipFile) -> None:
-    """They hold the paths of the source files on the publishing machine, and torch loads a file without them.
-
-    Torch writes them after the tensors, so only a short tail is written again.
-    """
-    debug = [record for record in archive.filelist if record.filename.endswith(".debug_pkl")]
-    cut = min((record.header_offset for record in debug), default=archive.start_dir)
+def _drop(archive: zipfile.ZipFile, records: list[zipfile.ZipInfo]) -> None:
+    """They lie after the tensors, so only a short tail is written again."""
+    cut = min((record.header_offset for record in records), default=archive.start_dir)
     tail = [record for record in archive.filelist if record.header_offset >= cut]
-    kept = [(record, archive.read(record)) for record in tail if record not in debug]
+    kept = [(record, archive.read(record)) for record in tail if record not in records]
     for record in tail:
         archive.filelist.remove(archive.NameToInfo.pop(record.filename))
     archive.start_dir = cut
@@ -93,6 +92,12 @@ def _open(path: str | Path) -> BinaryIO:
     except FileNotFoundError:
         raise InputError(f"{path} does not exist. Check the path, or make it with `silvergrace publish`.") from None
     except OSError as error:
+        if shards := sorted(Path(path).glob("shard-*.pt")):
+            raise InputError(
+                f"{path} is a set of shards, and this takes one file. Serve the set with `torchrun --nproc-per-node "
+                f"{len(shards)} -m silvergrace serve {path}`, give one shard such as {shards[0]}, or join them into "
+                f"one file with `silvergrace publish --items FILE --from {path}`."
+            ) from None
         raise InputError(f"{path} cannot be read: {error.strerror}. Give the path of a published file.") from None
 
 

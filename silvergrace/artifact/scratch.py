@@ -5,6 +5,7 @@ holds a lock in it, which the system lifts when the process dies. So a later pub
 """
 
 import fcntl
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -27,6 +28,9 @@ def clear_abandoned(parent: Path) -> None:
         with suppress(OSError):  # still being written, just finished, or another user's
             with partial.with_name(_LOCK).open("r+") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                partial.unlink()
+                if partial.is_dir():  # a set of shards
+                    shutil.rmtree(partial)
+                else:
+                    partial.unlink()
             partial.with_name(_LOCK).unlink()
             partial.parent.rmdir()

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from silvergrace.artifact.archive import FORMAT_VERSION, MANIFEST, THREADS, quiet_torchscript, seal
+from silvergrace.artifact.archive import FORMAT_VERSION, THREADS, quiet_torchscript, seal
 from silvergrace.artifact.scratch import clear_abandoned, partial_file
 from silvergrace.errors import InputError
 from silvergrace.version import release
@@ -63,7 +63,7 @@ def _complete(manifest: dict[str, Any], module: nn.Module, digests: Iterator[str
 
 
 @contextmanager
-def _writing(path: Path) -> Iterator[None]:
+def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -81,7 +81,7 @@ def _check_room(path: Path, tensor_bytes: int) -> None:
         )
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -103,19 +103,19 @@ def write(
     manifest = _complete(manifest, module, digests)
     text = json.dumps(manifest, indent=1)
     with ExitStack() as stack:
-        with _writing(path), quiet_torchscript():
+        with writing(path), quiet_torchscript():
             if path.exists() and not path.is_file():
                 raise InputError(f"{path} is not a regular file. Give a file's name, such as model.pt.")
             path.parent.mkdir(parents=True, exist_ok=True)
             clear_abandoned(path.parent)
             _check_room(path, sum(manifest["sizes"]["bytes"].values()))
             partial = stack.enter_context(partial_file(path.parent))
-            scripted._c.save(os.fsencode(partial), _extra_files={MANIFEST: text})  # torch.jit.save wants UTF-8
-            seal(partial)
-        synced = stack.enter_context(ThreadPoolExecutor(1)).submit(_sync, partial)  # the disk works during the check
+            scripted._c.save(os.fsencode(partial))  # torch.jit.save wants UTF-8
+            seal(partial, text)
+        synced = stack.enter_context(ThreadPoolExecutor(1)).submit(sync, partial)  # the disk works during the check
         verify(partial)
-        with _writing(path):
+        with writing(path):
             synced.result()
             partial.replace(path)
-            _sync(path.parent)
+            sync(path.parent)
     return json.loads(text)

@@ -77,6 +77,9 @@ def publish(
     ] = None,
     seed: Annotated[int, Option(metavar="N", help="Seeds training and clustering.")] = 0,
     out: Annotated[Path, Option(metavar="MODEL", help="The file to write. It is replaced only once it is verified.")],
+    shards: Annotated[
+        int, Option(metavar="N", min=1, help="Split the items over N files, in the folder that --out then names.")
+    ] = 1,
     device: Device = None,
     encoder: Annotated[Path | None, Option(metavar="FILE.pt", help="Your own user encoder, in TorchScript.")] = None,
     ranker: Annotated[Path | None, Option(metavar="FILE.pt", help="Your own ranker, in TorchScript.")] = None,
@@ -103,6 +106,7 @@ def publish(
         encoder=encoder,
         ranker=ranker,
         catalog_as_of=catalog_as_of,
+        shards=shards,
     )
     print(one_line(out, manifest))
 
@@ -143,11 +147,12 @@ def inspect(
     model: Model,
     as_json: Annotated[bool, Option("--json", help="Print the whole manifest.")] = False,
 ) -> None:
-    """Describe a model file."""
+    """Describe a model file, or a set of shards."""
     from silvergrace.artifact import read_manifest
     from silvergrace.cli.summary import print_summary
+    from silvergrace.shards import describe_set, is_set, read_set
 
-    manifest = read_manifest(model)
+    manifest = describe_set(read_set(model)) if is_set(model) else read_manifest(model)
     if as_json:
         print(json.dumps(manifest, indent=2))
     else:

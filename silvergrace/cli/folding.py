@@ -4,9 +4,11 @@ import logging
 from collections.abc import Collection
 from pathlib import Path
 
+from silvergrace.artifact import read_manifest
 from silvergrace.errors import InputError
 from silvergrace.publish.folding import Change, Edited
 from silvergrace.serving.catalog.record import read_edits
+from silvergrace.shards import is_set
 
 log = logging.getLogger("silvergrace")
 
@@ -15,7 +17,10 @@ def with_edits(items: Path, state: Path, from_model: Path | None) -> Edited:
     if from_model is None:
         raise InputError("--fold needs --from: the model that the host serves, whose edits these are.")
     edits = read_edits(state)
-    if (name := _served_as(from_model.absolute(), edits, state)) is None:
+    served = from_model.absolute()
+    if served.is_file() and read_manifest(served).get("shard") and is_set(served.parent):
+        served = served.parent
+    if (name := _served_as(served, edits, state)) is None:
         log.warning("%s holds no upsert or delete for %s.", state, from_model)
         return Edited(items, [])
     log.info("Read the edits of the model %s.", name)

@@ -12,18 +12,62 @@ from silvergrace.cli.console import plain_console
 from silvergrace.config import Config
 from silvergrace.publish.compression.stage import describe_layer
 from silvergrace.publish.config_file import config_to_dict
+from silvergrace.shards import shard_path
 
 LONGEST_LIST = 12  # longer ones, such as a loss for each epoch, are left to --json
+Sections = dict[str, list[tuple[str, str]]]
 
 
 def one_line(path: Path, manifest: Mapping[str, Any]) -> str:
+    """`manifest` is that of a file or of a set."""
+    files = _files(path, manifest)
+    items = sum(one["sizes"]["items"] for one in files.values())
     return (
-        f"Published {path}: {manifest['sizes']['items']:,} items, {decimal(path.stat().st_size)}, "
-        f"modes {', '.join(manifest['modes'])}, version {manifest['model_version']}"
+        f"Published {path}: {items:,} items{f' in {len(files)} shards' if len(files) > 1 else ''}, {_size(*files)}, "
+        f"modes {', '.join(next(iter(files.values()))['modes'])}, version {manifest['model_version']}"
     )
 
 
 def print_summary(path: Path, manifest: Mapping[str, Any]) -> None:
+    console = plain_console()
+    for title, rows in (_of_set if "shards" in manifest else _of_file)(path, manifest).items():
+        if rows:
+            table = Table.grid(padding=(0, 0, 0, 2), pad_edge=True)
+            table.add_column(style="dim", min_width=28, overflow="fold")
+            table.add_column(overflow="fold")
+            for row in rows:
+                table.add_row(*row)
+            console.print(title, style="bold")
+            console.print(table)
+
+
+def _files(path: Path, manifest: Mapping[str, Any]) -> dict[Path, Mapping[str, Any]]:
+    if "shards" not in manifest:
+        return {path: manifest}
+    return {shard_path(path, index): one for index, one in enumerate(manifest["shards"])}
+
+
+def _size(*paths: Path) -> str:
+    return decimal(sum(path.stat().st_size for path in paths))
+
+
+def _of_set(path: Path, manifest: Mapping[str, Any]) -> Sections:
+    files, first = _files(path, manifest), shard_path(path, 0)
+    shared = _of_file(first, files[first])
+    own = {"model version": manifest["model_version"], "file size": _size(*files)}
+    head = [(name, own.get(name, value)) for name, value in shared.pop(str(first)) if name != "shard"]
+    head.insert(1, ("items", f"{sum(one['sizes']['items'] for one in files.values()):,}"))
+    shards = [
+        (file.name, f"{one['sizes']['items']:,} items, {_size(file)}, version {one['model_version']}")
+        for file, one in files.items()
+    ]
+    for title in ("Sizes", "Layers", "Eligibility"):  # each shard has its own
+        del shared[title]
+    return {str(path): head, "Shards": shards, **shared}
+
+
+def _of_file(path: Path, manifest: Mapping[str, Any]) -> Sections:
+    shard = manifest.get("shard")
     sizes = dict(manifest["sizes"])
     layers = sorted(sizes.pop("bytes").items(), key=lambda layer: -layer[1])
     defaults = dict(_flat(config_to_dict(Config())))
@@ -31,13 +75,14 @@ def print_summary(path: Path, manifest: Mapping[str, Any]) -> None:
     training = dict(manifest["training"] or {})
     sids = dict(training.pop("sids", {}))
     levels = sids.pop("levels", [])
-    sections = {
+    return {
         str(path): [
             ("model version", manifest["model_version"]),
+            *([("shard", "index {index} of {count}, in the set {model_version}".format(**shard))] if shard else []),
             ("catalog as of", manifest["catalog_as_of"]),
             *([("table as of", manifest["table_as_of"])] if "table_as_of" in manifest else []),
             ("modes", ", ".join(manifest["modes"])),
-            ("file size", decimal(path.stat().st_size)),
+            ("file size", _size(path)),
             ("format version", str(manifest["format_version"])),
             ("written by", f"silvergrace {manifest['silvergrace_version']}, torch {manifest['torch_version']}"),
         ],
@@ -50,16 +95,6 @@ def print_summary(path: Path, manifest: Mapping[str, Any]) -> None:
         "Compression": list(_compression(manifest["compression"])) if manifest["compression"] else [],
         "Settings that are not the default": changed,
     }
-    console = plain_console()
-    for title, rows in sections.items():
-        if rows:
-            table = Table.grid(padding=(0, 0, 0, 2), pad_edge=True)
-            table.add_column(style="dim", min_width=28, overflow="fold")
-            table.add_column(overflow="fold")
-            for row in rows:
-                table.add_row(*row)
-            console.print(title, style="bold")
-            console.print(table)
 
 
 def _level(number: int, level: Mapping[str, Any]) -> tuple[str, str]:

@@ -1,5 +1,7 @@
 """Builds everything that decides eligibility."""
 
+import dataclasses
+from collections.abc import Collection
 from functools import partial
 from typing import NamedTuple
 
@@ -88,10 +90,13 @@ def build_view(streams: list[Tensor], bloom: BloomIndex) -> Eligibility:
     return Eligibility(torch.stack(striped) if striped else bloom.planes.new_empty(0, 32, bloom.planes.size(1)), bloom)
 
 
-def build_eligibility(items: Items, rules: Rules, orders: list[np.ndarray], config: Config) -> Built:
+def build_eligibility(
+    items: Items, rules: Rules, orders: list[np.ndarray], config: Config, lists: Collection[str] = ()
+) -> Built:
     """`orders[j][p]` is the index into `items` of the item at position p of view j.
 
-    The work is done on the circuit's device, and all but the encoder stays there.
+    The work is done on the circuit's device, and all but the encoder stays there. The columns `lists` count as having
+    several values for some item, whether or not one of these has.
     """
     circuit, values, rule_of, blank = rules
     device = circuit.rules.device
@@ -102,7 +107,10 @@ def build_eligibility(items: Items, rules: Rules, orders: list[np.ndarray], conf
     flight_literals[torch.tensor(limited, device=device)] = targeting.flights[torch.tensor(flight_of, device=device)]
 
     hashes = config.filter.bloom_hashes
-    columns = encode_columns(list(items.attributes.values()), config.filter)
+    columns = [
+        dataclasses.replace(one, column=one.column._replace(lists=1)) if name in lists else one
+        for name, one in zip(items.attributes, encode_columns(list(items.attributes.values()), config.filter))
+    ]
     encoder = ConstraintEncoder(values, build_compiler(list(items.attributes), columns, hashes))
     views = [
         build_view([rule_literals[order], flight_literals[order]], build_bloom(columns, order, hashes))

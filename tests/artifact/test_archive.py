@@ -67,7 +67,7 @@ def test_a_rewritten_file(opener, path):
 def test_every_flipped_byte_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(archive, "_BLOCK_BYTES", 1000)
     path = tmp_path / "toy.pt"
-    artifact.write(toys.Shift(torch.ones(4)), {}, path, lambda partial: None)
+    artifact.write(toys.Shift(torch.ones(32)), {}, path, lambda partial: None)
     data = path.read_bytes()
     assert len(data) > 2000
     with path.open("r+b", buffering=0) as file:

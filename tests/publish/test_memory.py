@@ -4,7 +4,7 @@ import torch
 
 from silvergrace import InputError, devices
 from silvergrace.config import Config
-from silvergrace.publish import build, flow, memory
+from silvergrace.publish import build, flow, memory, output
 from silvergrace.publish.tables import read_items, table
 from tests.end_to_end.worlds import catalog, vector_catalog
 
@@ -53,7 +53,7 @@ def test_running_out_later_gets_a_message_too(vectors, tmp_path, monkeypatch, er
     def fail(*args):
         raise error
 
-    monkeypatch.setattr(flow, "build_retriever", fail)
+    monkeypatch.setattr(output, "build_retriever", fail)
     with pytest.raises(InputError, match="ran out"):
         build(vectors, out=tmp_path / "model.pt", device="cpu")
 

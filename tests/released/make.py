@@ -5,13 +5,12 @@ The files of a format that has been released are never made again.
 
 import json
 import random
-import zipfile
 from pathlib import Path
 
 import pyarrow as pa
 
 import silvergrace
-from silvergrace.artifact.archive import FORMAT_VERSION, seal
+from silvergrace.artifact.archive import FORMAT_VERSION
 
 NOON = 1772366400
 CONFIG = {
@@ -48,18 +47,6 @@ def items():
     return pa.Table.from_pylist(rows)
 
 
-def drop_debug_records(path):
-    """They hold the paths of the source files on the machine that published."""
-    with zipfile.ZipFile(path) as archive:
-        kept = [
-            (entry, archive.read(entry)) for entry in archive.infolist() if not entry.filename.endswith("debug_pkl")
-        ]
-    with zipfile.ZipFile(path, "w") as archive:
-        for entry, data in kept:
-            archive.writestr(entry, data)
-    seal(path)
-
-
 def main():
     rng = random.Random(0)
     events = [
@@ -71,7 +58,6 @@ def main():
     path = Path(__file__).with_name(f"format-{FORMAT_VERSION}.pt")
     tables = {"events": pa.Table.from_pylist(events), "users": pa.Table.from_pylist(users)}
     manifest = silvergrace.publish.build(items(), out=path, config=CONFIG, device="cpu", **tables)
-    drop_debug_records(path)
     requests = [{"k": 4, "mode": mode, "time": NOON} | request for request in REQUESTS for mode in manifest["modes"]]
     responses = silvergrace.load(path, "cpu").retrieve(requests)
     lines = [json.dumps({"request": one, "response": other.to_dict()}) for one, other in zip(requests, responses)]

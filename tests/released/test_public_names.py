@@ -45,7 +45,7 @@ def test_python():
     assert signature(silvergrace.load) == "(path, device=None, backend='auto')"
     assert signature(silvergrace.publish.build) == (
         "(items, *, out, events=None, users=None, config=None, epochs=None, holdout=False, from_model=None, seed=0, "
-        "device=None, encoder=None, ranker=None, catalog_as_of=None)"
+        "device=None, encoder=None, ranker=None, catalog_as_of=None, shards=1)"
     )
 
 
@@ -92,7 +92,7 @@ def test_commands():
     assert {name: " ".join(p.opts[0] + "!" * p.required for p in one.params) for name, one in commands.items()} == {
         "demo": "--out --serve --device",
         "publish": "--items! --events --users --config --epochs --holdout --from --fold --catalog-as-of --seed --out! "
-        "--device --encoder --ranker",
+        "--shards --device --encoder --ranker",
         "query": "model! requests --device",
         "explain": "model! request! item_id! --device",
         "inspect": "model! --json",
@@ -132,6 +132,7 @@ def test_manifest_keys(path):
         "model_version",
         "modes",
         "own_parts",
+        "shard",
         "silvergrace_version",
         "sizes",
         "torch_version",

@@ -1,0 +1,82 @@
+"""The last steps of a publish: bake the module, write it and verify the file, once or for each shard."""
+
+import dataclasses
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from silvergrace import artifact
+from silvergrace.artifact.set_writer import write_set
+from silvergrace.config import Config
+from silvergrace.indexing.eligibility import Rules, compile_rules
+from silvergrace.items.records import Items
+from silvergrace.layers.batch import describe_forward
+from silvergrace.progress import stage
+from silvergrace.publish.index.retriever import Baked, Whole, build_retriever
+from silvergrace.publish.own_parts import Own
+from silvergrace.publish.sharding import take_items, take_source
+from silvergrace.publish.training import Trained
+from silvergrace.publish.verification import verify
+from silvergrace.shards import describe_set
+
+log = logging.getLogger("silvergrace")
+
+
+@dataclass(frozen=True)
+class Output:
+    """What all the files of one publish have in common."""
+
+    config: Config
+    own: dict[str, Own]
+    manifest: dict[str, Any]  # the keys that do not depend on which items a file holds
+    seed: int
+    device: torch.device
+
+    def bake(self, items: Items, rules: Rules, source: Trained | Tensor, whole: Whole | None = None) -> Baked:
+        return build_retriever(items, rules, source, self.config, self.seed, self.device, self.own, whole)
+
+    def write(self, baked: Baked, items: Items, path: Path) -> dict[str, Any]:
+        manifest = self.manifest | {
+            "shard": None,
+            "sizes": baked.sizes,
+            "eligibility": baked.eligibility,
+            "own_parts": {role: one.describe() for role, one in self.own.items()},
+            "forward": describe_forward(),
+        }
+
+        def check(path: Path) -> None:
+            log.info("Checking the file against the rule interpreter and the eager module.")
+            # Optimising would take longer than these few runs.
+            with stage("verify", "Checking the file"), torch.no_grad(), torch.jit.optimized_execution(False):
+                baked.module.pipeline.to(self.device)
+                verify(artifact.load_script(path, self.device), baked.module, items, baked.order, self.seed)
+
+        with stage("write_and_verify", "Writing and checking the file"):
+            return artifact.write(baked.module.cpu(), manifest, path, check)
+
+    def write_shards(
+        self, items: Items, source: Trained | Tensor, rows: list[np.ndarray], folder: Path
+    ) -> dict[str, Any]:
+        """One after another, so that the device holds one at a time. `rows` are each shard's indexes into `items`."""
+        lists = {name for name, column in items.attributes.items() if np.diff(column.offsets).max() > 1}
+        levels = source.report["sids"]["levels"] if isinstance(source, Trained) else []
+        whole = Whole(lists, [level["prefixes"] for level in levels], None)
+        if isinstance(source, Trained):
+            source = dataclasses.replace(source, vectors=source.vectors.cpu(), sids=source.sids.cpu())
+
+        def write_one(index: int, path: Path) -> dict[str, Any]:
+            nonlocal whole
+            log.info("Building shard %d of 0 to %d: %s items.", index, len(rows) - 1, f"{len(rows[index]):,}")
+            part = take_items(items, rows[index])
+            with stage("rules", "Compiling the rules"):
+                rules = compile_rules(part, self.config)
+            baked = self.bake(part, rules, take_source(source, rows[index]), whole)
+            whole = whole._replace(tree_items=baked.sizes.get("tree_items"))  # which a timing may have chosen
+            return self.write(baked, part, path)
+
+        return describe_set(write_set(folder, len(rows), write_one))

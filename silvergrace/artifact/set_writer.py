@@ -1,0 +1,89 @@
+"""Writes a set of shards whole or not at all."""
+
+import ctypes
+import hashlib
+import json
+import os
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from silvergrace.artifact.archive import read_manifest, seal
+from silvergrace.artifact.scratch import clear_abandoned, partial_file
+from silvergrace.artifact.writer import sync, writing
+from silvergrace.errors import InputError
+from silvergrace.shards import NAME, read_set, shard_path
+
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+
+
+def check_replaceable(folder: Path) -> None:
+    """The whole folder is replaced, so it may hold nothing but shards."""
+    if not folder.exists():
+        return
+    if not folder.is_dir():
+        raise InputError(f"{folder} is a file, and --shards writes a folder. Remove it, or give another name.")
+    if os.path.ismount(folder.resolve()):
+        raise InputError(f"{folder} is a mount point, which cannot be replaced. Give a name inside it.")
+    for path in sorted(folder.iterdir()):
+        if not _is_shard(path):
+            raise InputError(
+                f"{folder} holds {path.name}, which is not a shard, and --shards replaces the whole folder. "
+                f"Move that out, or give a new folder's name, such as {folder / 'model.pt'}."
+            )
+
+
+def _is_shard(path: Path) -> bool:
+    try:
+        return bool(NAME.fullmatch(path.name) and path.is_file() and read_manifest(path).get("shard"))
+    except InputError:
+        return False
+
+
+def write_set(folder: Path, count: int, write: Callable[[int, Path], dict[str, Any]]) -> list[dict[str, Any]]:
+    """`write(index, path)` writes and verifies one artifact, and gives its manifest. Returns those of the shards.
+
+    Until all are written, whatever is at `folder` stays as it is.
+    """
+    place = folder.resolve()
+    with ExitStack() as stack:
+        with writing(folder):
+            place.parent.mkdir(parents=True, exist_ok=True)
+            clear_abandoned(place.parent)
+            partial = stack.enter_context(partial_file(place.parent))
+            partial.mkdir()
+        manifests = [write(index, shard_path(partial, index)) for index in range(count)]
+        version = hashlib.sha256(" ".join(one["model_version"] for one in manifests).encode()).hexdigest()[:12]
+        with writing(folder):
+            for index, manifest in enumerate(manifests):
+                shard = {"index": index, "count": count, "model_version": version}
+                seal(shard_path(partial, index), json.dumps(manifest | {"shard": shard}, indent=1))
+                sync(shard_path(partial, index))
+            manifests = read_set(partial)
+            check_replaceable(folder)  # again, as hours may have passed
+            _replace(partial, place)
+            sync(place.parent)
+    return manifests
+
+
+def _replace(new: Path, place: Path) -> None:
+    """What was at `place` ends up in the folder of `new`."""
+    if not place.exists():
+        new.rename(place)
+    elif not _exchange(new, place):
+        # Between these two renames there is no set at all, but never a mix.
+        earlier = place.rename(new.with_name("earlier"))
+        try:
+            new.rename(place)
+        except BaseException:
+            earlier.rename(place)
+            raise
+
+
+def _exchange(first: Path, second: Path) -> bool:
+    """In one step, which Linux can do on most local file systems, and Python has no function for."""
+    with suppress(AttributeError):
+        arguments = _AT_FDCWD, os.fsencode(first), _AT_FDCWD, os.fsencode(second), _RENAME_EXCHANGE
+        return ctypes.CDLL(None).renameat2(*arguments) == 0
+    return False
