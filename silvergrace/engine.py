@@ -20,6 +20,7 @@ from silvergrace.executor import Executor, Hits, Running
 from silvergrace.id_slots import id_slots, read_slots
 from silvergrace.layers.batch import source_names
 from silvergrace.layers.codec import Codec, Encoded
+from silvergrace.layers.pipeline import Pipeline
 from silvergrace.layers.retriever import Retriever
 from silvergrace.request import MAX_K, Request, parse_request
 from silvergrace.response import Response
@@ -107,7 +108,7 @@ class Engine:
         warn_of_fallbacks(retriever, self.device, self.backend)
         self.encoding = RequestEncoding(retriever.codec)
         slots = id_slots(retriever.codec.ids, self.device)
-        self.stand = Stand(Executor(retriever, self.device, self.backend), slots)
+        self.stand = Stand(self.executor_for(retriever.pipeline.to(self.device)), slots)
         self.lock = threading.RLock()
         self._declared = dict(self.manifest["config"]["user_attributes"])
         self._catalog: Catalog | None = None
@@ -126,16 +127,20 @@ class Engine:
                 self._catalog = self._catalog or Catalog(self)
         return self._catalog
 
+    def executor_for(self, pipeline: Pipeline) -> Executor:
+        return Executor(self.module, self.device, self.backend, pipeline)
+
     def prepare(self, raw: Mapping[str, Any]) -> Prepared:
         """Raises InputError for everything that can be wrong with a request."""
         return self.prepare_parsed(parse_request(raw))
 
-    def prepare_parsed(self, request: Request) -> Prepared:
+    def prepare_parsed(self, request: Request, lenient: bool = False) -> Prepared:
+        """With `lenient`, a column that the catalog lacks is null in every item."""
         try:
             check_user(request.user, self._declared)
         except InputError as error:
             raise InputError(f"field user: {error}") from None
-        return self._encode(request, lenient=False)
+        return self._encode(request, lenient)
 
     def submit(self, requests: Sequence[Prepared]) -> Pending:
         """On a GPU this does not wait, unless it first has to capture a graph."""

@@ -13,7 +13,7 @@ from silvergrace.kernels.merge import interleave, merge
 from silvergrace.kernels.results import pick_results
 from silvergrace.kernels.top_k import Top
 from silvergrace.layers.batch import Batch, Found, Stages, cap_scale
-from silvergrace.layers.cache import EmbeddingCache
+from silvergrace.layers.cache import Cached, EmbeddingCache
 from silvergrace.layers.eligibility import Eligibility
 from silvergrace.layers.encoder import Encoding, UserEncoder
 from silvergrace.layers.generator import Generator
@@ -154,16 +154,23 @@ class Pipeline(nn.Module):
         searched = whole * batch.search
         return Budgets(most, whole, searched, (whole - (searched * self.ann_share).ceil().int()) * batch.decode)
 
+    def _history(self, batch: Batch) -> Tensor:
+        """[B, T, D]. Only this and the next read the history's items, which a shard holds elsewhere."""
+        return self.cache(batch.history)
+
+    def _describe_history(self, batch: Batch, vectors: Tensor) -> Cached:
+        return self.cache.describe(batch.history, vectors)
+
     def _encode(self, batch: Batch) -> User:
         if self.encoder is not None:
-            history, lengths = self.cache(batch.history), (batch.history >= 0).sum(1)
+            history, lengths = self._history(batch), (batch.history >= 0).sum(1)
             encoded = self.encoder(history, lengths, batch.features.long())
             query = torch.where(batch.has_vector[:, None] > 0, batch.vector, encoded.query)
             return User(history, lengths, Encoding(encoded.states, encoded.last, query))
         else:
             query = batch.vector
             if self.own_encoder is not None:
-                query = self.own_encoder.encode(batch, self.cache(batch.history))
+                query = self.own_encoder.encode(batch, self._history(batch))
             return User(query[:, None, :], batch.k, Encoding(query, query, query))
 
     def _search_further(self, batch: Batch, user: User, admission: Admission, budgets: Budgets) -> list[Top]:
@@ -196,9 +203,9 @@ class Pipeline(nn.Module):
         """The ranker's scores, or the values that a formula makes of them."""
         scores, encoding = found.scores, user.encoding
         if self.own_ranker is not None:
-            scores = self.own_ranker.rank(batch, self.cache(batch.history), encoding.query, vectors)
+            scores = self.own_ranker.rank(batch, self._history(batch), encoding.query, vectors)
         elif self.ranker is not None:
-            history = self.cache.describe(batch.history, user.history)
+            history = self._describe_history(batch, user.history)
             scores = self.ranker(encoding.last, encoding.query, history, self.cache.describe(found.rows, vectors))
         if self.tasks is not None:
             if self.value is not None:

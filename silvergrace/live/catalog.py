@@ -12,7 +12,6 @@ import msgspec
 
 from silvergrace.config import Config
 from silvergrace.errors import InputError
-from silvergrace.executor import Executor
 from silvergrace.id_slots import id_slots, join_slots
 from silvergrace.live.edits import Names, Row
 from silvergrace.live.joined import join
@@ -149,7 +148,7 @@ class Catalog:
                 room = Room(size, engine.module.pipeline)
                 room.fill(segment)
                 joined = join(engine.module.pipeline, room, self._beams())
-                executor = Executor(engine.module, engine.device, engine.backend, joined)
+                executor = engine.executor_for(joined)
                 executor.rehearse(current.executor, rehearsed)
             usher = Usher(segment, room, executor)
             usher.rehearse()
