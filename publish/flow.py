@@ -1,6 +1,7 @@
 """The publish flow: read, train, compress, bake, write, verify."""
 
 import dataclasses
+import functools
 import logging
 import os
 from collections.abc import Mapping
@@ -19,8 +20,10 @@ from silvergrace.errors import InputError
 from silvergrace.indexing.eligibility import compile_rules
 from silvergrace.indexing.value import check_value
 from silvergrace.items.placing import own_vectors
+from silvergrace.items.records import Items
 from silvergrace.layers.retriever import Retriever
 from silvergrace.progress import stage
+from silvergrace.publish import replicas
 from silvergrace.publish.comparison.provenance import describe_log
 from silvergrace.publish.compression.stage import check_compression, compress
 from silvergrace.publish.config_file import config_to_dict, load_config
@@ -72,9 +75,14 @@ def build(
     as_of, out = _table_time(catalog_as_of), Path(out)
     items, changes = items if isinstance(items, Edited) else (items, None)
     _check_arguments(events, users, epochs, holdout, from_model, seed, shards)
-    _check_out(out, shards, [items, events, users, config, encoder, ranker])
     target, seed = choose_device(device), seed % 2**63
     settings, towers, report, own = load_config(config), None, None, {}
+    learn = functools.partial(_learn, users=users, epochs=epochs, holdout=holdout, seed=seed, device=target)
+    if not replicas.leads():  # the other ranks only help to train
+        if events is not None:
+            learn(read_items(items, settings.columns.items), events, settings, checkpoint=Checkpoint())
+        return {}
+    _check_out(out, shards, [items, events, users, config, encoder, ranker])
     times, folder = {"catalog_as_of": as_of}, None
     asked, compression = settings.compression, None
     if from_model is not None:
@@ -111,24 +119,7 @@ def build(
             source = reuse(towers, catalog, settings, target)
         report = {**(report or {}), **source.report}
     elif events is not None:
-        settings.retrieval.beam_widths(settings.sid.levels if catalog.sid is None else catalog.sid.shape[1])
-        history = read_events(events, catalog, settings.columns.events, settings.ranker.tasks)
-        people = None if users is None else read_users(users, settings.columns.users, settings.user_attributes)
-        source = train(
-            catalog,
-            history,
-            people,
-            settings,
-            epochs=epochs,
-            seed=seed,
-            holdout=holdout,
-            device=target,
-            checkpoint=checkpoint,
-        )
-        report = {**source.report, "log": describe_log(history, catalog.ids, holdout)}
-        if settings.compression.compresses:
-            with stage("compression", "Compressing the decoder"):
-                source, compression = compress(source, settings, epochs, seed, target)
+        source, report, compression = learn(catalog, events, settings, checkpoint=checkpoint)
     else:
         source = own_vectors(catalog)
         if settings.retrieval.tree or settings.sid.method != "residual":
@@ -154,6 +145,40 @@ def build(
         manifest = output.write(baked, catalog, out)
     checkpoint.discard()
     return manifest
+
+
+def _learn(
+    catalog: Items,
+    events: Source,
+    settings: Config,
+    *,
+    users: Source | None,
+    epochs: int | None,
+    holdout: bool,
+    seed: int,
+    device: torch.device,
+    checkpoint: Checkpoint,
+) -> tuple[Trained, dict[str, Any], dict[str, Any] | None]:
+    """Also gives the reports of training and of compression."""
+    settings.retrieval.beam_widths(settings.sid.levels if catalog.sid is None else catalog.sid.shape[1])
+    history = read_events(events, catalog, settings.columns.events, settings.ranker.tasks)
+    people = None if users is None else read_users(users, settings.columns.users, settings.user_attributes)
+    trained = train(
+        catalog,
+        history,
+        people,
+        settings,
+        epochs=epochs,
+        seed=seed,
+        holdout=holdout,
+        device=device,
+        checkpoint=checkpoint,
+    )
+    report, compression = {**trained.report, "log": describe_log(history, catalog.ids, holdout)}, None
+    if settings.compression.compresses:
+        with stage("compression", "Compressing the decoder"):
+            trained, compression = compress(trained, settings, epochs, seed, device)
+    return trained, report, compression
 
 
 def _table_time(given: object) -> float:

@@ -27,6 +27,7 @@ def stage(name: str, doing: str) -> Iterator[None]:
 
 
 def track(steps: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
-    """Yield the steps under a bar, which is drawn only on a terminal."""
+    """Yield the steps under a bar, which is drawn only on a terminal, and not by a rank whose log is off."""
     console = Console(stderr=True)
-    yield from rich_track(steps, description, total, console=console, transient=True, disable=not console.is_terminal)
+    hidden = log.disabled or not console.is_terminal
+    yield from rich_track(steps, description, total, console=console, transient=True, disable=hidden)

@@ -12,6 +12,7 @@ from torch import nn
 from silvergrace.config import Compression, Config
 from silvergrace.errors import InputError
 from silvergrace.layers.decoder import Decoder
+from silvergrace.publish import replicas
 from silvergrace.publish.compression.calibration import calibrate, draw_requests, linear_layers
 from silvergrace.publish.compression.formats import Plan, choose_formats, with_peaks
 from silvergrace.publish.compression.packing import SPARSE_ROWS, gemv_rows, pack, stored_bytes
@@ -62,12 +63,19 @@ def compress(
     requests = draw_requests(lessons.windows, CALIBRATION_REQUESTS, random)
     calibration = calibrate(reader, requests, vectors, sids)
 
-    plan, recovery = choose_formats(copy.deepcopy(decoder).to(device), calibration, settings), None
+    def choose() -> Plan:
+        plan = choose_formats(copy.deepcopy(decoder).to(device), calibration, settings)
+        return Plan(plan.decoder.cpu(), plan.formats)
+
+    plan, recovery = replicas.from_leader(choose), None
+    plan.decoder.to(device)
     if passes := min(recovery_epochs(settings), epochs or recovery_epochs(settings)):
         with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.enable_grad():
             torch.manual_seed(seed)
             recovery = recover(plan, reader, vectors, sids, lessons, config.training, passes, random)
         plan = with_peaks(plan, calibration)
+    if not replicas.leads():
+        return trained, {}
     packed = pack(*plan).cpu()
     _warn_of_odd_widths(plan)
 

@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import zlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from silvergrace.config import Config, Sid
 from silvergrace.devices import workspace
+from silvergrace.errors import InputError
 from silvergrace.indexing.strings import string_table
 from silvergrace.items.content import content_vectors
 from silvergrace.items.placing import Catalog, item_vectors, place
@@ -23,6 +25,7 @@ from silvergrace.layers.item_encoder import ItemEncoder
 from silvergrace.layers.packed_decoder import PackedDecoder
 from silvergrace.layers.ranker import Ranker
 from silvergrace.layers.tasks import TaskHeads
+from silvergrace.publish import replicas
 from silvergrace.publish.content import fit_content
 from silvergrace.publish.hierarchy import choose_branches
 from silvergrace.publish.sids import Coded, code_items, describe_sids, fit_sids
@@ -79,9 +82,10 @@ def train(
 ) -> Trained:
     """The towers, then SIDs from their item vectors, then the decoder and the ranker. `epochs` caps every stage.
 
-    On a CPU, the same seed and number of threads give the same weights, whether or not training was resumed.
+    On a CPU, the same seed and numbers of threads and ranks give the same weights, whether or not training was resumed.
     """
     seed %= 2**63
+    _check_alike((config, epochs, seed, holdout, len(items.ids), device.type), events, users)
     random = np.random.default_rng(seed)
     max_history = config.encoder.max_history
     histories, validation = split_events(events, holdout, config.training.validation_share, max_history, random)
@@ -93,7 +97,7 @@ def train(
     if hierarchical := own is None and config.sid.method == "hierarchical":
         choose_branches(config.sid, len(items.ids), config.encoder.width)  # so that it refuses before training
     together = windows.incidence(len(items.ids))
-    space = fit_content(items, together, config.content, seed)
+    space = replicas.from_leader(lambda: fit_content(items, together, config.content, seed))
     content = content_vectors(space, items, device)
     known = np.flatnonzero(together.sum(1))  # an item without events is as a new one: it has no id embedding
     rows = torch.full([len(content)], -1)
@@ -117,7 +121,8 @@ def train(
     def coded(name: str, vectors: Tensor, sid: Sid) -> Coded:
         if own is not None:
             return Coded(own, (own.amax(0) + 1).tolist(), torch.zeros(0, vectors.size(1)))
-        return code_items(vectors, sid, *saved.once(name, lambda: fit_sids(vectors, sid, seed)))
+        fitted = replicas.from_leader(lambda: saved.once(name, lambda: fit_sids(vectors, sid, seed)))
+        return code_items(vectors, sid, *fitted)
 
     def capped(count: int) -> int:
         return count if epochs is None else min(count, epochs)
@@ -154,6 +159,17 @@ def train(
     for layer in vars(towers).values():
         layer.cpu().eval().requires_grad_(False)
     return Trained(towers, vectors.cpu(), named.sids, rows + 1, report, lessons)
+
+
+def _check_alike(settings: object, events: Events, users: Users | None) -> None:
+    """Each rank reads the tables for itself, and one that read others would fall out of step."""
+    columns = [] if users is None else [column.codes for column in users.attributes.values()]
+    arrays = events.items, events.offsets, events.times, *events.labels.values(), *columns
+    marks = replicas.from_each((repr(settings), [zlib.crc32(np.ascontiguousarray(array).data) for array in arrays]))
+    if others := [rank for rank, mark in enumerate(marks) if mark != marks[0]]:
+        raise InputError(
+            f"rank {others[0]} has other tables, settings or kind of device than rank 0. Give every machine the same."
+        )
 
 
 def reuse(towers: Towers, items: Items, config: Config, device: torch.device) -> Trained:

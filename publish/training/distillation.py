@@ -51,8 +51,8 @@ class Student(nn.Module):
         self._read, self._encode = teacher.read, teacher.encode
 
     def forward(self, windows: Spans, random: np.random.Generator) -> Tensor:
-        """The mean loss of the windows' positions."""
-        losses = []
+        """This rank's part of the mean loss of the windows' positions."""
+        losses = [self.vectors.new_zeros(0)]
         cells = (GPU_CELLS if self.vectors.is_cuda else CPU_CELLS) / windows.sizes.sum()
         for states, valid, queries, events in self._read(windows, self.vectors, random):
             targets = self._targets(queries, events, int(cells * len(valid)))
@@ -67,7 +67,7 @@ class Student(nn.Module):
                 loss = loss - (log_probs.gather(1, codes[:, :, level]) * weights).sum(1) / weights.sum(1)
                 weights = weights * (codes[:, :, level] == path[:, :, level])
             losses.append(loss)
-        return torch.cat(losses).mean()
+        return torch.cat(losses).sum() / int(windows.sizes.sum())
 
     @torch.no_grad()
     def validate(self, validation: Validation) -> tuple[float, dict[str, float]]:

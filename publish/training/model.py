@@ -40,20 +40,25 @@ class Model(Reader):
         self.tower = tower.to(self.device)
         self.catalog = catalog
         self.settings = config.training
+        self.rows_read: dict[Tensor, Tensor] = {}  # of the id embedding, by the last step: the same on every rank
 
     def forward(self, windows: Spans, random: np.random.Generator) -> Tensor:
-        """The mean loss of predicting each event of the windows from those before it."""
+        """This rank's part of the mean loss of predicting each event of the windows from those before it."""
         groups = self._groups(windows)
         events = [group.padded() for group in groups]
         candidates, log_weights = self._candidates(np.concatenate([rows[rows >= 0] for rows in events]), random)
         chosen = self._tensor(candidates)
         rows = self.catalog.rows[chosen].masked_fill(self._tensor(random.random(len(candidates)) < ID_DROPOUT), -1)
         vectors = self.tower(rows, self.catalog.content[chosen], self.catalog.tokens[chosen])
+        self.rows_read = {self.tower.ids: rows.clamp(min=0)}
 
         # From here on an item is its place among the candidates.
         read = self._read(groups, [np.searchsorted(candidates, rows) for rows in events], vectors, random)
+        if not read:
+            return torch.zeros((), device=self.device)
         queries = torch.cat([group.queries for group in read]) / TEMPERATURE
-        return softmax_loss(queries, vectors, self._tensor(log_weights), torch.cat([group.targets for group in read]))
+        loss = softmax_loss(queries, vectors, self._tensor(log_weights), torch.cat([group.targets for group in read]))
+        return loss * (len(queries) / int(windows.sizes.sum()))
 
     def _candidates(self, used: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """The sorted items of one step's softmax, and the log of how many items each stands for.

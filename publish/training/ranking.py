@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import logging
 import math
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from torch.nn import functional as F
 from silvergrace.layers.cache import Cached
 from silvergrace.layers.ranker import Ranker
 from silvergrace.progress import track
+from silvergrace.publish import replicas
 from silvergrace.publish.training.event_summary import summarize
 from silvergrace.publish.training.histories import Spans, Validation
 from silvergrace.publish.training.model import TEMPERATURE, Model
@@ -64,20 +66,20 @@ def fit_ranker(
     """The ranker stays the dense score unless a trial beats that for users whom the trial was not trained on."""
     width = items.vectors.size(1)
     ranker = Ranker(summarize(histories, items.entries), width, model.encoder.width, INTERACTIONS, RECENT, hidden)
-    ranker.to(model.device)
+    replicas.align(ranker.to(model.device))
     report: dict[str, Any] = {"learned": False}
     if not epochs or not len(validation):
         return ranker, report
     examples = _retrieve(model, items.vectors, validation[:MAX_REQUESTS])
     users = examples.users.unique()
-    checks = torch.isin(examples.users, users[torch.randperm(len(users))[: math.ceil(len(users) * CHECKING_SHARE)]])
+    checks = torch.isin(examples.users, users[shuffled(len(users))[: math.ceil(len(users) * CHECKING_SHARE)]])
     if min(int(checks.sum()), int((~checks).sum())) < MIN_REQUESTS:
         log.info("Too few validation events were retrieved to train the ranker, so it is the dense score.")
         return ranker, report
 
     trial, checking = copy.deepcopy(ranker), examples.take(checks)
     _train(trial, items, examples.take(~checks), epochs, "Ranker on trial")
-    dense, ranked = _gains(ranker, items, checking), _gains(trial, items, checking)
+    dense, ranked = replicas.from_leader(lambda: [_gains(one, items, checking).cpu() for one in (ranker, trial)])
     report |= {"requests": len(checks), "epochs": epochs}
     for name, gains in (("dense", dense), ("validation", ranked)):
         report |= dict(zip([f"{name}_ndcg", f"{name}_unseen_ndcg"], gains.mean(0).tolist()))
@@ -94,6 +96,11 @@ def fit_ranker(
     return ranker, report | {"learned": True}
 
 
+def shuffled(count: int) -> Tensor:
+    """In the same order on every rank."""
+    return replicas.from_leader(lambda: torch.randperm(count))
+
+
 def _extended(histories: Spans, validation: Validation) -> Spans:
     """With as many more events as each user has validation requests, all of which lie among the validation events."""
     more = np.bincount(validation.histories.users, minlength=histories.users.max() + 1)
@@ -101,24 +108,23 @@ def _extended(histories: Spans, validation: Validation) -> Spans:
 
 
 def _train(ranker: Ranker, items: ItemTable, examples: Examples, epochs: int, name: str) -> None:
-    batches = [rows for _ in range(epochs) for rows in torch.randperm(len(examples.wanted)).split(BATCH)]
+    batches = [rows for _ in range(epochs) for rows in shuffled(len(examples.wanted)).split(BATCH)]
     optimizer = torch.optim.AdamW(ranker.parameters(), LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True)
     for step, rows in enumerate(track(batches, name)):
         optimizer.param_groups[0]["lr"] = LEARNING_RATE * (1 - step / len(batches))
-        batch = examples.take(rows)
+        batch = examples.take(rows[replicas.mine()])
         candidates = items.read(batch.candidates)
         logits = ranker(batch.last, batch.query, items.read(batch.history), candidates) / TEMPERATURE
         dense = (candidates.vectors @ batch.query.unsqueeze(2)).squeeze(2) / TEMPERATURE
-        drift = F.mse_loss(logits.logsumexp(1), dense.logsumexp(1))
-        (F.cross_entropy(logits, batch.wanted) + ANCHOR * drift).backward()
-        optimizer.step()
-        optimizer.zero_grad()
+        drift = F.mse_loss(logits.logsumexp(1), dense.logsumexp(1), reduction="sum")
+        loss = F.cross_entropy(logits, batch.wanted, reduction="sum") + ANCHOR * drift
+        replicas.descend(optimizer, loss / len(rows))
 
 
 @torch.no_grad()
 def _retrieve(model: Model, vectors: Tensor, requests: Validation) -> Examples:
     parts = []
-    for rows in request_batches(requests, len(vectors)):
+    for rows in list(request_batches(requests, len(vectors)))[replicas.mine()]:
         batch = requests[rows]
         encoding, history = model.encode(batch.histories, vectors)
         history = F.pad(history, [0, model.encoder.max_history - history.size(1)], value=-1)
@@ -131,8 +137,9 @@ def _retrieve(model: Model, vectors: Tensor, requests: Validation) -> Examples:
             candidates = torch.cat([candidates, pool[taken.byte().argsort(dim=1, stable=True)[:, :RANDOM]]], 1)
         users = torch.from_numpy(batch.histories.users).to(model.device)
         examples = Examples(encoding.last, encoding.query, history, candidates, hits.byte().argmax(1), users)
-        parts.append(examples.take(hits.any(1)))
-    return Examples(*(torch.cat(tensors) for tensors in zip(*parts)))
+        parts.append([tensor.cpu() for tensor in examples.take(hits.any(1))])
+    every = [part for turn in zip_longest(*replicas.from_each(parts)) for part in turn if part is not None]
+    return Examples(*(torch.cat(tensors).to(model.device) for tensors in zip(*every)))
 
 
 @torch.no_grad()

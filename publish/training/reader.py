@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from silvergrace.layers.encoder import Encoding, UserEncoder
+from silvergrace.publish import replicas
 from silvergrace.publish.training.histories import Spans, by_length
 
 FEATURE_DROPOUT = 0.2  # user attributes that are hidden for a step, so that a request works without them
@@ -46,23 +47,32 @@ class Reader(nn.Module):
     def _read(
         self, groups: list[Spans], events: list[np.ndarray], vectors: Tensor, random: np.random.Generator
     ) -> list[Positions]:
-        # One look-up serves all groups, as the gradient of each is as large as `vectors`.
-        inputs = self._tensor(np.concatenate([rows[:, :-1].ravel() for rows in events]))
-        histories = F.embedding(inputs, vectors).split([rows[:, :-1].size for rows in events])
-        read = []
-        for group, following, history in zip(groups, events, histories):
-            count, size = following.shape
+        """This rank's share of the windows. Every rank draws for them all, as one rank alone would."""
+        shares, before = [], 0
+        for group, following in zip(groups, events):
             # With no history the best guess is any event of the user's, not the oldest.
-            following[:, 0] = following[np.arange(count), random.integers(group.sizes)]
+            read, following = following[:, :-1], following.copy()
+            following[:, 0] = following[np.arange(len(group)), random.integers(group.sizes)]
             features = self.features[group.users]
             features = np.where(random.random(features.shape) < FEATURE_DROPOUT, -1, features).astype(np.int64)
+            own, before = replicas.mine(before), before + len(group)
+            if len(group[own]):
+                shares.append((read[own], group[own], following[own], features[own]))
+        if not shares:
+            return []
+        # One look-up serves all groups, as the gradient of each is as large as `vectors`.
+        inputs = [share[0].ravel() for share in shares]
+        histories = F.embedding(self._tensor(np.concatenate(inputs)), vectors).split(list(map(len, inputs)))
+        positions = []
+        for (_, group, following, features), history in zip(shares, histories):
+            count, size = following.shape
             history = history.view(count, size - 1, vectors.size(1))
             states = self.encoder(history, self._tensor(group.sizes - 1), self._tensor(features)).states
             places = np.flatnonzero(np.arange(size) < group.sizes[:, None])
             valid = self._tensor(places)
             queries = self.encoder.queries(states.flatten(0, 1).index_select(0, valid))
-            read.append(Positions(states, valid, queries, self._tensor(following.ravel()[places])))
-        return read
+            positions.append(Positions(states, valid, queries, self._tensor(following.ravel()[places])))
+        return positions
 
     def encode(self, histories: Spans, vectors: Tensor) -> tuple[Encoding, Tensor]:
         """Encode requests as serving does. Also gives their histories' items [B, T], padded with -1."""

@@ -16,9 +16,10 @@ from torch.nn import functional as F
 from silvergrace.layers.cache import Cached
 from silvergrace.layers.tasks import TaskHeads
 from silvergrace.progress import track
+from silvergrace.publish import replicas
 from silvergrace.publish.training.histories import Spans
 from silvergrace.publish.training.model import TEMPERATURE, Model
-from silvergrace.publish.training.ranking import ItemTable
+from silvergrace.publish.training.ranking import ItemTable, shuffled
 
 log = logging.getLogger("silvergrace")
 
@@ -59,20 +60,26 @@ class _Labelled:
     def of(self, rows: np.ndarray) -> "_Labelled":
         return dataclasses.replace(self, windows=self.windows[rows])
 
-    def batches(self, name: str) -> Iterator[_Batch]:
-        """In a random order."""
+    def steps(self, name: str) -> Iterator[tuple[_Batch | None, int]]:
+        """In a random order: this rank's share of each batch, if it has one, and the events of the whole batch."""
         size = min(max(len(self.windows) // STEPS, LEAST_WINDOWS), MOST_WINDOWS)
-        for rows in track(torch.randperm(len(self.windows)).split(size), name):
+        for rows in track(shuffled(len(self.windows)).split(size), name):
             windows = self.windows[rows.numpy()]
-            runs, steps = windows.places()
-            events = windows.starts[runs] + steps
-            arrays = runs, steps, self.model.features[windows.users], windows.items[events], self.labels[events]
-            run, step, features, items, labels = (torch.from_numpy(array).to(self.model.device) for array in arrays)
-            with torch.no_grad():
-                states = self.model.encode(_without_last(windows), self.items.vectors)[0].states
-            yield _Batch(
-                states[run, step], features[run].long(), self.items.read(items[:, None].long()), labels[:, None]
-            )
+            own = windows[replicas.mine()]
+            yield self._batch(own) if len(own) else None, int(windows.sizes.sum())
+
+    def batches(self, name: str) -> Iterator[_Batch]:
+        """This rank's."""
+        return (batch for batch, _ in self.steps(name) if batch is not None)
+
+    @torch.no_grad()
+    def _batch(self, windows: Spans) -> _Batch:
+        runs, steps = windows.places()
+        events = windows.starts[runs] + steps
+        arrays = runs, steps, self.model.features[windows.users], windows.items[events], self.labels[events]
+        run, step, features, items, labels = (torch.from_numpy(array).to(self.model.device) for array in arrays)
+        states = self.model.encode(_without_last(windows), self.items.vectors)[0].states
+        return _Batch(states[run, step], features[run].long(), self.items.read(items[:, None].long()), labels[:, None])
 
 
 def fit_tasks(
@@ -83,7 +90,7 @@ def fit_tasks(
     width, level = items.vectors.size(1), _level(model, items.vectors, windows)
     feature_count = model.encoder.feature_count if labels else 0
     heads = TaskHeads(item_logits, level, TEMPERATURE, width, model.encoder.width, feature_count, hidden)
-    heads.to(model.device)
+    replicas.align(heads.to(model.device))
     if not labels:
         return heads, {}
     events = _Labelled(model, items, windows, np.stack(list(labels.values()), 1))
@@ -123,10 +130,8 @@ def _train(heads: TaskHeads, training: _Labelled, checking: _Labelled, best: Ten
     optimizer = torch.optim.AdamW(heads.parameters(), LEARNING_RATE, fused=True)
     for epoch in range(epochs):
         optimizer.param_groups[0]["lr"] = LEARNING_RATE * (1 + math.cos(math.pi * epoch / epochs)) / 2
-        for batch in training.batches(f"Tasks, epoch {epoch + 1} of {epochs}"):
-            (batch.errors(heads).sum() / len(batch.labels)).backward()
-            optimizer.step()
-            optimizer.zero_grad()
+        for batch, events in training.steps(f"Tasks, epoch {epoch + 1} of {epochs}"):
+            replicas.descend(optimizer, torch.zeros(()) if batch is None else batch.errors(heads).sum() / events)
         loss = _loss(heads, checking)
         if ((loss - best) / scale).sum() < 0:
             best, kept = loss, copy.deepcopy(heads.state_dict())
@@ -140,16 +145,16 @@ def _loss(heads: TaskHeads, events: _Labelled) -> Tensor:
     for batch in events.batches("Checking the tasks"):
         total += batch.errors(heads)
         count += batch.labels.isfinite().sum((0, 1))
-    return total / count.clamp(min=1)
+    return replicas.summed(total) / replicas.summed(count).clamp(min=1)
 
 
 @torch.no_grad()
 def _item_logits(heads: TaskHeads, events: _Labelled) -> Tensor:
     """The log of each item's observed odds over those that the heads expect."""
-    totals = heads.item_logits.new_full([len(heads.item_logits), 4, len(heads.bias)], PRIOR)
+    totals = heads.item_logits.new_zeros(len(heads.item_logits), 4, len(heads.bias))
     for batch in events.batches("Counting each item's labels"):
         expected = batch.logits(heads).sigmoid().masked_fill(batch.labels.isnan(), math.nan)
         counts = torch.cat([batch.labels, 1 - batch.labels, expected, 1 - expected], 1).nan_to_num()
         totals.index_add_(0, batch.items.entries[:, 0], counts)
-    with_label, without, expected_with, expected_without = totals.log().unbind(1)
+    with_label, without, expected_with, expected_without = (replicas.summed(totals) + PRIOR).log().unbind(1)
     return with_label - without - (expected_with - expected_without)

@@ -86,29 +86,33 @@ def publish(
 ) -> None:
     """Turn a catalog and its events into one model file.
 
-    Tables are Parquet (a file or a folder of parts), JSON Lines, or delimited text.
+    Tables are Parquet (a file or a folder of parts), JSON Lines, or delimited text. Under torchrun, the ranks
+    train together.
     """
     from silvergrace.cli.folding import with_edits
     from silvergrace.cli.summary import one_line
     from silvergrace.publish import build
+    from silvergrace.publish.torchrun import joined
 
-    manifest = build(
-        items if fold is None else with_edits(items, fold, from_model),
-        out=out,
-        events=events,
-        users=users,
-        config=config,
-        epochs=epochs,
-        holdout=holdout,
-        from_model=from_model,
-        seed=seed,
-        device=device,
-        encoder=encoder,
-        ranker=ranker,
-        catalog_as_of=catalog_as_of,
-        shards=shards,
-    )
-    print(one_line(out, manifest))
+    with joined(device) as own_device:
+        manifest = build(
+            items if fold is None else with_edits(items, fold, from_model),
+            out=out,
+            events=events,
+            users=users,
+            config=config,
+            epochs=epochs,
+            holdout=holdout,
+            from_model=from_model,
+            seed=seed,
+            device=own_device,
+            encoder=encoder,
+            ranker=ranker,
+            catalog_as_of=catalog_as_of,
+            shards=shards,
+        )
+    if manifest:  # which only rank 0 has
+        print(one_line(out, manifest))
 
 
 @app.command()

@@ -1,0 +1,72 @@
+"""The publish command as one of torchrun's ranks. Rank 0 speaks for all, and its exit status is the run's."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+
+from silvergrace.devices import choose_device
+from silvergrace.errors import InputError
+from silvergrace.publish import replicas
+
+LONGEST_WAIT = timedelta(days=7)  # for a stage that rank 0 does alone
+_MISTAKE = "mistake"
+
+log = logging.getLogger("silvergrace")
+
+
+@contextmanager
+def joined(device: str | None) -> Iterator[str | None]:
+    """Gives this rank's device. Without torchrun, or with one rank, it does nothing."""
+    if "TORCHELASTIC_RUN_ID" not in os.environ or os.environ.get("WORLD_SIZE", "1") == "1":
+        yield device
+        return
+    shared, rank, count = next(dist.rendezvous("env://"))
+    store = dist.PrefixStore(f"publish/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}", shared)
+    dist.init_process_group("gloo", store=store, rank=rank, world_size=count, timeout=LONGEST_WAIT)
+    log.disabled = rank > 0
+    try:
+        own = _own_device(device, int(os.environ["LOCAL_RANK"]))
+        with replicas.together(own):
+            log.info(
+                "Publishing with %d ranks, which share each training step. Rank 0 does the rest, on %s.", count, own
+            )
+            yield str(own)
+    except (InputError, OSError, replicas.LostRankError) as error:
+        lost = isinstance(error, replicas.LostRankError)
+        if rank > 0:
+            _leave(store, None if lost else f"rank {rank}: {error}")
+        if not lost:
+            raise
+        if store.check([_MISTAKE]):
+            raise InputError(store.get(_MISTAKE).decode()) from None
+        raise SystemExit(
+            f"error: another rank has stopped, so nothing was published. Run the command again to resume. ({error})"
+        ) from None
+    # torchrun may end a job when one machine's ranks have left. By now, losing one no longer matters.
+    with suppress(RuntimeError):
+        dist.barrier()
+        dist.destroy_process_group()
+
+
+def _own_device(name: str | None, local_rank: int) -> torch.device:
+    if choose_device(name).type == "cpu":
+        return torch.device("cpu")
+    if name not in (None, "cuda"):
+        raise InputError(f"--device {name}: under torchrun each rank takes its own GPU. Give --device cuda.")
+    if local_rank >= (count := torch.cuda.device_count()):
+        raise InputError(f"each rank needs its own GPU, and torch sees {count} here. Give --nproc-per-node {count}.")
+    torch.cuda.set_device(local_rank)
+    return torch.device("cuda", local_rank)
+
+
+def _leave(store: dist.Store, mistake: str | None) -> None:
+    """Rank 0 reads the mistake when it misses this rank, unless it meets one itself."""
+    if mistake is not None:
+        with suppress(RuntimeError):
+            store.compare_set(_MISTAKE, "", mistake.encode(errors="backslashreplace").decode())
+    os._exit(0)  # at any other status, torchrun would end rank 0 before it has said why

@@ -1,0 +1,108 @@
+"""What tests/publish/training/test_ranks.py runs under torchrun. Each rank saves what it saw in the folder given."""
+
+import dataclasses
+import os
+import sys
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import torch
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+from silvergrace.config import Compression, Ranker
+from silvergrace.publish.compression.stage import compress
+from silvergrace.publish.torchrun import joined
+from silvergrace.publish.training import checkpoint, loop, ranking, train
+from tests.histories import CPU, SMALL, catalog, event_log, fit, topic_texts, topic_walks
+
+
+def labelled(walks):
+    events = event_log(walks)
+    return dataclasses.replace(events, labels={"click": (events.items % 3 == 0).astype(np.float32)})
+
+
+def settings(**training):
+    training = dataclasses.replace(SMALL.training, **training)
+    compression = Compression("int4", recovery_epochs=1, max_recall_loss=1)
+    return dataclasses.replace(SMALL, training=training, ranker=Ranker(tasks=("click",)), compression=compression)
+
+
+def gradients(users, batch_events):
+    """Of every step of every stage. Torch draws nothing and the weights follow a fixed path, so that runs compare."""
+    steps = []
+
+    def record(optimizer, *arguments):
+        (group,) = optimizer.param_groups
+        steps.append(torch.cat([weights.grad.flatten() for weights in group["params"]]))
+        group["lr"] = 0
+        for weights in group["params"]:
+            weights.data += 0.003 * torch.arange(weights.numel()).add(len(steps)).sin().view_as(weights)
+
+    def randperm(count, device=None):
+        return torch.from_numpy(np.random.default_rng(0).permutation(count))
+
+    def last_batch_of_one(ranker, items, examples, *arguments, train=ranking._train):
+        with patch.object(ranking, "BATCH", len(examples.wanted) - 1):
+            train(ranker, items, examples, *arguments)
+
+    walks = [walk[: 4 + user % 9] for user, walk in enumerate(topic_walks(300, 4, users, 12))]
+    config = settings(input_dropout=0, dropout=0, batch_events=batch_events, negatives=16)
+    with ExitStack() as stack:
+        stack.enter_context(register_optimizer_step_pre_hook(record))
+        stack.enter_context(patch("torch.randperm", randperm))
+        stack.enter_context(patch("torch.Tensor.multinomial", lambda weights, _: weights.argmax(1, keepdim=True)))
+        stack.enter_context(patch.object(ranking, "_train", last_batch_of_one))
+        stack.enter_context(patch.object(ranking, "MIN_REQUESTS", 1))
+        trained = fit(catalog(300), labelled(walks), config=config, epochs=1, holdout=True)
+        assert ("epochs" in trained.report["ranker"]) == (users > 100)
+        compress(trained, config, 1, 0, CPU)
+    return [*steps, trained.towers.tasks.item_logits]
+
+
+def weights(trained):
+    return [trained.vectors, trained.sids, *(dict(layer.named_parameters()) for layer in vars(trained.towers).values())]
+
+
+def small(path):
+    saved, events = checkpoint.Checkpoint(path), event_log(topic_walks(40, 4, users=120, length=5))
+    return train(catalog(40), events, None, SMALL, epochs=2, seed=0, holdout=True, device=CPU, checkpoint=saved)
+
+
+def resumed(path):
+    epoch, ran = loop._epoch, []
+
+    def interrupted(model, optimizer, windows, schedule, number, random):
+        ran.append((schedule.name, number))
+        if len(ran) == 2:
+            raise KeyboardInterrupt
+        return epoch(model, optimizer, windows, schedule, number, random)
+
+    with patch.object(checkpoint, "INTERVAL_SECONDS", 0), patch.object(loop, "_epoch", interrupted):
+        with suppress(KeyboardInterrupt):
+            small(path)
+        return weights(small(path)), ran
+
+
+def uneven_gradients():
+    """Also with batches of one window, of which the second rank has no share."""
+    return [gradients(101, 2048), gradients(10, 1)]
+
+
+def quality():
+    return fit(catalog(200, topic_texts(200, 10)), event_log(topic_walks(200, 10, 600, 8)), epochs=3, holdout=True)
+
+
+def main(folder):
+    rank = int(os.environ["RANK"])
+    seen = {"alone": quality().report if rank else uneven_gradients()}  # each rank does half of the one rank's work
+    with joined("cpu"):
+        trained = quality()
+        seen |= {"gradients": uneven_gradients(), "report": trained.report, "weights": weights(trained)}
+        seen |= {"unbroken": weights(small(None)), "resumed": resumed(None if rank else folder / "checkpoint")}
+    torch.save(seen, folder / f"{rank}.pt")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
