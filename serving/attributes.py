@@ -37,7 +37,7 @@ class KnownAttributes:
     """Those that a targeting rule or one of the encoder's features names."""
 
     def __init__(self, codec: Codec) -> None:
-        self._in_rules = self._published = _names_in(codec.constraints.values)
+        self.in_rules = self._published = _names_in(codec.constraints.values)
         self._in_features: set[str] = set()
         if (features := codec.features) is not None:
             keys = features.keys.read(torch.arange(features.keys.size()))
@@ -46,11 +46,15 @@ class KnownAttributes:
 
     def follow(self, segment: Segment | None) -> None:
         """The upserted items' rules count too."""
-        self._in_rules = self._published | (set() if segment is None else _names_in(segment.constraints.values))
+        self.take(self._published | (set() if segment is None else _names_in(segment.constraints.values)))
+
+    def take(self, in_rules: set[int]) -> None:
+        """The hashes of all the names that rules use."""
+        self.in_rules = in_rules
         self._recall = lru_cache(CACHED_NAMES)(self._knows)
 
     def count(self, names: Iterable[str]) -> int:
         return sum([self._recall(name[:LONGEST_CACHED_NAME]) for name in names])
 
     def _knows(self, name: str) -> bool:
-        return name in self._in_features or hash_bytes(list(name.partition("`")[0].encode())) in self._in_rules
+        return name in self._in_features or hash_bytes(list(name.partition("`")[0].encode())) in self.in_rules

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections import deque
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -12,6 +13,7 @@ import torch
 
 from silvergrace.engine import Engine, Pending, Prepared, mode_of
 from silvergrace.errors import InputError
+from silvergrace.request import Request
 from silvergrace.serving import limits, metrics
 from silvergrace.serving.attributes import KnownAttributes
 from silvergrace.serving.logs import log
@@ -22,16 +24,17 @@ _ON_DEVICE = 2  # batches: one runs, and the next starts without waiting for the
 _ALWAYS_WHOLE = 8
 
 
-class _Waiting(NamedTuple):
+class Waiting(NamedTuple):
     channel: Channel
     number: int
     sent: float
     prepared: Prepared
 
 
-class _Batch(NamedTuple):
-    members: list[_Waiting]
-    pending: Pending
+class Underway(NamedTuple):
+    members: list[Waiting]
+    done: Callable[[], bool]
+    replies: Iterator[Answer | Failure]  # which wait for nothing once it is done
     began: float
 
 
@@ -47,8 +50,8 @@ class Batcher:
 
     def __init__(self, engine: Engine, name: str, version: str) -> None:
         self._engine = engine
-        self._queue: deque[_Waiting] = deque()
-        self._running: deque[_Batch] = deque()
+        self._queue: deque[Waiting] = deque()
+        self._running: deque[Underway] = deque()
         self._arrived = asyncio.Event()
         self._begun: WeakKeyDictionary[Channel, float] = WeakKeyDictionary()  # `sent` of the last that started
         self._ended = 0  # batches
@@ -64,13 +67,11 @@ class Batcher:
         if self._shed_if_late(channel, call.number, call.sent, began):
             return
         try:
-            prepared = self._engine.prepare_parsed(call.request)
-        except InputError as error:
-            channel.send(Failure(call.number, 400, str(error)))
+            prepared = self._prepare(call.request)
         except Exception as error:
-            _fail(channel, call.number, error)
+            channel.send(failure_of(call.number, error))
         else:
-            self._queue.append(_Waiting(channel, call.number, call.sent, prepared))
+            self._queue.append(Waiting(channel, call.number, call.sent, prepared))
             self._arrived.set()
             known = self.attributes.count(call.request.user)
             self._known.inc(known)
@@ -80,12 +81,12 @@ class Batcher:
 
     async def run(self) -> None:
         while True:
-            while self._running and self._running[0].pending.running.done():
+            while self._running and self._running[0].done():
                 self._finish(self._running.popleft())
             if self._should_start():
                 await self._start(self._take())
             if self._queue or self._running:
-                await asyncio.sleep(0)  # polls the GPU, as a thread that waited for it would then wait for the GIL
+                await self._yield()
             else:
                 self._arrived.clear()
                 await self._arrived.wait()
@@ -94,15 +95,21 @@ class Batcher:
         """None when idle, and otherwise a number that rises as batches end."""
         return self._ended if self._arrived.is_set() else None
 
+    def _prepare(self, request: Request) -> Prepared:
+        return self._engine.prepare_parsed(request)
+
+    async def _yield(self) -> None:
+        await asyncio.sleep(0)  # polls the GPU, as a thread that waited for it would then wait for the GIL
+
     def _should_start(self) -> bool:
         if not self._running:
             return bool(self._queue)
         # Behind a running batch, a smaller one would gain little and would waste the device.
         return len(self._running) < _ON_DEVICE and len(self._queue) >= len(self._running[-1].members)
 
-    def _take(self) -> list[_Waiting]:
+    def _take(self) -> list[Waiting]:
         now, size = time.monotonic(), batch_size(len(self._queue))
-        members: list[_Waiting] = []
+        members: list[Waiting] = []
         while self._queue and len(members) < size:
             member = self._queue.popleft()
             if not self._shed_if_late(member.channel, member.number, member.sent, now):
@@ -119,7 +126,7 @@ class Batcher:
         channel.send(Failure(number, 503, "The host is overloaded: the request waited too long. Try again later."))
         return True
 
-    async def _start(self, members: list[_Waiting]) -> None:
+    async def _start(self, members: list[Waiting]) -> None:
         if not members:
             return
         began, requests = time.monotonic(), [member.prepared for member in members]
@@ -133,25 +140,31 @@ class Batcher:
                 # Raises if only a new process can use the GPU. Waiting for the device would break an upsert's capture.
                 torch.cuda.default_stream(self._engine.device).synchronize()
             if len(members) == 1:
-                _fail(members[0].channel, members[0].number, error)
+                members[0].channel.send(failure_of(members[0].number, error))
                 return
             for member in members:
                 await self._start([member])
         else:
-            self._sizes.observe(len(members))
-            self._running.append(_Batch(members, pending, began))
+            self._running.append(Underway(members, pending.running.done, _answers(members, pending), began))
 
-    def _finish(self, batch: _Batch) -> None:
+    def _finish(self, batch: Underway) -> None:
         self._ended += 1
-        for member, hits in zip(batch.members, batch.pending.running.wait(), strict=True):
-            ids = batch.pending.ids(hits) if hits.slots is None else hits.slots.tobytes()
-            mode = mode_of(member.prepared)
-            member.channel.send(Answer(member.number, mode, hits.scores.tobytes(), hits.sources.tobytes(), ids))
+        self._sizes.observe(len(batch.members))
+        for member, reply in zip(batch.members, batch.replies, strict=True):
+            member.channel.send(reply)
         for channel in {member.channel for member in batch.members}:
             channel.flush()
         self._stages["model"].observe(time.monotonic() - batch.began)
 
 
-def _fail(channel: Channel, number: int, error: Exception) -> None:
+def _answers(members: list[Waiting], pending: Pending) -> Iterator[Answer]:
+    for member, hits in zip(members, pending.running.wait(), strict=True):
+        ids = pending.ids(hits) if hits.slots is None else hits.slots.tobytes()
+        yield Answer(member.number, mode_of(member.prepared), hits.scores.tobytes(), hits.sources.tobytes(), ids)
+
+
+def failure_of(number: int, error: Exception) -> Failure:
+    if isinstance(error, InputError):
+        return Failure(number, 400, str(error))
     log("request failed", logging.ERROR, error)
-    channel.send(Failure(number, 500, f"The model failed on this request ({type(error).__name__})."))
+    return Failure(number, 500, f"The model failed on this request ({type(error).__name__}).")

@@ -66,6 +66,12 @@ class Child:
             self.channel.send(Numbered(number, order))
         return reply
 
+    def abort(self, failure: Failure) -> None:
+        """Kills it. Whoever waits for its next message gets this one."""
+        self._inbox.put_nowait(failure)
+        with contextlib.suppress(ProcessLookupError):
+            self._process.kill()
+
     async def ended(self) -> int:
         status = await self._process.wait()
         multiprocess.mark_process_dead(self.pid, str(self._scratch))

@@ -16,6 +16,8 @@ HELD_REQUESTS, HELD_BYTES = 512, 64 * 2**20  # by one front end: for each versio
 QUEUE_SECONDS = 1.0  # a request that has waited longer is not started
 PATIENCE_SECONDS = 30.0  # for a body to arrive, for a worker's answer, and for a drain
 HUNG_SECONDS = 300  # for one batch, which may have kernels to compile
+SILENT_SECONDS = 5  # after which a rank counts as lost
+JOIN_SECONDS = 600  # that a rank waits for the others to start
 SWITCH_SECONDS = 0.0002  # that a thread in the background may keep the GIL from one that waits
 BUFFERED_USERS, FLUSH_SECONDS = 50_000, 0.5  # of the exposures in one front end
 

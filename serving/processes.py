@@ -5,9 +5,9 @@ import contextlib
 import itertools
 import logging
 import socket
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from prometheus_client import Counter
 
@@ -133,7 +133,7 @@ class Worker(Kept):
 
     async def start(self) -> None:
         self._path = self._store.file(self._name, self._version)
-        read_manifest(self._path)  # most bad files are refused without starting a process
+        self._check(read_manifest(self._path))  # most bad files are refused without starting a process
         self._file = self._path.open("rb")
         try:
             await super().start()
@@ -145,14 +145,20 @@ class Worker(Kept):
         with self._file:
             await super().stop(patience)
 
+    def _check(self, manifest: dict[str, Any]) -> None:
+        if (shard := manifest.get("shard")) is not None:
+            reason = f"The file is shard {shard['index']} of {shard['count']}, and holds only a part of the catalog."
+            log("serving one shard", logging.WARNING, model=self._name, version=self._version, reason=reason)
+
+    async def _spawn(self, files: Sequence[int], **arguments: Any) -> Child:
+        return await Child.start(self.role, self._scratch, files, **arguments)
+
     async def _launch(self) -> None:
         names = {"name": self._name, "version": self._version, "state": self._leader.record.folder}
         path, address, number = self._path, str(self._scratch / str(next(_sockets))), self._file.fileno()
         held = f"/dev/fd/{number}"
         log("loading", model=self._name, version=self._version)
-        child = await Child.start(
-            self.role, self._scratch, [number], **names, path=held, device=self._device, address=address
-        )
+        child = await self._spawn([number], **names, path=held, device=self._device, address=address)
         try:
             reply = await child.receive()
             if isinstance(reply, Failure):

@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+from silvergrace import shards
+from silvergrace.artifact import read_manifest
 from silvergrace.errors import InputError
 from silvergrace.messages import shown
 from silvergrace.serving.limits import Refusal
@@ -31,13 +33,13 @@ def parse_url(url: str) -> tuple[str, str]:
 
 
 class Store:
-    """A folder of <name>/<version>.pt, or one file."""
+    """A folder of <name>/<version>.pt, or one model. A model is a file, or a folder of shards."""
 
     def __init__(self, path: Path) -> None:
         if not path.exists():
             raise InputError(f"{path} does not exist. Give a published model, or a folder of <name>/<version>.pt.")
         self.root = path.absolute()
-        self.is_folder = path.is_dir()
+        self.is_folder = path.is_dir() and not shards.is_set(path)
         if not self.is_folder and _UNROUTABLE.search(self.root.stem):
             raise InputError(f"a URL cannot name the model {shown(self.root.stem)}. Rename the file, as in ads.pt.")
 
@@ -54,18 +56,34 @@ class Store:
     def strays(self) -> list[str]:
         """Files that look meant for the store, and that `versions` passes over."""
         files = [file for depth in range(3) for file in self.root.glob("*/" * depth + "*.[pP][tT]")]
+        files = [file for file in files if not shards.NAME.fullmatch(file.name) or file.parent.suffix != ".pt"]
         return sorted(url for file in files if not _URL.fullmatch(url := file.relative_to(self.root).as_posix()))
 
-    def file(self, name: str, version: str) -> Path:
+    def is_set(self, name: str, version: str) -> bool:
+        return self._place(name, version).is_dir()
+
+    def file(self, name: str, version: str, rank: int = 0) -> Path:
+        """Of a set, that rank's shard. A machine needs no others."""
+        place = self._place(name, version)
+        if place.is_dir():
+            place = shards.shard_path(place, rank)
         if not self.is_folder:
-            if (name, version) != (self.root.stem, SOLE_VERSION):
-                raise InputError("the host serves one file. To load others, start it on a folder.")
-            return self.root
-        url = f"{name}/{version}.pt"
-        parse_url(url)
-        file = (self.root / url).resolve()
+            return place
+        url, file = place.relative_to(self.root).as_posix(), place.resolve()
         if not file.is_relative_to(self.root.resolve()):
             raise InputError(f"{url} is a link that leads out of the store. Copy the file into it.")
         if not file.is_file():
             raise Refusal(404, f"The store has no file {url}.")
         return file
+
+    def model_version(self, name: str, version: str) -> str:
+        manifest = read_manifest(self.file(name, version))
+        return ((self.is_set(name, version) and manifest.get("shard")) or manifest)["model_version"]
+
+    def _place(self, name: str, version: str) -> Path:
+        if not self.is_folder:
+            if (name, version) != (self.root.stem, SOLE_VERSION):
+                raise InputError("the host serves one file. To load others, start it on a folder.")
+            return self.root
+        parse_url(url := f"{name}/{version}.pt")
+        return self.root / url

@@ -23,6 +23,8 @@ from silvergrace.serving.logs import log, log_as_json
 from silvergrace.serving.management import Management, metrics_application
 from silvergrace.serving.ports import listen, start_server, url_of
 from silvergrace.serving.processes import FrontEnd
+from silvergrace.serving.ranks.crew import Crew
+from silvergrace.serving.ranks.world import World
 from silvergrace.serving.state import State
 from silvergrace.serving.store import Store
 from silvergrace.serving.versions import Versions
@@ -40,6 +42,7 @@ class Settings(NamedTuple):
     management_port: int
     metrics_port: int
     device: str | None
+    world: World | None = None  # of which this is rank 0
 
 
 def serve(settings: Settings, on_ready: Callable[[dict[str, str]], None]) -> None:
@@ -63,7 +66,8 @@ async def _until_signalled(settings: Settings, on_ready: Callable[[dict[str, str
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, signalled.set)
     async with contextlib.AsyncExitStack() as stack:
-        starting = asyncio.create_task(_start(settings, stack))
+        crew = None if settings.world is None else await stack.enter_async_context(Crew(settings.world))
+        starting = asyncio.create_task(_start(settings, crew, stack))
         stopping = asyncio.create_task(signalled.wait())
         await asyncio.wait([starting, stopping], return_when=asyncio.FIRST_COMPLETED)
         if starting.done():
@@ -74,11 +78,18 @@ async def _until_signalled(settings: Settings, on_ready: Callable[[dict[str, str
             starting.cancel()
             await asyncio.wait([starting])
         log("stopping")
+        if crew is not None:
+            crew.begin_to_stop()
 
 
-async def _start(settings: Settings, stack: contextlib.AsyncExitStack) -> dict[str, str]:
+async def _start(settings: Settings, crew: Crew | None, stack: contextlib.AsyncExitStack) -> dict[str, str]:
     """Leaves on `stack` how to stop: management first, then the front ends, which drain, and then the workers."""
     store = Store(settings.path)
+    if crew is not None and crew.world.size > 1 and not store.root.is_dir():
+        raise InputError(
+            f"{settings.path} is one file, so only one of the {crew.world.size} ranks would work. Serve it without "
+            f"torchrun, or split it: silvergrace publish --from {settings.path} --shards {crew.world.size} ..."
+        )
     listeners = listen(settings.host, settings.port, "--port", _count_front_ends())
     (management,) = listen(settings.host, settings.management_port, "--management-port")
     (metrics,) = listen(settings.host, settings.metrics_port, "--metrics-port")
@@ -94,7 +105,7 @@ async def _start(settings: Settings, stack: contextlib.AsyncExitStack) -> dict[s
     stack.callback((await ledger.listen(address)).close)
 
     front_ends = [FrontEnd(listener, scratch, address) for listener in listeners]
-    versions = Versions(store, state, record, registry, front_ends, settings.device, scratch)
+    versions = Versions(store, state, record, registry, front_ends, settings.device, scratch, crew)
     stack.push_async_callback(versions.stop)
     stack.push_async_callback(_drain, front_ends, listeners)
     await asyncio.gather(*(front_end.start() for front_end in front_ends))

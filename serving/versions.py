@@ -2,12 +2,12 @@
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from silvergrace.artifact import read_manifest
 from silvergrace.errors import InputError
 from silvergrace.messages import shown
 from silvergrace.serving import limits
@@ -18,6 +18,8 @@ from silvergrace.serving.experiments.registry import Registry
 from silvergrace.serving.limits import Refusal
 from silvergrace.serving.logs import log
 from silvergrace.serving.processes import FrontEnd, Worker
+from silvergrace.serving.ranks.crew import Crew
+from silvergrace.serving.ranks.set_worker import SetWorker
 from silvergrace.serving.state import State
 from silvergrace.serving.store import PLACE, Store, version_order
 from silvergrace.serving.wire import Routes, Served
@@ -33,9 +35,11 @@ class Versions:
         front_ends: Sequence[FrontEnd],
         device: str | None,
         scratch: Path,
+        crew: Crew | None = None,
     ) -> None:
+        """`crew` is the other ranks, under torchrun."""
         self._store, self._state, self._experiments, self._front_ends = store, state, experiments, front_ends
-        self._record, self._device, self._scratch = record, device, scratch
+        self._record, self._device, self._scratch, self._crew = record, device, scratch, crew
         self.leaders: dict[str, Leader] = {}
         self.workers: dict[str, dict[str, Worker]] = {}
         self._chosen = state.defaults() if store.is_folder else {}
@@ -126,7 +130,7 @@ class Versions:
 
     def _check_unchanged(self, name: str, version: str, must_read: bool) -> None:
         try:
-            found = read_manifest(self._store.file(name, version))["model_version"]
+            found = self._store.model_version(name, version)
         except (Refusal, InputError):
             if must_read:
                 raise
@@ -150,7 +154,8 @@ class Versions:
     async def _load(self, name: str, version: str) -> None:
         if version not in self.workers.get(name, ()):
             leader = self.leaders.setdefault(name, Leader(name, self._record))
-            worker = Worker(self._store, name, version, self._device, self._scratch, leader, self.announce)
+            kind = functools.partial(SetWorker, self._crew) if self._store.is_set(name, version) else Worker
+            worker = kind(self._store, name, version, self._device, self._scratch, leader, self.announce)
             await worker.start()
             self.workers.setdefault(name, {})[version] = worker
 

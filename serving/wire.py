@@ -98,13 +98,16 @@ def _vector(kind: type, data: bytes) -> np.ndarray:
 
 _LENGTH = struct.Struct("<I")
 _encoder = msgspec.msgpack.Encoder(enc_hook=_vector_bytes)
-_decoder = msgspec.msgpack.Decoder(
-    Call | Answer | Failure | Loaded | Numbered | Done | Routes | Applied | Exposures, dec_hook=_vector
-)
+
+
+def decoder_of(messages: Any) -> msgspec.msgpack.Decoder:
+    return msgspec.msgpack.Decoder(messages, dec_hook=_vector)
 
 
 class Channel(asyncio.Protocol):
     """One end of a connection. `closed` is done when either end has closed it."""
+
+    _decoder = decoder_of(Call | Answer | Failure | Loaded | Numbered | Done | Routes | Applied | Exposures)
 
     def __init__(self, receive: Callable[["Channel", Any], None]) -> None:
         self._receive = receive
@@ -128,7 +131,7 @@ class Channel(asyncio.Protocol):
                 end = at + _LENGTH.size + _LENGTH.unpack_from(view, at)[0]
                 if end > len(view):
                     break
-                messages.append(_decoder.decode(view[at + _LENGTH.size : end]))
+                messages.append(self._decoder.decode(view[at + _LENGTH.size : end]))
                 at = end
         del self._incoming[:at]
         for message in messages:

@@ -12,6 +12,8 @@ from silvergrace.messages import last_line
 from silvergrace.serving import limits
 from silvergrace.serving.batcher import Batcher
 from silvergrace.serving.catalog.follower import Follower
+from silvergrace.serving.catalog.holding import Holding
+from silvergrace.serving.limits import Refusal
 from silvergrace.serving.wire import Channel, Failure, Loaded
 
 
@@ -37,15 +39,23 @@ async def run(
     try:
         engine = Engine(path, device)
         batcher = Batcher(engine, name, version)
-        follower = Follower(engine, name, version, batcher.attributes)
+        follower = Follower(Holding(engine, batcher.attributes), name, version)
         follower.catch_up(state)
     except Exception as error:
-        if isinstance(error, InputError):
-            supervisor.send(Failure(0, 400, str(error)))
-        else:
-            supervisor.send(Failure(0, 500, f"{path} failed to load: {type(error).__name__}: {last_line(error)}."))
-        await supervisor.closed
-        return
+        await report_failed_load(supervisor, path, error)
+    else:
+        await serve(supervisor, engine, engine.manifest["model_version"], batcher, address)
+
+
+async def report_failed_load(parent: Channel, path: str, error: Exception) -> None:
+    if isinstance(error, InputError | Refusal):
+        parent.send(Failure(0, getattr(error, "status", 400), str(error)))
+    else:
+        parent.send(Failure(0, 500, f"{path} failed to load: {type(error).__name__}: {last_line(error)}."))
+    await parent.closed
+
+
+async def serve(supervisor: Channel, engine: Engine, model_version: str, batcher: Batcher, address: str) -> None:
     front_ends: set[asyncio.Future[None]] = set()
 
     def accept() -> Channel:
@@ -57,10 +67,10 @@ async def run(
     gc.collect()
     gc.freeze()  # a full collection over torch's objects would stall every request
     # uvloop closes a server that nothing refers to.
-    server = await loop.create_unix_server(accept, address)
+    server = await asyncio.get_running_loop().create_unix_server(accept, address)
     manifest = engine.manifest
     width, renames = engine.module.codec.width, manifest["config"]["columns"]["items"]
-    supervisor.send(Loaded(manifest["model_version"], manifest["modes"], width, str(engine.device), renames))
+    supervisor.send(Loaded(model_version, manifest["modes"], width, str(engine.device), renames))
     tasks = [asyncio.create_task(batcher.run()), asyncio.create_task(die_if_hung(batcher.progress))]
     await next(asyncio.as_completed([*tasks, supervisor.closed]))
     server.close()

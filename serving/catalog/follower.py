@@ -1,35 +1,32 @@
 """A worker's side of the catalog. It carries out the supervisor's orders in threads, beside the batcher."""
 
 import contextlib
-import itertools
 import logging
 import os
 import sys
 import time
 from asyncio import Future, wrap_future
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from silvergrace.engine import Engine
 from silvergrace.errors import InputError
-from silvergrace.live.catalog import Draft
-from silvergrace.live.edits import Row
 from silvergrace.messages import last_line
-from silvergrace.request import parse_request
 from silvergrace.serving import limits, metrics
-from silvergrace.serving.attributes import KnownAttributes
 from silvergrace.serving.catalog import batches, orders
-from silvergrace.serving.catalog.forms import MOST_LISTED, Standing
+from silvergrace.serving.catalog.forms import Standing
+from silvergrace.serving.catalog.holding import Edits, Holding
 from silvergrace.serving.catalog.record import edits_after, microseconds, read_pauses
+from silvergrace.serving.limits import Refusal
 from silvergrace.serving.logs import log
 from silvergrace.serving.metrics import series
-from silvergrace.serving.warming import warmed, warming_batches
 from silvergrace.serving.wire import Channel, Done, Failure, Numbered
-from silvergrace.stand import Stand
+
+if TYPE_CHECKING:
+    from silvergrace.serving.ranks.holding import SetHolding
 
 
 @contextlib.contextmanager
@@ -44,14 +41,13 @@ def _sharing_the_gil() -> Iterator[None]:
 
 
 class Follower:
-    def __init__(self, engine: Engine, name: str, version: str, attributes: KnownAttributes) -> None:
-        self._engine, self._catalog, self._name, self._version = engine, engine.catalog, name, version
-        self._attributes = attributes
-        self._seen = microseconds(engine.manifest["catalog_as_of"])  # of the state's edits, by `catch_up`
+    def __init__(self, holding: "Holding | SetHolding", name: str, version: str) -> None:
+        self._holding, self._name, self._version = holding, name, version
+        self._seen = microseconds(holding.standing().catalog_as_of)  # of the state's edits, by `catch_up`
         self._warm = False
-        self._draft: Draft | None = None
+        self._withholding = 0  # of the draft's items
         self._pausing, self._editing, self._inspecting = (ThreadPoolExecutor(1) for _ in range(3))
-        self._pausing.submit(self._catalog.rehearse).result()
+        self._pausing.submit(holding.rehearse).result()
 
     def receive(self, channel: Channel, message: Numbered) -> None:
         order = message.order
@@ -65,14 +61,13 @@ class Follower:
 
     def catch_up(self, folder: str | None) -> Standing:
         if edits := edits_after(Path(folder), self._name, self._seen) if folder else []:
-            self._install(self._draft_of([(edit.item_id, edit.row) for edit in edits], strict=False))
+            self._draft([(edit.item_id, edit.row) for edit in edits], strict=False)
+            self._install()
             self._seen = edits[-1].at
         if edits or not self._warm:
-            warmed(self._engine)
-            if self._engine.device.type == "cuda" and self._engine.stand.segment is None:
-                self._catalog.rehearse_upsert()
+            self._holding.warm()
             self._warm = True
-        return self._standing(self._catalog.withheld)
+        return self._holding.standing()
 
     def _attempt(self, number: int, order: orders.Order) -> Done | Failure:
         try:
@@ -81,64 +76,53 @@ class Follower:
             if isinstance(order, orders.Pause | orders.Install):  # it is in the state, which a restart will follow
                 log("change failed", logging.ERROR, error, model=self._name, version=self._version)
                 os._exit(1)
-            if isinstance(error, InputError):
-                return Failure(number, 400, str(error))
-            log("order failed", logging.ERROR, error, model=self._name, version=self._version)
-            return Failure(number, 500, f"Version {self._version} failed: {type(error).__name__}: {last_line(error)}.")
+            return failure_of_order(number, error, self._name, self._version)
 
     def _obey(self, order: orders.Order) -> Any:
+        holding = self._holding
         match order:
             case orders.Pause(names, paused):
-                self._catalog.pause(names, paused)
+                holding.pause(names, paused)
             case orders.Recall(folder) if folder:
-                self._catalog.pause(read_pauses(Path(folder), self._name)[0])
+                holding.pause(read_pauses(Path(folder), self._name)[0], True)
             case orders.CatchUp(folder):
                 return self.catch_up(folder)
             case orders.Draft(batch, strict):
                 try:
                     with _sharing_the_gil():
-                        self._draft = self._draft_of(batches.read(Path(batch)), strict)
-                        self._compile(self._draft.stand)
+                        return self._draft(batches.read(Path(batch)), strict)
                 except FileNotFoundError:
                     raise InputError("another version has refused the batch.") from None
-                return self._standing(self._draft.withheld)
             case orders.Install():
-                assert self._draft is not None
-                draft, self._draft = self._draft, None
                 with _sharing_the_gil():
-                    self._install(draft)
-                return self._standing(self._catalog.withheld)
+                    return self._install()
             case orders.Drop():
-                self._draft = None
+                holding.drop()
             case orders.Inspect(request, None):
                 began = time.monotonic()
-                (response,) = self._engine.answer([self._engine.prepare_parsed(request)])
+                response = holding.answer(request)
                 ms = round(1000 * (time.monotonic() - began), 3)
-                return response.to_dict() | {"titles": self._engine.titles(response.ids), "ms": ms}
+                return response.to_dict() | {"titles": holding.titles(response.ids), "ms": ms}
             case orders.Inspect(request, str(item_id)):
-                return self._engine.explain(request, item_id)
+                return holding.explain(request, item_id)
         return None
 
-    def _draft_of(self, edits: Sequence[tuple[str, Row | None]], strict: bool) -> Draft:
-        rows = [row for _, row in edits if row is not None]
-        return self._catalog.draft(rows, [item_id for item_id, row in edits if row is None], strict)
+    def _draft(self, edits: Edits, strict: bool) -> Standing:
+        drafted = self._holding.draft(edits, strict)
+        self._withholding = drafted.withheld_count
+        return drafted
 
-    def _compile(self, stand: Stand) -> None:
-        """A new pipeline's CPU kernels, which would otherwise hold up requests and pauses. A GPU's are in the draft."""
-        engine, segment, usher = self._engine, stand.segment, stand.usher
-        if engine.device.type == "cpu" and segment and usher and stand.executor is not engine.stand.executor:
-            for request, *_ in warming_batches(engine):
-                encoded, fresh = segment.encode(parse_request(request))
-                usher.admit([fresh])
-                stand.executor.run([encoded])
+    def _install(self) -> Standing:
+        self._holding.install()
+        standing = self._holding.standing()
+        series(metrics.WITHHELD, self._name, self._version).set(standing.withheld_count)
+        if self._withholding:
+            log("items withheld", logging.WARNING, model=self._name, version=self._version, count=self._withholding)
+        return standing
 
-    def _install(self, draft: Draft) -> None:
-        self._catalog.install(draft)
-        self._attributes.follow(draft.stand.segment)
-        series(metrics.WITHHELD, self._name, self._version).set(len(self._catalog.withheld))
-        if draft.withheld:
-            log("items withheld", logging.WARNING, model=self._name, version=self._version, count=len(draft.withheld))
 
-    def _standing(self, withheld: dict[str, str]) -> Standing:
-        listed = dict(itertools.islice(withheld.items(), MOST_LISTED))
-        return Standing(self._engine.manifest["catalog_as_of"], len(self._catalog.stock.rows), len(withheld), listed)
+def failure_of_order(number: int, error: Exception, name: str, version: str) -> Failure:
+    if isinstance(error, InputError | Refusal):
+        return Failure(number, getattr(error, "status", 400), str(error))
+    log("order failed", logging.ERROR, error, model=name, version=version)
+    return Failure(number, 500, f"Version {version} failed: {type(error).__name__}: {last_line(error)}.")

@@ -6,6 +6,8 @@ import socket
 from pathlib import Path
 
 from silvergrace.serving import access
+from silvergrace.serving.ranks.steward import attend
+from silvergrace.serving.ranks.world import World
 from silvergrace.serving.supervisor import Settings, serve
 
 LOOPBACK, DEMO_PORTS = "127.0.0.1", (8080, 8081, 8082)
@@ -13,7 +15,10 @@ _DEMO_REQUEST = {"history": ["ad-0001"], "user": {"country": "US", "age": 31}, "
 
 
 def run_serve(settings: Settings) -> None:
-    serve(settings, lambda urls: print(json.dumps(urls), flush=True))
+    if (world := World.of_environment()) is not None and world.rank > 0:
+        attend(world, settings.path, settings.device)
+    else:
+        serve(settings._replace(world=world), lambda urls: print(json.dumps(urls), flush=True))
 
 
 def _demo_port(wanted: int) -> int:

@@ -85,14 +85,19 @@ class Catalog:
         with self.editing:
             self.install(self.draft(rows, deleted))
 
-    def draft(self, rows: Sequence[Row], deleted: Sequence[str], strict: bool = True) -> Draft:
-        """Unless `strict`, a row that this model cannot serve is withheld and not refused. No id comes twice."""
+    def draft(
+        self, rows: Sequence[Row], deleted: Sequence[str], strict: bool = True, numbers: Sequence[int] = ()
+    ) -> Draft:
+        """Unless `strict`, a row that this model cannot serve is withheld and not refused. No id comes twice.
+
+        `numbers` are the rows' places in the user's call, if they are only some of its rows.
+        """
         edited, stand = {row.item_id for row in rows}.union(deleted), self._engine.stand
         if not rows and (stand.segment is None or not len(stand.segment.positions.known(list(deleted)))):
             return Draft(edited, {}, self.stock, stand)
         stock, faults = self._stocker.restock(self.stock, rows, edited)
         if strict:
-            self._check(rows, stock, faults)
+            self._check(rows, numbers or range(len(rows)), stock, faults)
         return Draft(edited, faults, stock, self._stand_for(stock) if stock.rows else self._published)
 
     def install(self, draft: Draft) -> None:
@@ -123,8 +128,8 @@ class Catalog:
     def _running(self) -> AbstractContextManager[None]:
         return self._published.executor.running()
 
-    def _check(self, rows: Sequence[Row], stock: Stock, faults: dict[str, str]) -> None:
-        for index, row in enumerate(rows):
+    def _check(self, rows: Sequence[Row], numbers: Sequence[int], stock: Stock, faults: dict[str, str]) -> None:
+        for index, row in zip(numbers, rows):
             if row.item_id in faults:
                 raise InputError(f"items[{index}], {faults[row.item_id]}")
         published = self._engine.encoding.filters.names

@@ -1,0 +1,117 @@
+"""What a whole set holds: the steps of `Holding`, each taken on the ranks that it concerns. Not for the event loop."""
+
+import itertools
+from collections.abc import Iterable
+from typing import Any, cast
+
+import msgspec
+import numpy as np
+
+from silvergrace.engine import Engine, Prepared, mode_of
+from silvergrace.explanation.ranking import Place, capped, placed
+from silvergrace.layers.batch import source_names
+from silvergrace.live.edits import Names, Row
+from silvergrace.request import Request, parse_request
+from silvergrace.response import Response
+from silvergrace.serving import limits
+from silvergrace.serving.attributes import KnownAttributes
+from silvergrace.serving.catalog.forms import MOST_LISTED, Standing
+from silvergrace.serving.catalog.holding import Edits
+from silvergrace.serving.limits import Refusal
+from silvergrace.serving.ranks import messages as tasks
+from silvergrace.serving.ranks.member import Examined, Holdings
+from silvergrace.serving.ranks.team import Team
+from silvergrace.serving.warming import warming_batches
+from silvergrace.sharding.columns import SetColumns
+from silvergrace.sharding.merging import Merged, Part, in_order, merge, within_cap
+from silvergrace.shards import shard_of
+
+_EDITS_AT_ONCE = 500  # in a message, so that a large upsert holds up no batch
+
+Parts = list[Part | dict[int, str]]  # for each request, or the status and message of its failure
+
+
+class SetHolding:
+    columns: SetColumns
+
+    def __init__(self, team: Team, engine: Engine) -> None:
+        """`engine` is the head's own shard."""
+        self._team, self._engine, self.attributes = team, engine, KnownAttributes(engine.module.codec)
+        self._survey()
+
+    def rehearse(self) -> None:
+        """Each rank has."""
+
+    def warm(self) -> None:
+        self._team.call(tasks.Warm())
+        request = parse_request(next(warming_batches(self._engine))[0])
+        for size in (1, limits.BATCH):  # the collectives, which connect at first use
+            self._team.call(tasks.Search([request] * size), Parts)
+
+    def pause(self, names: Names, paused: bool) -> None:
+        self._team.call(tasks.Pause(names, paused))
+
+    def draft(self, edits: Edits, strict: bool) -> Standing:
+        shares: list[list[tuple[int, str, Row | None]]] = [[] for _ in range(self._team.size)]
+        for number, (item_id, row) in enumerate(edits):
+            shares[shard_of(item_id, len(shares))].append((number, item_id, row))
+        for first in range(0, max(map(len, shares)), _EDITS_AT_ONCE):
+            self._team.call([tasks.Stock(share[first : first + _EDITS_AT_ONCE]) for share in shares])
+        return _together(self._team.call(tasks.Draft(strict), Standing))
+
+    def install(self) -> None:
+        self._team.call(tasks.Install())
+        self._survey()
+
+    def drop(self) -> None:
+        self._team.call(tasks.Drop())
+
+    def standing(self) -> Standing:
+        return self._standing
+
+    def answer(self, request: Request) -> Response:
+        prepared = self.columns.prepare(request)
+        merged = self.merge(prepared, [parts[0] for parts in self._team.call(tasks.Search([request]), Parts)])
+        sources = np.array(source_names(), object)[merged.sources]
+        version = self._engine.manifest["shard"]["model_version"]
+        return Response(merged.names(), merged.scores, sources, mode_of(prepared), version)
+
+    def merge(self, prepared: Prepared, parts: Parts) -> Merged:
+        """Raises if any rank failed on the request."""
+        for part in parts:
+            if isinstance(part, dict):
+                raise Refusal(*part.popitem())
+        return merge(cast("list[Part]", parts), prepared.request.k, self._cap(prepared.request)[0])
+
+    def titles(self, ids: list[str]) -> list[str]:
+        return ["".join(titles) for titles in zip(*self._team.call(tasks.Titles(ids), list[str]))]
+
+    def explain(self, request: Request, item_id: str) -> dict[str, Any]:
+        """The item's shard explains it. If it is a candidate there, its place is that among all shards' candidates."""
+        self.columns.prepare(request)
+        examined = self._team.call(tasks.Examine(request, item_id), Examined)
+        own = msgspec.json.decode(examined[shard_of(item_id, len(examined))][1])
+        if own["reason"] not in ("returned", "ranked_out"):
+            return own
+        merged, groups = in_order([part for part, _ in examined])
+        at, (most, name) = merged.names().index(item_id), self._cap(request)
+        score, kept = float(merged.scores[at]), within_cap(groups, len(merged.scores), most).tolist()
+        if groups is not None and at not in kept:
+            return capped(most, name, str(groups[at]), score, own["source"])
+        place = Place(kept.index(at) + 1, len(kept), float(merged.scores[kept[: request.k][-1]]))
+        return placed(place, score, own["source"], request.k)
+
+    def _cap(self, request: Request) -> tuple[int, str]:
+        return self._engine.module.codec.wanted_cap(request.cap, request.k)
+
+    def _survey(self) -> None:
+        shards: list[Holdings] = self._team.call(tasks.Report(), Holdings)
+        self.columns = SetColumns(self._engine, [shard.columns for shard in shards])
+        self.attributes.take(set().union(*(shard.in_rules for shard in shards)))
+        self._standing = _together([shard.standing for shard in shards])
+
+
+def _together(shards: list[Standing]) -> Standing:
+    withheld: Iterable[tuple[str, str]] = (pair for shard in shards for pair in shard.withheld.items())
+    fresh, count = sum(shard.fresh_items for shard in shards), sum(shard.withheld_count for shard in shards)
+    return Standing(shards[0].catalog_as_of, fresh, count, dict(itertools.islice(withheld, MOST_LISTED)))

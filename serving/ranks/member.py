@@ -1,0 +1,148 @@
+"""One shard's worker at its tasks. The head has one too, and gives it the same tasks as its peers."""
+
+import asyncio
+import logging
+import os
+import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+from typing import Any
+
+import msgspec
+import torch
+
+from silvergrace.live.edits import Row
+from silvergrace.serving import limits
+from silvergrace.serving.attributes import KnownAttributes
+from silvergrace.serving.batcher import failure_of
+from silvergrace.serving.catalog.follower import failure_of_order
+from silvergrace.serving.catalog.forms import Standing
+from silvergrace.serving.catalog.holding import Holding
+from silvergrace.serving.logs import log
+from silvergrace.serving.ranks import messages as tasks
+from silvergrace.serving.ranks.world import World
+from silvergrace.serving.wire import Done, Failure
+from silvergrace.sharding.columns import columns_in
+from silvergrace.sharding.group import Group
+from silvergrace.sharding.merging import Part
+from silvergrace.sharding.shard import Outcome, Shard
+from silvergrace.shards import shard_of
+
+# Every rank takes these in one order, so a request sees a change on all of them or on none.
+_IN_STEP = tasks.Convene | tasks.Search | tasks.Examine | tasks.Pause | tasks.Install
+
+
+class Holdings(msgspec.Struct):
+    """One shard's."""
+
+    standing: Standing
+    columns: dict[str, bool]  # as `columns_in`
+    in_rules: set[int]  # as `KnownAttributes`
+
+
+Examined = tuple[Part, bytes]
+
+
+def load_shard(path: str, device: str | None, world: World) -> Shard:
+    if device == "cuda" or (device is None and torch.cuda.is_available()):
+        device = f"cuda:{world.local_rank}"
+    shard = Shard(path, device)
+    if shard.device.type == "cuda":
+        torch.cuda.set_device(shard.device)
+    sys.setswitchinterval(limits.SWITCH_SECONDS)  # a batch passes through three threads
+    return shard
+
+
+class Member:
+    store: torch.distributed.Store | None = None  # the head's own
+
+    def __init__(self, shard: Shard, world: World, name: str, version: str) -> None:
+        self._shard, self._world, self._name, self._version = shard, world, name, version
+        self._attributes = KnownAttributes(shard.module.codec)
+        self._holding = Holding(shard, self._attributes)
+        self._edits: list[tuple[int, str, Row | None]] = []
+        # A thread's own GPU is the first, where pinning memory would give every rank a context.
+        select: Any = (torch.cuda.set_device, (shard.device,)) if shard.device.type == "cuda" else ()
+        self._stepping, self._finishing, self._editing, self._reading = (
+            ThreadPoolExecutor(1, "", *select) for _ in range(4)
+        )
+        self._stepping.submit(self._holding.rehearse).result()
+
+    def do(self, number: int, task: tasks.Task) -> asyncio.Future[Done | Failure]:
+        if isinstance(task, tasks.Search):  # the next batch is launched while the device works on this one
+            launched = self._stepping.submit(self._vital, lambda: self._shard.search(task.requests))
+            done = self._finishing.submit(self._vital, lambda: _done(number, list(map(_finish, launched.result()))))
+        elif isinstance(task, _IN_STEP):
+            done = self._stepping.submit(self._vital, lambda: self._step(number, task))
+        else:
+            done = (self._reading if isinstance(task, tasks.Titles) else self._editing).submit(self._try, number, task)
+        return asyncio.wrap_future(done)
+
+    def _vital(self, work: Callable[[], Any]) -> Any:
+        """After a failure here the ranks are out of step, which only a restart mends."""
+        try:
+            return work()
+        except Exception as error:
+            log("rank failed", logging.ERROR, error, model=self._name, version=self._version, rank=self._world.rank)
+            os._exit(1)
+
+    def _step(self, number: int, task: tasks.Task) -> Done | Failure:
+        world, shard = self._world, self._shard
+        match task:
+            case tasks.Convene(port, nccl):
+                try:
+                    patience = timedelta(seconds=limits.HUNG_SECONDS)
+                    store = self.store or torch.distributed.TCPStore(world.host, port, timeout=patience)
+                    shard.group = Group(
+                        store, world.rank, world.size, shard.device if nccl else None, limits.HUNG_SECONDS
+                    )
+                except Exception as error:  # the load fails, and says why
+                    return failure_of_order(number, error, self._name, self._version)
+            case tasks.Examine(request, item_id):
+                found = shard.examine(request, item_id if shard_of(item_id, world.size) == world.rank else None)
+                if isinstance(found, Exception):
+                    return failure_of_order(number, found, self._name, self._version)
+                return _done(number, (found[0], msgspec.json.encode(found[1])))
+            case tasks.Pause(names, paused):
+                self._holding.pause(names, paused)
+            case tasks.Install():
+                self._holding.install()
+        return _done(number, None)
+
+    def _try(self, number: int, task: tasks.Task) -> Done | Failure:
+        try:
+            return _done(number, self._obey(task))
+        except Exception as error:
+            return failure_of_order(number, error, self._name, self._version)
+
+    def _obey(self, task: tasks.Task) -> Any:
+        holding = self._holding
+        match task:
+            case tasks.Titles(ids):
+                return holding.titles(ids)
+            case tasks.Stock(edits):
+                self._edits += edits
+            case tasks.Draft(strict):
+                edits, self._edits = self._edits, []
+                numbers = [number for number, _, row in edits if row is not None]
+                return holding.draft([edit[1:] for edit in edits], strict, numbers)
+            case tasks.Drop():
+                holding.drop()
+            case tasks.Warm():
+                holding.warm()
+            case tasks.Report():
+                return Holdings(holding.standing(), columns_in(self._shard), self._attributes.in_rules)
+        return None
+
+
+def _finish(outcome: Outcome) -> Part | dict[int, str]:
+    """A failure is its status and message."""
+    if not isinstance(outcome, Exception):
+        return outcome()
+    failure = failure_of(0, outcome)
+    return {failure.status: failure.message}
+
+
+def _done(number: int, result: Any) -> Done:
+    return Done(number, msgspec.msgpack.encode(result))

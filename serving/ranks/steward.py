@@ -1,0 +1,151 @@
+"""The process of a rank other than 0. It starts the peers that the supervisor asks for, and reports their end."""
+
+import asyncio
+import contextlib
+import logging
+import signal
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import BinaryIO
+
+from silvergrace.artifact import read_manifest
+from silvergrace.errors import InputError
+from silvergrace.serving import limits
+from silvergrace.serving.child import Child
+from silvergrace.serving.limits import Refusal
+from silvergrace.serving.logs import log, log_as_json
+from silvergrace.serving.ranks.line import Line
+from silvergrace.serving.ranks.messages import Hello, Release, Start, Stopping, Welcome
+from silvergrace.serving.ranks.set_worker import place_in_set
+from silvergrace.serving.ranks.world import World
+from silvergrace.serving.store import Store
+from silvergrace.serving.wire import Failure, Message
+from silvergrace.version import release
+
+_RETRY_SECONDS = 0.2
+_GRACE_SECONDS = 2  # between a signal and rank 0's word that it had one too
+
+
+def attend(world: World, path: Path, device: str | None) -> None:
+    """Until the host stops, or a signal. Exits with 1 if rank 0 is lost."""
+    store = Store(path)
+    log_as_json()
+    with tempfile.TemporaryDirectory(prefix="silvergrace-") as scratch:
+        if not asyncio.run(_Steward(world, store, device, Path(scratch)).run()):
+            sys.exit(1)
+
+
+class _Steward:
+    def __init__(self, world: World, store: Store, device: str | None, scratch: Path) -> None:
+        self._world, self._store, self._device, self._scratch = world, store, device, scratch
+        self._peers: dict[tuple[str, str], asyncio.Task[None]] = {}
+        self._files: dict[tuple[str, str], tuple[str, Path, BinaryIO]] = {}  # open from the first load, for restarts
+        self._host_stops = False
+
+    async def run(self) -> bool:
+        """Whether the end was meant."""
+        loop, signalled = asyncio.get_running_loop(), asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, signalled.set)
+        following, waiting = asyncio.create_task(self._follow()), asyncio.create_task(signalled.wait())
+        await asyncio.wait([following, waiting], return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait([following], timeout=_GRACE_SECONDS)
+        if not self._host_stops:
+            following.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            await following
+        return self._host_stops or signalled.is_set()
+
+    async def _follow(self) -> None:
+        """A rank that was dropped while it was held up joins again."""
+        patience: float = limits.JOIN_SECONDS
+        while not self._host_stops:
+            inbox: asyncio.Queue[Message | None] = asyncio.Queue()
+            if (line := await self._join(inbox, patience)) is None:
+                log("rank 0 lost", logging.ERROR, rank=self._world.rank, host=self._world.host)
+                return
+            try:
+                while (message := await inbox.get()) is not None:
+                    await self._obey(line, message)
+            finally:
+                line.close()
+                await asyncio.gather(*map(self._stop, list(self._peers)))
+            patience = 0
+
+    async def _join(self, inbox: asyncio.Queue[Message | None], patience: float) -> Line | None:
+        world, began = self._world, time.monotonic()
+        while True:
+            reply = None
+            with contextlib.suppress(OSError):
+                if (port := await asyncio.to_thread(world.find_port)) is not None:
+                    line = await Line.connect(world.host, port, lambda _, message: inbox.put_nowait(message))
+                    line.closed.add_done_callback(lambda _: inbox.put_nowait(None))
+                    line.send(Hello(world.rank, world.size, release()))
+                    line.keep_watch()
+                    if isinstance(reply := await inbox.get(), Welcome):
+                        return line
+                    line.close()
+                    while reply is not None and await inbox.get() is not None:
+                        pass
+            waited = time.monotonic() - began
+            if isinstance(reply, Failure):
+                # Rank 0 may not yet have missed the process that this one replaces.
+                if reply.status != 409 or waited > 2 * limits.SILENT_SECONDS:
+                    raise InputError(reply.message)
+            elif waited >= patience:
+                return None
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _obey(self, line: Line, message: Message) -> None:
+        match message:
+            case Start(name=name, version=version):
+                await self._stop((name, version))
+                self._peers[name, version] = asyncio.create_task(self._keep(line, message))
+            case Release(name, version):
+                await self._stop((name, version))
+                self._close((name, version))
+            case Stopping():
+                self._host_stops = True
+
+    async def _stop(self, key: tuple[str, str]) -> None:
+        if (peer := self._peers.pop(key, None)) is not None:
+            peer.cancel()
+            await asyncio.wait([peer])
+
+    def _close(self, key: tuple[str, str]) -> None:
+        if key in self._files:
+            self._files.pop(key)[2].close()
+
+    async def _keep(self, line: Line, start: Start) -> None:
+        try:
+            status, message = await self._run_peer(start)
+        except (Refusal, InputError, OSError) as error:
+            status, message = getattr(error, "status", 400), str(error)
+        line.send(Failure(start.number, status, f"On rank {self._world.rank}: {message}"))
+
+    async def _run_peer(self, start: Start) -> tuple[int, str]:
+        """Returns why it ended."""
+        path, file = self._open(start)
+        held, names = f"/dev/fd/{file.fileno()}", {"name": start.name, "version": start.version}
+        arguments = {"world": self._world, "device": self._device, "model_version": start.model_version}
+        child = await Child.start(
+            "ranks.peer", self._scratch, [file.fileno()], **names, **arguments, path=held, port=start.port
+        )
+        try:
+            if isinstance(reply := await child.receive(), Failure):
+                return reply.status, reply.message.replace(held, str(path))
+            return 500, f"The process that held {path} ended, with status {await child.ended()}."
+        finally:
+            await asyncio.shield(child.stop())
+
+    def _open(self, start: Start) -> tuple[Path, BinaryIO]:
+        key, rank = (start.name, start.version), self._world.rank
+        if key not in self._files or self._files[key][0] != start.model_version:
+            self._close(key)
+            path = self._store.file(*key, rank)
+            if place_in_set(read_manifest(path), path, rank)["model_version"] != start.model_version:
+                raise InputError(f"{path} is from another publish than rank 0's shard. Copy the whole set again.")
+            self._files[key] = start.model_version, path, path.open("rb")
+        return self._files[key][1:]

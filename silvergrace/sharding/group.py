@@ -1,0 +1,55 @@
+"""The ranks that serve one set, as a process group of torch.distributed. It carries tensors, and never a pickle."""
+
+import socket
+from collections.abc import Sequence
+from datetime import timedelta
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+
+def card_of(device: torch.device) -> str | None:
+    """What tells a GPU from every other, on any machine."""
+    return str(torch.cuda.get_device_properties(device).uuid) if device.type == "cuda" else None
+
+
+def suits_nccl(cards: Sequence[str | None]) -> bool:
+    """NCCL refuses two ranks on one GPU."""
+    return None not in cards and len(set(cards)) == len(cards)
+
+
+def open_store(listener: socket.socket, seconds: float) -> dist.Store:
+    """Rank 0's. It takes over the socket, as by itself torch would listen on every interface."""
+    host, port = listener.getsockname()[:2]
+    return dist.TCPStore(
+        host, port, None, True, timedelta(seconds=seconds), wait_for_workers=False, master_listen_fd=listener.detach()
+    )
+
+
+class Group:
+    """A process has one. Every rank must make the same calls in the same order, and the making is one of them."""
+
+    def __init__(self, store: dist.Store, rank: int, size: int, nccl: torch.device | None, seconds: float) -> None:
+        """With `nccl`, this rank's GPU, vectors go from card to card. What the host must read always goes by gloo."""
+        self.size, timeout = size, timedelta(seconds=seconds)
+        dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=timeout)
+        self._cards = None
+        if nccl is not None:
+            torch.cuda.set_device(nccl)
+            self._cards = dist.new_group(backend="nccl", timeout=timeout)
+
+    def gather(self, own: np.ndarray) -> np.ndarray:
+        """[ranks, ...]: every rank's array of this shape."""
+        every = np.empty((self.size, *own.shape), own.dtype)
+        dist.all_gather(list(map(torch.from_numpy, every)), torch.from_numpy(own))
+        return every
+
+    def add_up(self, tensor: Tensor) -> None:
+        """In place. NCCL's is queued on the current stream, and the host does not wait for it."""
+        if self._cards is not None:
+            dist.all_reduce(tensor, group=self._cards)
+        else:
+            dist.all_reduce(on_host := tensor.cpu())
+            tensor.copy_(on_host)

@@ -1,0 +1,121 @@
+"""Two ranks that nothing restarts, as on two machines. The tests follow one host's life."""
+
+import shutil
+
+import numpy as np
+import psutil
+import pytest
+
+import silvergrace
+from silvergrace.publish import build
+from silvergrace.shards import shard_of, shard_path
+from tests.end_to_end.worlds import NOON, WIDTH, names, vector_catalog
+from tests.own_modules import Moody, Plain
+from tests.serving.hosts import Host, has_ended, running, wait_until
+from tests.serving.ranks import ByHand, await_ping, family, free_port, serve_command, variables
+
+VECTORS = np.random.default_rng(0).normal(size=(100_000, WIDTH))  # more than a search reads by default, in a shard too
+FEW = {"history": ["unknown", *names(40), "unknown"], "filter": "n < 200", "k": 200, "time": NOON}
+
+
+@pytest.fixture(scope="module")
+def published(tmp_path_factory):
+    """A set, and the unsharded model."""
+    folder, parts = tmp_path_factory.mktemp("ranks"), {"encoder": Plain(ranks=False), "ranker": Moody(ranks=True)}
+    for name, count in (("ads.pt", 2), ("whole.pt", 1)):
+        build(vector_catalog(VECTORS), out=folder / name, shards=count, device="cpu", **parts)
+    return folder / "ads.pt", silvergrace.load(folder / "whole.pt", "cpu")
+
+
+@pytest.fixture(scope="module")
+def ranks(published):
+    with ByHand(published[0], 2) as ranks:
+        ranks.second, _ = ranks.start(1)
+        ranks.host = Host(*ranks.start(0))
+        yield ranks
+
+
+def assert_unready(host):
+    assert [host.call("GET", route).status for route in ("/v2/health/ready", "/v2/health/live")] == [503, 200]
+    assert host.predict(FEW).status == 503
+
+
+def assert_whole(host, whole):
+    await_ping(host, 200)
+    answer, (expected,) = host.predict(FEW).json, whole.retrieve([FEW])
+    assert answer["ids"] == expected.ids
+    assert answer["scores"] == pytest.approx(expected.scores.tolist(), abs=1e-3)
+
+
+def test_your_own_parts_read_the_whole_history(ranks, published):
+    assert_whole(ranks.host, published[1])
+    bad, sound = ranks.host.infer([FEW | {"user": {"mood": 9}}, FEW])
+    assert "tokenizer" in bad["error"]
+    assert len(sound["ids"]) == FEW["k"]
+
+
+def test_a_partial_search_loses_no_recall(ranks, published):
+    queries = np.random.default_rng(1).normal(size=(32, WIDTH))
+    requests = [{"vector": query.tolist(), "mode": "ann", "rank": False, "k": 200} for query in queries]
+    best = [{f"item-{row}" for row in np.argsort(-VECTORS @ query)[:200]} for query in queries]
+    found = [one.ids for one in published[1].retrieve(requests)], [one["ids"] for one in ranks.host.infer(requests)]
+    unsharded, sharded = (np.mean([len(truth & set(ids)) / 200 for truth, ids in zip(best, lists)]) for lists in found)
+    print("Recall@200, unsharded and sharded:", unsharded, sharded)
+    assert 1 > unsharded <= sharded
+
+
+def test_a_killed_rank_makes_an_idle_host_unready_until_it_is_started_again(ranks, published):
+    host, whole, peers = ranks.host, published[1], family(ranks.second)
+    row = {"item_id": "new", "embedding": [1.0] * WIDTH, "n": 3}
+    paused = [next(id for id in names(9) if shard_of(id, 2) == index) for index in range(2)]
+    assert host.change("upsert", items=[row]).status == 200
+    ranks.second.kill()
+    await_ping(host, 503)
+    assert_unready(host)
+    wait_until(lambda: all(map(has_ended, peers)))
+    assert host.change("upsert", items=[row | {"item_id": "refused"}]).status == 503
+    assert host.change("pause", item_ids=paused).status == 200
+
+    ranks.second, _ = ranks.start(1)
+    whole.upsert([row])
+    whole.pause(paused)
+    assert_whole(host, whole)
+
+
+def test_a_request_that_waits_for_a_stopped_worker_fails_and_the_worker_is_replaced(ranks, published):
+    (peer,) = family(ranks.second)
+    peer.suspend()
+    reply = ranks.host.predict(FEW)
+    assert (reply.status, "restarting" in reply.json["message"]) == (503, True)  # and so not by the call's own timeout
+    assert_unready(ranks.host)
+    assert_whole(ranks.host, published[1])
+    assert has_ended(peer)
+
+
+def test_a_stopped_rank_is_missed_and_joins_again_and_ends_with_the_host(ranks):
+    host, second = ranks.host, psutil.Process(ranks.second.pid)
+    joins = host.log().count('"rank joined"')
+    second.suspend()
+    await_ping(host, 503)
+    assert_unready(host)
+    second.resume()
+    wait_until(lambda: host.log().count('"rank joined"') > joins)
+    everyone = family(host.process) + family(second)
+    host.process.terminate()
+    assert (host.process.wait(120), ranks.second.wait(120)) == (0, 0)
+    assert all(map(has_ended, everyone))
+
+
+def refusal(path, **environment):
+    with running(*serve_command(path), **environment) as (process, log):
+        assert process.wait(120) == 2, log()
+        return log().splitlines()[-1]
+
+
+def test_a_host_with_the_wrong_ranks_says_what_to_run(published, tmp_path):
+    folder, command = published[0], "Run: torchrun --nproc-per-node 2 -m silvergrace serve"
+    shutil.copytree(folder, tmp_path / "ads/1.pt")
+    assert f"was not started by torchrun. {command} {tmp_path}" in refusal(tmp_path)
+    assert f"has WORLD_SIZE 3. {command} {tmp_path}" in refusal(tmp_path, **variables(0, 3, free_port()))
+    assert "--shards 2" in refusal(shard_path(folder, 0), **variables(0, 2, free_port()))
+    assert "RANK is '2'" in refusal(folder, **variables(2, 2, free_port()))
