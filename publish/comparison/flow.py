@@ -44,6 +44,11 @@ def compare(
     engine = Engine(model, device)
     manifest, item_encoder = engine.manifest, engine.module.item_encoder
     training, settings = manifest["training"], load_config(manifest["config"])
+    if manifest["shard"] is not None:
+        raise InputError(
+            f"{model} is one shard, and the events name items of all. Compare the whole catalog as one file: "
+            f"`silvergrace publish --items FILE --from {model}` makes it without training."
+        )
     if item_encoder is None:
         raise InputError(f"{model} was published without events, so it has no modes to compare. Publish it with them.")
 

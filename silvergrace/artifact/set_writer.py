@@ -24,8 +24,11 @@ def check_replaceable(folder: Path) -> None:
         return
     if not folder.is_dir():
         raise InputError(f"{folder} is a file, and --shards writes a folder. Remove it, or give another name.")
-    if os.path.ismount(folder.resolve()):
-        raise InputError(f"{folder} is a mount point, which cannot be replaced. Give a name inside it.")
+    if os.path.ismount(folder.resolve()) or folder.samefile(os.curdir):
+        raise InputError(
+            f"{folder} is a mount point or the working folder, and --shards replaces the whole folder. "
+            f"Give a new folder's name, such as {folder / 'model.pt'}."
+        )
     for path in sorted(folder.iterdir()):
         if not _is_shard(path):
             raise InputError(

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from silvergrace.cli.ranked_command import RankedCommand
 from silvergrace.version import release
 
 app = typer.Typer(
@@ -54,7 +55,7 @@ def demo(
         serve_demo(model, device)
 
 
-@app.command()
+@app.command(cls=RankedCommand)
 def publish(
     *,
     items: Annotated[Path, Option(metavar="FILE", help="The catalog: item_id, content, targeting, attributes.")],

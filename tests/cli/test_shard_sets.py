@@ -1,5 +1,6 @@
 """A set of shards as a folder: how it is written, replaced, read and described."""
 
+import contextlib
 import json
 import shutil
 
@@ -108,6 +109,8 @@ def test_nothing_but_a_set_is_replaced(folder, model_file, monkeypatch):
     refused(folder, r"holds shard-3\.pt, which is not a shard")
 
     shard_path(folder, 3).unlink()
+    with contextlib.chdir(folder):
+        refused(".", "the working folder")
     monkeypatch.setattr(output, "verify", lambda *arguments: (folder / "notes.txt").touch())
     with pytest.raises(InputError, match=r"holds notes\.txt"):
         publish(folder)
@@ -146,6 +149,7 @@ def test_the_commands_on_a_set(run, published, items_file, tmp_path):
         done = run(*command, published)
         assert done.status == 2
         assert "torchrun --nproc-per-node 3" in done.err
+    assert "is one shard" in run(*command, shard_path(published, 1)).err
 
 
 def test_a_shard_is_folded_with_the_edits_of_its_set(published, monkeypatch, caplog):

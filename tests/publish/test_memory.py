@@ -40,6 +40,7 @@ def test_a_gpu_that_is_too_small_is_refused(vectors, monkeypatch):
         monkeypatch.setattr(module, "free_on", lambda device: 500_000)
     with pytest.raises(InputError, match=r"on cuda:0.*--device cpu"):
         memory.check_memory(read_items(vectors), Config(), False, GPU)
+    memory.check_memory(read_items(vectors), Config(), False, GPU, shards=3)
     assert [devices.workspace(size, GPU) for size in (1000, 400_000)] == [GPU, CPU]
 
 

@@ -13,6 +13,7 @@ import pytest
 import torch
 
 from silvergrace import InputError, artifact
+from silvergrace.cli import main
 from silvergrace.publish.torchrun import _own_device
 from tests.end_to_end.worlds import catalog, events_for
 
@@ -98,6 +99,15 @@ def test_a_rank_that_dies_ends_the_run(publish, tmp_path):
     assert (process.returncode, out) == (1, "")
     assert not ranks["0"].is_running()
     assert (tmp_path / "model.pt").read_text() == "earlier"
+
+
+def test_a_bad_option_is_said_by_one_rank(monkeypatch, capsys):
+    monkeypatch.setenv("TORCHELASTIC_RUN_ID", "run")
+    for rank, status in (("0", 2), ("1", 0)):
+        monkeypatch.setenv("LOCAL_RANK", rank)
+        with pytest.raises(SystemExit, match=str(status)):
+            main(["publish", "--itmes"])
+    assert capsys.readouterr().err.count("--itmes") == 1
 
 
 def test_each_rank_takes_its_own_gpu(monkeypatch):
