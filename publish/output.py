@@ -71,7 +71,7 @@ class Output:
 
         def write_one(index: int, path: Path) -> dict[str, Any]:
             nonlocal whole
-            log.info("Building shard %d of 0 to %d: %s items.", index, len(rows) - 1, f"{len(rows[index]):,}")
+            log.info("Building %s, one of %d: %s items.", path.name, len(rows), f"{len(rows[index]):,}")
             part = take_items(items, rows[index])
             with stage("rules", "Compiling the rules"):
                 rules = compile_rules(part, self.config)
