@@ -85,7 +85,7 @@ async def _until_signalled(settings: Settings, on_ready: Callable[[dict[str, str
 async def _start(settings: Settings, crew: Crew | None, stack: contextlib.AsyncExitStack) -> dict[str, str]:
     """Leaves on `stack` how to stop: management first, then the front ends, which drain, and then the workers."""
     store = Store(settings.path)
-    if crew is not None and crew.world.size > 1 and not store.root.is_dir():
+    if crew is not None and not store.root.is_dir():
         raise InputError(
             f"{settings.path} is one file, so only one of the {crew.world.size} ranks would work. Serve it without "
             f"torchrun, or split it: silvergrace publish --from {settings.path} --shards {crew.world.size} ..."

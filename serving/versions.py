@@ -172,6 +172,8 @@ class Versions:
         for version in versions:
             if (error := await self._try_load(name, version)) is None:
                 return None
+            if self._crew is not None and isinstance(error, Refusal) and error.status == 503:
+                raise error  # a rank is missing, which is no reason to serve an older version
         log("model skipped", logging.ERROR, model=name, reason="None of its files loads.")
         return error
 

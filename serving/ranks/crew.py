@@ -1,7 +1,6 @@
 """The other ranks, as the supervisor knows them. One that was lost may join again."""
 
 import asyncio
-import itertools
 import logging
 from collections.abc import Callable
 from typing import Any, Self
@@ -20,8 +19,7 @@ class Crew:
     def __init__(self, world: World) -> None:
         self.world = world
         self._ranks: dict[Line, int] = {}
-        self._numbers = itertools.count(1)
-        self._started: dict[tuple[str, str], tuple[int, Callable[[Failure], None]]] = {}
+        self._started: dict[int, tuple[int, Callable[[Failure], None]]] = {}
         self._joined = asyncio.Event()
         self._was_whole, self._stopping = False, False
 
@@ -56,17 +54,17 @@ class Crew:
         except TimeoutError:
             raise Refusal(503, f"The host lacks rank {', '.join(map(str, self._missing()))}. Start it.") from None
 
-    def start(self, name: str, version: str, model_version: str, port: int, lost: Callable[[Failure], None]) -> None:
+    def start(self, order: Start, lost: Callable[[Failure], None]) -> None:
         """Has every rank start its peer. `lost` is called when one of them ends, or its rank is lost."""
-        self._started[name, version] = (number := next(self._numbers)), lost
+        self._started[order.worker] = order.number, lost
         if missing := self._missing():
             lost(_loss(missing[0]))
         else:
-            self._tell(Start(number, name, version, model_version, port))
+            self._tell(order)
 
-    def release(self, name: str, version: str) -> None:
-        self._started.pop((name, version), None)
-        self._tell(Release(name, version))
+    def release(self, worker: int) -> None:
+        self._started.pop(worker, None)
+        self._tell(Release(worker))
 
     def _missing(self) -> list[int]:
         return sorted(set(range(1, self.world.size)) - set(self._ranks.values()))

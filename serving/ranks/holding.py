@@ -22,13 +22,14 @@ from silvergrace.serving.ranks import messages as tasks
 from silvergrace.serving.ranks.member import Examined, Holdings
 from silvergrace.serving.ranks.team import Team
 from silvergrace.serving.warming import warming_batches
+from silvergrace.serving.wire import Failure
 from silvergrace.sharding.columns import SetColumns
 from silvergrace.sharding.merging import Merged, Part, in_order, merge, within_cap
 from silvergrace.shards import shard_of
 
 _EDITS_AT_ONCE = 500  # in a message, so that a large upsert holds up no batch
 
-Parts = list[Part | dict[int, str]]  # for each request, or the status and message of its failure
+Parts = list[Part | Failure]
 
 
 class SetHolding:
@@ -79,8 +80,8 @@ class SetHolding:
     def merge(self, prepared: Prepared, parts: Parts) -> Merged:
         """Raises if any rank failed on the request."""
         for part in parts:
-            if isinstance(part, dict):
-                raise Refusal(*part.popitem())
+            if isinstance(part, Failure):
+                raise Refusal(part.status, part.message)
         return merge(cast("list[Part]", parts), prepared.request.k, self._cap(prepared.request)[0])
 
     def titles(self, ids: list[str]) -> list[str]:

@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 import torch
 
+from silvergrace.devices import choose_device
 from silvergrace.live.edits import Row
 from silvergrace.serving import limits
 from silvergrace.serving.attributes import KnownAttributes
@@ -47,11 +48,11 @@ Examined = tuple[Part, bytes]
 def load_shard(path: str, device: str | None, world: World) -> Shard:
     if device == "cuda" or (device is None and torch.cuda.is_available()):
         device = f"cuda:{world.local_rank}"
-    shard = Shard(path, device)
-    if shard.device.type == "cuda":
-        torch.cuda.set_device(shard.device)
+    if (chosen := choose_device(device)).type == "cuda":
+        torch.cuda.set_device(chosen)
+    os.dup2(2, 1)  # gloo and NCCL write notes to standard output, which is for the host's URLs
     sys.setswitchinterval(limits.SWITCH_SECONDS)  # a batch passes through three threads
-    return shard
+    return Shard(path, chosen, limits.BATCH)
 
 
 class Member:
@@ -136,12 +137,8 @@ class Member:
         return None
 
 
-def _finish(outcome: Outcome) -> Part | dict[int, str]:
-    """A failure is its status and message."""
-    if not isinstance(outcome, Exception):
-        return outcome()
-    failure = failure_of(0, outcome)
-    return {failure.status: failure.message}
+def _finish(outcome: Outcome) -> Part | Failure:
+    return failure_of(0, outcome) if isinstance(outcome, Exception) else outcome()
 
 
 def _done(number: int, result: Any) -> Done:

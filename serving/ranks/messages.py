@@ -24,9 +24,10 @@ class Welcome(Message):
 
 
 class Start(Message):
-    """To a steward: start this version's peer, in place of any that it has. It sends `Failure` once that has ended."""
+    """To a steward: start this worker's peer, in place of any that it has. It sends `Failure` once that has ended."""
 
     number: int
+    worker: int  # one load of the version, through its restarts. Another may begin while this one drains.
     name: str
     version: str
     model_version: str  # the set's
@@ -34,10 +35,9 @@ class Start(Message):
 
 
 class Release(Message):
-    """To a steward: the version is not loaded any more."""
+    """To a steward: the worker has been unloaded."""
 
-    name: str
-    version: str
+    worker: int
 
 
 class Stopping(Message):
@@ -63,7 +63,7 @@ class Convene(_Task):
 
 
 class Search(_Task):
-    """Gives a `Part` for each request, or why it failed."""
+    """Gives a `Part` or a `Failure` for each request."""
 
     requests: list[Request]
 

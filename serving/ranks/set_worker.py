@@ -1,5 +1,6 @@
 """The supervisor's handle on a version that is a set: its head, which lives only as long as all its peers."""
 
+import itertools
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +10,9 @@ from silvergrace.errors import InputError
 from silvergrace.serving.child import Child
 from silvergrace.serving.processes import Worker
 from silvergrace.serving.ranks.crew import Crew
+from silvergrace.serving.ranks.messages import Start
+
+_numbers = itertools.count(1)
 
 
 def place_in_set(manifest: dict[str, Any], path: Path, rank: int) -> dict[str, Any]:
@@ -18,11 +22,10 @@ def place_in_set(manifest: dict[str, Any], path: Path, rank: int) -> dict[str, A
 
 
 class SetWorker(Worker):
-    _crew: Crew
-
     def __init__(self, crew: Crew | None, *arguments: Any) -> None:
+        """The `arguments` are a `Worker`'s."""
         super().__init__(*arguments)
-        self._offered = crew
+        self._crew, self._number = crew, next(_numbers)
 
     async def start(self) -> None:
         try:
@@ -38,25 +41,28 @@ class SetWorker(Worker):
             self._release()
 
     def _release(self) -> None:
-        if self._offered is not None:
-            self._offered.release(self._name, self._version)
+        if self._crew is not None:
+            self._crew.release(self._number)
 
     def _check(self, manifest: dict[str, Any]) -> None:
-        shard, crew = place_in_set(manifest, self._path, 0), self._offered
-        if crew is None or crew.world.size != shard["count"]:
-            ranks = "was not started by torchrun" if crew is None else f"has WORLD_SIZE {crew.world.size}"
+        shard, ranks = place_in_set(manifest, self._path, 0), 1 if self._crew is None else self._crew.world.size
+        if ranks != shard["count"]:
             raise InputError(
                 f"{self._path.parent} is a set of {shard['count']} shards, and needs a rank for each, but this host "
-                f"{ranks}. Run: torchrun --nproc-per-node {shard['count']} -m silvergrace serve "
+                f"has {ranks}. Run: torchrun --nproc-per-node {shard['count']} -m silvergrace serve "
                 f"{shlex.quote(str(self._store.root))}"
             )
-        self._crew, self._model_version = crew, shard["model_version"]
+        self._model_version = shard["model_version"]
 
     async def _spawn(self, files: Sequence[int], **arguments: Any) -> Child:
-        await self._crew.muster(restarting=self._keeper is not None)
-        world = self._crew.world
-        with world.listen() as listener:
-            files = [*files, listener.fileno()]
-            child = await Child.start("ranks.head", self._scratch, files, world=world, listener=files[-1], **arguments)
-            self._crew.start(self._name, self._version, self._model_version, listener.getsockname()[1], child.abort)
+        crew = self._crew
+        assert crew is not None
+        await crew.muster(restarting=self._keeper is not None)
+        with crew.world.listen() as listener:
+            files, port = [*files, listener.fileno()], listener.getsockname()[1]
+            arguments |= {"world": crew.world, "listener": listener.fileno()}
+            child = await Child.start("ranks.head", self._scratch, files, **arguments)
+        crew.start(
+            Start(next(_numbers), self._number, self._name, self._version, self._model_version, port), child.abort
+        )
         return child

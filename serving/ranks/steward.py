@@ -40,8 +40,8 @@ def attend(world: World, path: Path, device: str | None) -> None:
 class _Steward:
     def __init__(self, world: World, store: Store, device: str | None, scratch: Path) -> None:
         self._world, self._store, self._device, self._scratch = world, store, device, scratch
-        self._peers: dict[tuple[str, str], asyncio.Task[None]] = {}
-        self._files: dict[tuple[str, str], tuple[str, Path, BinaryIO]] = {}  # open from the first load, for restarts
+        self._peers: dict[int, asyncio.Task[None]] = {}
+        self._files: dict[int, tuple[str, Path, BinaryIO]] = {}  # open from the first load, for restarts
         self._host_stops = False
 
     async def run(self) -> bool:
@@ -60,6 +60,7 @@ class _Steward:
 
     async def _follow(self) -> None:
         """A rank that was dropped while it was held up joins again."""
+        log("joining", rank=self._world.rank, host=self._world.host)
         patience: float = limits.JOIN_SECONDS
         while not self._host_stops:
             inbox: asyncio.Queue[Message | None] = asyncio.Queue()
@@ -100,23 +101,23 @@ class _Steward:
 
     async def _obey(self, line: Line, message: Message) -> None:
         match message:
-            case Start(name=name, version=version):
-                await self._stop((name, version))
-                self._peers[name, version] = asyncio.create_task(self._keep(line, message))
-            case Release(name, version):
-                await self._stop((name, version))
-                self._close((name, version))
+            case Start(worker=worker):
+                await self._stop(worker)
+                self._peers[worker] = asyncio.create_task(self._keep(line, message))
+            case Release(worker):
+                await self._stop(worker)
+                self._close(worker)
             case Stopping():
                 self._host_stops = True
 
-    async def _stop(self, key: tuple[str, str]) -> None:
-        if (peer := self._peers.pop(key, None)) is not None:
+    async def _stop(self, worker: int) -> None:
+        if (peer := self._peers.pop(worker, None)) is not None:
             peer.cancel()
             await asyncio.wait([peer])
 
-    def _close(self, key: tuple[str, str]) -> None:
-        if key in self._files:
-            self._files.pop(key)[2].close()
+    def _close(self, worker: int) -> None:
+        if worker in self._files:
+            self._files.pop(worker)[2].close()
 
     async def _keep(self, line: Line, start: Start) -> None:
         try:
@@ -136,16 +137,18 @@ class _Steward:
         try:
             if isinstance(reply := await child.receive(), Failure):
                 return reply.status, reply.message.replace(held, str(path))
-            return 500, f"The process that held {path} ended, with status {await child.ended()}."
+            if status := await child.ended():  # it is 0 for a peer that ended with its head
+                log("process died", logging.ERROR, process="peer", child=child.pid, status=status)
+            return 500, f"The process that held {path} ended, with status {status}."
         finally:
             await asyncio.shield(child.stop())
 
     def _open(self, start: Start) -> tuple[Path, BinaryIO]:
-        key, rank = (start.name, start.version), self._world.rank
-        if key not in self._files or self._files[key][0] != start.model_version:
-            self._close(key)
-            path = self._store.file(*key, rank)
+        worker, rank = start.worker, self._world.rank
+        if worker not in self._files or self._files[worker][0] != start.model_version:
+            self._close(worker)
+            path = self._store.file(start.name, start.version, rank)
             if place_in_set(read_manifest(path), path, rank)["model_version"] != start.model_version:
                 raise InputError(f"{path} is from another publish than rank 0's shard. Copy the whole set again.")
-            self._files[key] = start.model_version, path, path.open("rb")
-        return self._files[key][1:]
+            self._files[worker] = start.model_version, path, path.open("rb")
+        return self._files[worker][1:]

@@ -24,9 +24,10 @@ class World(NamedTuple):
 
     @classmethod
     def of_environment(cls) -> "World | None":
-        if "RANK" not in os.environ or "WORLD_SIZE" not in os.environ:
+        """None for a process that is alone."""
+        if "RANK" not in os.environ or os.environ.get("WORLD_SIZE", "1") == "1":
             return None
-        size = _number("WORLD_SIZE", 1, 2**16)
+        size = _number("WORLD_SIZE", 2, 2**16)
         local_rank = _number("LOCAL_RANK", 0, 2**16) if "LOCAL_RANK" in os.environ else 0
         # On one machine torchrun may name it by an address that others can reach too.
         host = "127.0.0.1" if os.environ.get("LOCAL_WORLD_SIZE") == str(size) else _variable("MASTER_ADDR")

@@ -39,6 +39,7 @@ class Group:
         if nccl is not None:
             torch.cuda.set_device(nccl)
             self._cards = dist.new_group(backend="nccl", timeout=timeout)
+            self.add_up(torch.zeros(1, device=nccl))  # NCCL connects at first use, and a fault should show now
 
     def gather(self, own: np.ndarray) -> np.ndarray:
         """[ranks, ...]: every rank's array of this shape."""

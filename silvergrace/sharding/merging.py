@@ -12,7 +12,7 @@ from silvergrace.id_slots import read_slots
 _TIE = 1e-5  # shards round a Semantic ID's log-probability differently, by less than this
 
 
-class Part(msgspec.Struct, array_like=True, gc=False):
+class Part(msgspec.Struct, array_like=True, tag=True, gc=False):
     """One shard's items for one request."""
 
     scores: bytes  # float32

@@ -1,6 +1,7 @@
 """The engine of one shard. Every rank is given the same requests in the same order, and each answers for its items."""
 
 import functools
+import os
 from collections.abc import Callable, Sequence
 from typing import cast
 
@@ -20,8 +21,6 @@ from silvergrace.sharding.group import Group
 from silvergrace.sharding.histories import Histories, ShardPipeline
 from silvergrace.sharding.merging import Part
 
-MOST_REQUESTS = 64  # that are searched together
-
 Outcome = Callable[[], Part] | Exception  # the first waits for the device
 
 
@@ -29,6 +28,11 @@ class Shard(Engine):
     """`search` and `examine` are collective. One thread calls them, and installs no edit meanwhile."""
 
     group: Group  # which takes every rank to make, and so comes after the load
+
+    def __init__(self, path: str | os.PathLike[str], device: torch.device, most: int, backend: str = "auto") -> None:
+        """A search has at `most` so many requests."""
+        self._most = most
+        super().__init__(path, device, backend)
 
     def executor_for(self, pipeline: Pipeline) -> Executor:
         return super().executor_for(ShardPipeline(pipeline, self._histories))
@@ -60,7 +64,7 @@ class Shard(Engine):
 
     @functools.cached_property
     def _histories(self) -> Histories:
-        return Histories(MOST_REQUESTS, self.module.codec.max_history, self.module.codec.width, self.device)
+        return Histories(self._most, self.module.codec.max_history, self.module.codec.width, self.device)
 
     def _prepare_together(self, requests: Sequence[Request]) -> list[Prepared | Exception]:
         histories = self._histories.gather(list(map(self._rows_of, requests)), self.stand.executor, self.group)

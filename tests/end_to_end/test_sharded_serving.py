@@ -12,7 +12,7 @@ import silvergrace
 from silvergrace import InputError, Response
 from silvergrace.publish import build
 from silvergrace.shards import read_set, shard_of, shard_path
-from tests.end_to_end.worlds import MODES, NOON, TINY, World, assert_promises
+from tests.end_to_end.worlds import MODES, NOON, TINY, World, assert_alike, assert_promises
 from tests.serving.hosts import Host, has_ended, wait_until
 from tests.serving.ranks import family, rank_of, under_torchrun
 
@@ -110,6 +110,13 @@ def test_an_item_is_explained_by_its_place_in_the_whole_catalog(host, world, who
     texts = dict(zip(world.ids, world.items["text"].to_pylist()))
     assert_same([preview], [request], whole)
     assert preview["titles"] == [texts[id] for id in preview["ids"]]
+
+
+def test_an_experiment_enrols_users(host):
+    arms = [{"name": "old", "weight": 0}, {"name": "new", "weight": 1, "mode": "ann"}]
+    assert host.manage("PUT", "/experiments/ads/trial", body={"arms": arms}).status == 200
+    answer = host.predict(ANYONE | {"user_id": "u1"}).json
+    assert (answer["arm"], answer["mode"]) == ("new", "ann")
 
 
 def test_only_loopback_is_listened_on(host):
@@ -226,3 +233,27 @@ def test_a_signal_to_torchrun_drains_and_leaves_no_process(host):
         assert reply.result().status == 200
     host.process.wait(120)
     assert all(map(has_ended, everyone))
+
+
+@pytest.mark.gpu
+def test_two_ranks_on_one_gpu(items, world, whole_file, tmp_path):
+    build(items, from_model=whole_file, out=tmp_path / "ads.pt", shards=2, device="cpu")
+    whole = silvergrace.load(whole_file, "cuda", "triton")
+    rows = [
+        {"item_id": f"new-{index}", "text": world.items["text"][index].as_py(), "offer": True} for index in range(9)
+    ]
+    later = [*varied(world, 2, 30, history=[*world.ids[:3], "new-1", "new-4"]), ANYONE | {"filter": "offer = true"}]
+
+    def compare(requests):
+        for answer, response in zip(answers(host, requests), whole.retrieve(requests), strict=True):
+            assert_alike(answer, response.to_dict())
+
+    with under_torchrun(tmp_path / "ads.pt", 2, device="cuda:0") as host:
+        assert host.manage("GET", "/models/ads").json[0]["device"] == "cuda:0"
+        compare(varied(world, 1, 90))
+        assert host.change("upsert", items=rows).status == host.change("pause", campaign_ids=["c2"]).status == 200
+        whole.upsert(rows)
+        whole.pause(campaign_ids=["c2"])
+        compare(later)
+        question = {"request": later[-1], "item_id": "new-4"}
+        assert host.manage("POST", "/explain/ads", body=question).json["rank"] == whole.explain(**question)["rank"]

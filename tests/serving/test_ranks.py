@@ -115,7 +115,7 @@ def refusal(path, **environment):
 def test_a_host_with_the_wrong_ranks_says_what_to_run(published, tmp_path):
     folder, command = published[0], "Run: torchrun --nproc-per-node 2 -m silvergrace serve"
     shutil.copytree(folder, tmp_path / "ads/1.pt")
-    assert f"was not started by torchrun. {command} {tmp_path}" in refusal(tmp_path)
-    assert f"has WORLD_SIZE 3. {command} {tmp_path}" in refusal(tmp_path, **variables(0, 3, free_port()))
+    assert f"this host has 1. {command} {tmp_path}" in refusal(tmp_path)
+    assert f"this host has 3. {command} {tmp_path}" in refusal(tmp_path, **variables(0, 3, free_port()))
     assert "--shards 2" in refusal(shard_path(folder, 0), **variables(0, 2, free_port()))
     assert "RANK is '2'" in refusal(folder, **variables(2, 2, free_port()))
