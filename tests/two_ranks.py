@@ -1,8 +1,7 @@
-"""What tests/publish/training/test_ranks.py runs under torchrun. Each rank saves what it saw in the folder given."""
+"""What tests/publish/training/test_ranks.py runs under torchrun. Each rank saves what it saw, and runs a command."""
 
 import dataclasses
 import os
-import sys
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from unittest.mock import patch
@@ -11,6 +10,7 @@ import numpy as np
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
+from silvergrace import cli
 from silvergrace.config import Compression, Ranker
 from silvergrace.publish.compression.stage import compress
 from silvergrace.publish.torchrun import joined
@@ -105,4 +105,6 @@ def main(folder):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path.cwd())
+    os.environ["TORCHELASTIC_RESTART_COUNT"] = "1"  # so that the command can join again, and need not start torch anew
+    cli.main()

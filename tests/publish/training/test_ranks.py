@@ -51,8 +51,8 @@ def publish(tmp_path):
     return f"publish {tables} --config config.toml --device cpu --out model.pt".split()
 
 
-def test_two_ranks_train_as_one_does(tmp_path):
-    status, _, err = finished("-m", "tests.two_ranks", tmp_path, folder=tmp_path)
+def test_two_ranks_train_as_one_does_and_only_rank_0_speaks(publish, tmp_path):
+    status, out, err = finished("-m", "tests.two_ranks", *publish, "--epochs", 1, folder=tmp_path)
     assert status == 0, err
     first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
     torch.testing.assert_close(first["gradients"], first["alone"], atol=2e-5, rtol=1e-3)
@@ -71,10 +71,6 @@ def test_two_ranks_train_as_one_does(tmp_path):
     assert two["epochs"][-1] == pytest.approx(one["epochs"][-1], rel=0.05)
     assert two["decoder"]["epochs"][-1] == pytest.approx(one["decoder"]["epochs"][-1], rel=0.05)
 
-
-def test_only_rank_0_speaks_and_writes(publish, tmp_path):
-    status, out, err = finished("-m", "silvergrace", *publish, "--epochs", 1, folder=tmp_path)
-    assert status == 0, err
     assert out.count("Published") == err.count("with 2 ranks") == err.count("Towers, epoch 1") == 1
     assert artifact.check(tmp_path / "model.pt")["model_version"] in out
 
