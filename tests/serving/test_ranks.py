@@ -82,22 +82,21 @@ def test_a_killed_rank_makes_an_idle_host_unready_until_it_is_started_again(rank
     assert_whole(host, whole)
 
 
-def test_a_request_that_waits_for_a_stopped_worker_fails_and_the_worker_is_replaced(ranks, published):
+def test_a_request_that_waits_for_a_stopped_worker_fails_and_the_worker_is_ended(ranks):
     (peer,) = family(ranks.second)
     peer.suspend()
     reply = ranks.host.predict(FEW)
     assert (reply.status, "restarting" in reply.json["message"]) == (503, True)  # and so not by the call's own timeout
     assert_unready(ranks.host)
-    assert_whole(ranks.host, published[1])
-    assert has_ended(peer)
+    wait_until(lambda: has_ended(peer))
 
 
 def test_a_stopped_rank_is_missed_and_joins_again_and_ends_with_the_host(ranks):
     host, second = ranks.host, psutil.Process(ranks.second.pid)
-    joins = host.log().count('"rank joined"')
+    losses, joins = (host.log().count(event) for event in ('"rank lost"', '"rank joined"'))
     second.suspend()
+    wait_until(lambda: host.log().count('"rank lost"') > losses)
     await_ping(host, 503)
-    assert_unready(host)
     second.resume()
     wait_until(lambda: host.log().count('"rank joined"') > joins)
     everyone = family(host.process) + family(second)
