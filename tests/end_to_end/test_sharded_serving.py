@@ -3,13 +3,15 @@
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import psutil
 import pytest
+import torch
 
 import silvergrace
-from silvergrace import InputError, Response
+from silvergrace import InputError, Response, artifact
 from silvergrace.publish import build
 from silvergrace.shards import read_set, shard_of, shard_path
 from tests.end_to_end.worlds import MODES, NOON, TINY, World, assert_alike, assert_promises
@@ -35,7 +37,13 @@ def items(world):
 
 @pytest.fixture(scope="module")
 def whole_file(items, world_file, publish):
-    return publish(items, EXHAUSTIVE, from_model=world_file)
+    """So little training leaves the ranker's correction at zero, which would hide what it reads of the history."""
+    manifest, module = artifact.read(world_file)
+    module.pipeline.ranker.down.weight.normal_(generator=torch.Generator().manual_seed(0))
+    with mock.patch.object(
+        artifact, "read", lambda path, read=artifact.read: (manifest, module) if path == world_file else read(path)
+    ):
+        return publish(items, EXHAUSTIVE, from_model=world_file)
 
 
 @pytest.fixture(scope="module")
@@ -192,10 +200,10 @@ def test_a_damaged_shard_is_refused_while_the_old_version_serves(host, store, wh
     wait_until(lambda: len(family(host.process)) == before)
 
 
-def test_default_settings_lose_no_recall(host, store, world_file, publish):
+def test_default_settings_lose_no_recall(host, store, whole_file, publish):
     large = World(seed=1, count=6000)
-    whole = silvergrace.load(publish(large.items, TINY, from_model=world_file), "cpu")
-    build(large.items, config=TINY, from_model=world_file, out=store / "ads/3.pt", shards=COUNT, device="cpu")
+    whole = silvergrace.load(publish(large.items, TINY, from_model=whole_file), "cpu")
+    build(large.items, config=TINY, from_model=whole_file, out=store / "ads/3.pt", shards=COUNT, device="cpu")
     before = len(family(host.process))
     assert host.promote(3).status == 200
     assert host.manage("DELETE", "/models/ads/1").status == 200
@@ -217,7 +225,7 @@ def test_default_settings_lose_no_recall(host, store, world_file, publish):
         ]
     print("Recall@50, unsharded and sharded:", recalls)
     assert all(sharded >= unsharded for unsharded, sharded in recalls.values()), recalls
-    assert recalls["generative"][0] < 1
+    assert recalls["generative"][0] < 1  # the beam prunes here. A search needs more items, as in test_ranks.py.
 
 
 def test_a_signal_to_torchrun_drains_and_leaves_no_process(host):
