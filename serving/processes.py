@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import logging
+import shlex
 import socket
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any, BinaryIO
 
 from prometheus_client import Counter
 
+from silvergrace import shards
 from silvergrace.artifact import read_manifest
 from silvergrace.errors import InputError
 from silvergrace.serving import limits
@@ -25,6 +27,10 @@ RESTARTS = Counter("silvergrace_restarts", "Processes that died and were started
 
 _LONGEST_PAUSE = 30.0  # seconds between attempts to restart
 _sockets = itertools.count()
+
+
+def command_for(ranks: int, served: Path) -> str:
+    return f"Run: torchrun --nproc-per-node {ranks} -m silvergrace serve {shlex.quote(str(served))}"
 
 
 class Kept:
@@ -146,9 +152,16 @@ class Worker(Kept):
             await super().stop(patience)
 
     def _check(self, manifest: dict[str, Any]) -> None:
-        if (shard := manifest.get("shard")) is not None:
-            reason = f"The file is shard {shard['index']} of {shard['count']}, and holds only a part of the catalog."
-            log("serving one shard", logging.WARNING, model=self._name, version=self._version, reason=reason)
+        if (shard := manifest.get("shard")) is None:
+            return
+        if shards.NAME.fullmatch(f"{self._version}.pt"):  # the set lies where the store has a model's versions
+            folder = self._store.root / self._name
+            raise InputError(
+                f"{folder} is a set of shards, and in a store a set is the folder <name>/<version>.pt. Move it there, "
+                f"or serve it alone. {command_for(shard['count'], folder)}"
+            )
+        reason = f"The file is shard {shard['index']} of {shard['count']}, and holds only a part of the catalog."
+        log("serving one shard", logging.WARNING, model=self._name, version=self._version, reason=reason)
 
     async def _spawn(self, files: Sequence[int], **arguments: Any) -> Child:
         return await Child.start(self.role, self._scratch, files, **arguments)

@@ -172,18 +172,23 @@ class Versions:
         for version in versions:
             if (error := await self._try_load(name, version)) is None:
                 return None
-            if self._crew is not None and isinstance(error, Refusal) and error.status == 503:
-                raise error  # a rank is missing, which is no reason to serve an older version
+            if self._lacks_rank(error):  # which is no reason to serve an older version
+                raise error
         log("model skipped", logging.ERROR, model=name, reason="None of its files loads.")
         return error
 
     async def _load_chosen(self, name: str) -> None:
         """It has no stand-in: the highest may be the one that was rolled back."""
         if error := await self._try_load(name, version := self._chosen[name]):
+            if self._lacks_rank(error):
+                raise error
             raise InputError(
                 f"{error} It was set as the default of {name}, so no other stands in. Restore it, or copy the version "
                 f"that should serve to {name}/{version}.pt."
             )
+
+    def _lacks_rank(self, error: Exception) -> bool:
+        return self._crew is not None and isinstance(error, Refusal) and error.status == 503
 
     def _experiment(self, name: str) -> Experiment | None:
         """If one arm cannot be served, none is, as users who kept coming to the others would bias the result."""

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from silvergrace.engine import Engine, Prepared, mode_of
-from silvergrace.errors import InputError
 from silvergrace.request import Request
 from silvergrace.serving.batcher import Batcher, Underway, Waiting
 from silvergrace.serving.catalog.follower import Follower
@@ -63,6 +62,7 @@ async def run(
     world: list[Any],
     name: str,
     version: str,
+    model_version: str,
     path: str,
     device: str | None,
     address: str,
@@ -76,9 +76,7 @@ async def run(
     )
     supervisor.closed.add_done_callback(abandon := lambda _: os._exit(0))  # or it would wait on for its peers
     try:
-        shard = load_shard(path, device, own)
-        if (place := shard.manifest.get("shard")) is None:
-            raise InputError(f"{path} was overwritten in place. Copy it back, or switch to another version.")
+        shard = load_shard(path, model_version, device, own)
         team = Team(Member(shard, own, name, version), own, card_of(shard.device))
         await team.convene(socket.socket(fileno=listener))
         holding = await asyncio.to_thread(SetHolding, team, shard)
@@ -88,5 +86,5 @@ async def run(
         await report_failed_load(supervisor, path, error)
     else:
         supervisor.closed.remove_done_callback(abandon)
-        await serve(supervisor, shard, place["model_version"], SetBatcher(shard, name, version, team, holding), address)
+        await serve(supervisor, shard, model_version, SetBatcher(shard, name, version, team, holding), address)
     os._exit(0)  # a thread may be waiting in a collective

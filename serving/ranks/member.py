@@ -13,6 +13,7 @@ import msgspec
 import torch
 
 from silvergrace.devices import choose_device
+from silvergrace.errors import InputError
 from silvergrace.live.edits import Row
 from silvergrace.serving import limits
 from silvergrace.serving.attributes import KnownAttributes
@@ -45,14 +46,27 @@ class Holdings(msgspec.Struct):
 Examined = tuple[Part, bytes]
 
 
-def load_shard(path: str, device: str | None, world: World) -> Shard:
-    if device == "cuda" or (device is None and torch.cuda.is_available()):
-        device = f"cuda:{world.local_rank}"
-    if (chosen := choose_device(device)).type == "cuda":
+def device_of(name: str | None, world: World) -> torch.device:
+    if name not in (None, "cuda") or not torch.cuda.is_available():
+        return choose_device(name)
+    if world.local_rank >= (count := torch.cuda.device_count()):
+        raise InputError(
+            f"each rank takes its own GPU, and torch sees {count} here. Run fewer ranks on this machine, or give "
+            "--device cuda:0 for them to share one."
+        )
+    return torch.device("cuda", world.local_rank)
+
+
+def load_shard(path: str, model_version: str, device: str | None, world: World) -> Shard:
+    """This rank's, of the set with that version. The file may have changed since its manifest was read."""
+    if (chosen := device_of(device, world)).type == "cuda":
         torch.cuda.set_device(chosen)
     os.dup2(2, 1)  # gloo and NCCL write notes to standard output, which is for the host's URLs
     sys.setswitchinterval(limits.SWITCH_SECONDS)  # a batch passes through three threads
-    return Shard(path, chosen, limits.BATCH)
+    shard = Shard(path, chosen, limits.BATCH)
+    if shard.manifest.get("shard") != {"index": world.rank, "count": world.size, "model_version": model_version}:
+        raise InputError(f"{path} was overwritten in place. Copy it back, or switch to another version.")
+    return shard
 
 
 class Member:

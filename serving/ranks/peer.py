@@ -6,7 +6,6 @@ import os
 import socket
 from typing import Any
 
-from silvergrace.errors import InputError
 from silvergrace.serving.ranks.line import Line
 from silvergrace.serving.ranks.member import Member, load_shard
 from silvergrace.serving.ranks.messages import Ask, Convene, Present, Warm
@@ -42,9 +41,7 @@ async def run(
         member.do(ask.number, ask.task).add_done_callback(reply)
 
     try:
-        shard = load_shard(path, device, own)
-        if (shard.manifest.get("shard") or {}).get("model_version") != model_version:
-            raise InputError(f"{path} was overwritten in place. Copy it back, or switch to another version.")
+        shard = load_shard(path, model_version, device, own)
         member = Member(shard, own, name, version)
         head = await Line.connect(own.host, port, receive)
     except Exception as error:

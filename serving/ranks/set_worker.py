@@ -1,14 +1,13 @@
 """The supervisor's handle on a version that is a set: its head, which lives only as long as all its peers."""
 
 import itertools
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from silvergrace.errors import InputError
 from silvergrace.serving.child import Child
-from silvergrace.serving.processes import Worker
+from silvergrace.serving.processes import Worker, command_for
 from silvergrace.serving.ranks.crew import Crew
 from silvergrace.serving.ranks.messages import Start
 
@@ -49,8 +48,7 @@ class SetWorker(Worker):
         if ranks != shard["count"]:
             raise InputError(
                 f"{self._path.parent} is a set of {shard['count']} shards, and needs a rank for each, but this host "
-                f"has {ranks}. Run: torchrun --nproc-per-node {shard['count']} -m silvergrace serve "
-                f"{shlex.quote(str(self._store.root))}"
+                f"has {ranks}. {command_for(shard['count'], self._store.root)}"
             )
         self._model_version = shard["model_version"]
 
@@ -60,7 +58,7 @@ class SetWorker(Worker):
         await crew.muster(restarting=self._keeper is not None)
         with crew.world.listen() as listener:
             files, port = [*files, listener.fileno()], listener.getsockname()[1]
-            arguments |= {"world": crew.world, "listener": listener.fileno()}
+            arguments |= {"world": crew.world, "listener": listener.fileno(), "model_version": self._model_version}
             child = await Child.start("ranks.head", self._scratch, files, **arguments)
         crew.start(
             Start(next(_numbers), self._number, self._name, self._version, self._model_version, port), child.abort

@@ -29,7 +29,7 @@ _GRACE_SECONDS = 2  # between a signal and rank 0's word that it had one too
 
 
 def attend(world: World, path: Path, device: str | None) -> None:
-    """Until the host stops, or a signal. Exits with 1 if rank 0 is lost."""
+    """Until the host stops. At any other end it exits with 1, as torchrun does not restart a rank that exits with 0."""
     store = Store(path)
     log_as_json()
     with tempfile.TemporaryDirectory(prefix="silvergrace-") as scratch:
@@ -45,18 +45,18 @@ class _Steward:
         self._host_stops = False
 
     async def run(self) -> bool:
-        """Whether the end was meant."""
+        """Whether the host has stopped."""
         loop, signalled = asyncio.get_running_loop(), asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, signalled.set)
         following, waiting = asyncio.create_task(self._follow()), asyncio.create_task(signalled.wait())
         await asyncio.wait([following, waiting], return_when=asyncio.FIRST_COMPLETED)
         await asyncio.wait([following], timeout=_GRACE_SECONDS)
-        if not self._host_stops:
-            following.cancel()
+        if not self._host_stops and following.cancel():
+            log("rank leaves", logging.WARNING, rank=self._world.rank, reason="It had a signal, and rank 0 had none.")
         with contextlib.suppress(asyncio.CancelledError):
             await following
-        return self._host_stops or signalled.is_set()
+        return self._host_stops
 
     async def _follow(self) -> None:
         """A rank that was dropped while it was held up joins again."""

@@ -5,9 +5,13 @@ import shutil
 import numpy as np
 import psutil
 import pytest
+import torch
 
 import silvergrace
+from silvergrace import InputError
 from silvergrace.publish import build
+from silvergrace.serving.ranks.member import device_of
+from silvergrace.serving.ranks.world import World
 from silvergrace.shards import shard_of, shard_path
 from tests.end_to_end.worlds import NOON, WIDTH, names, vector_catalog
 from tests.own_modules import Moody, Plain
@@ -105,6 +109,27 @@ def test_a_stopped_rank_is_missed_and_joins_again_and_ends_with_the_host(ranks):
     assert all(map(has_ended, everyone))
 
 
+def test_a_rank_exits_with_an_error_unless_the_host_has_stopped(tmp_path):
+    """Or torchrun would not restart it. The third rank never comes, so nothing loads."""
+    build(vector_catalog(VECTORS[:20]), out=tmp_path / "ads.pt", shards=3, device="cpu")
+    with ByHand(tmp_path / "ads.pt", 3) as ranks:
+        first, log = ranks.start(0)
+        for joins, end in enumerate([lambda rank: rank.terminate(), lambda _: first.kill()], 1):
+            second, _ = ranks.start(1)
+            wait_until(lambda joins=joins: log().count('"rank joined"') == joins)
+            end(second)
+            assert second.wait(120) == 1
+
+
+def test_each_rank_takes_its_own_gpu(monkeypatch):
+    for name, stand_in in {"is_available": lambda: True, "device_count": lambda: 2}.items():
+        monkeypatch.setattr(torch.cuda, name, stand_in)
+    second, third = (World(rank, 3, rank, "127.0.0.1", 1, False) for rank in (1, 2))
+    assert [str(device_of(name, second)) for name in (None, "cuda", "cuda:0")] == ["cuda:1", "cuda:1", "cuda:0"]
+    with pytest.raises(InputError, match="--device cuda:0"):
+        device_of(None, third)
+
+
 def refusal(path, **environment):
     with running(*serve_command(path), **environment) as (process, log):
         assert process.wait(120) == 2, log()
@@ -116,5 +141,6 @@ def test_a_host_with_the_wrong_ranks_says_what_to_run(published, tmp_path):
     shutil.copytree(folder, tmp_path / "ads/1.pt")
     assert f"this host has 1. {command} {tmp_path}" in refusal(tmp_path)
     assert f"this host has 3. {command} {tmp_path}" in refusal(tmp_path, **variables(0, 3, free_port()))
+    assert f"serve it alone. {command} {tmp_path / 'ads/1.pt'}" in refusal(tmp_path / "ads")  # and not its last shard
     assert "--shards 2" in refusal(shard_path(folder, 0), **variables(0, 2, free_port()))
     assert "RANK is '2'" in refusal(folder, **variables(2, 2, free_port()))
