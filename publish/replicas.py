@@ -46,6 +46,10 @@ def rank() -> int:
     return _place.rank
 
 
+def alone() -> bool:
+    return _place.ranks == 1
+
+
 def leads() -> bool:
     return _place.rank == 0
 
@@ -58,7 +62,7 @@ def mine(before: int = 0) -> slice:
 def from_leader(make: Callable[[], T]) -> T:
     """Only rank 0 calls `make`, for what all must agree on. Its tensors must be on the CPU."""
     held: list[Any] = [make() if leads() else None]
-    if _place.ranks > 1:
+    if not alone():
         with _talking():
             dist.broadcast_object_list(held, 0)
     return held[0]
@@ -67,7 +71,7 @@ def from_leader(make: Callable[[], T]) -> T:
 def from_each(own: T) -> list[T]:
     """By rank. Tensors must be on the CPU."""
     held = [own] * _place.ranks
-    if _place.ranks > 1:
+    if not alone():
         with _talking():
             dist.all_gather_object(held, own)
     return held
@@ -75,7 +79,7 @@ def from_each(own: T) -> list[T]:
 
 def summed(tensor: Tensor) -> Tensor:
     """Over the ranks, in place."""
-    if _place.ranks > 1:
+    if not alone():
         with _talking():
             dist.barrier()
             dist.all_reduce(tensor, group=_place.devices)
@@ -84,7 +88,7 @@ def summed(tensor: Tensor) -> Tensor:
 
 def align(module: nn.Module) -> None:
     """Gives every rank the parameters of rank 0."""
-    if _place.ranks > 1:
+    if not alone():
         with _talking():
             dist.barrier()
             for parameter in module.parameters():
@@ -98,7 +102,7 @@ def descend(optimizer: torch.optim.Optimizer, loss: Tensor, rows: Mapping[Tensor
     """
     if loss.requires_grad:
         loss.backward()
-    if _place.ranks > 1:
+    if not alone():
         places = []
         for parameter in optimizer.param_groups[0]["params"]:
             if parameter.grad is None:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from silvergrace import cli
+from silvergrace import InputError, cli
 from silvergrace.config import Compression, Ranker
 from silvergrace.publish.compression.stage import compress
 from silvergrace.publish.torchrun import joined
@@ -90,6 +90,13 @@ def uneven_gradients():
     return [gradients(101, 2048), gradients(10, 1)]
 
 
+def refusal_of_other_items(rank):
+    try:
+        fit(catalog(40, topic_texts(39, 4) + ["edited" * rank]), event_log(topic_walks(40, 4, 12, 5)), epochs=1)
+    except InputError as error:
+        return str(error)
+
+
 def quality():
     return fit(catalog(200, topic_texts(200, 10)), event_log(topic_walks(200, 10, 600, 8)), epochs=3, holdout=True)
 
@@ -101,6 +108,7 @@ def main(folder):
         trained = quality()
         seen |= {"gradients": uneven_gradients(), "report": trained.report, "weights": weights(trained)}
         seen |= {"unbroken": weights(small(None)), "resumed": resumed(None if rank else folder / "checkpoint")}
+        seen["refusal"] = refusal_of_other_items(rank)
     torch.save(seen, folder / f"{rank}.pt")
 
 

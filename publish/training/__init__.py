@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
@@ -85,7 +86,7 @@ def train(
     On a CPU, the same seed and numbers of threads and ranks give the same weights, whether or not training was resumed.
     """
     seed %= 2**63
-    _check_alike((config, epochs, seed, holdout, len(items.ids), device.type), events, users)
+    _check_alike((config, epochs, seed, holdout, len(items.ids), device.type), items, events, users)
     random = np.random.default_rng(seed)
     max_history = config.encoder.max_history
     histories, validation = split_events(events, holdout, config.training.validation_share, max_history, random)
@@ -161,10 +162,14 @@ def train(
     return Trained(towers, vectors.cpu(), named.sids, rows + 1, report, lessons)
 
 
-def _check_alike(settings: object, events: Events, users: Users | None) -> None:
-    """Each rank reads the tables for itself, and one that read others would fall out of step."""
+def _check_alike(settings: object, items: Items, events: Events, users: Users | None) -> None:
+    """Each rank reads the tables for itself, and one that read others would fall out of step, or learn amiss."""
+    if replicas.alone():
+        return
     columns = [] if users is None else [column.codes for column in users.attributes.values()]
-    arrays = events.items, events.offsets, events.times, *events.labels.values(), *columns
+    lengths = None if items.text is None else pc.binary_length(items.text).fill_null(0).to_numpy()
+    content = [array for array in (lengths, items.embedding, items.sid) if array is not None]
+    arrays = events.items, events.offsets, events.times, *events.labels.values(), *columns, *content
     marks = replicas.from_each((repr(settings), [zlib.crc32(np.ascontiguousarray(array).data) for array in arrays]))
     if others := [rank for rank, mark in enumerate(marks) if mark != marks[0]]:
         raise InputError(

@@ -71,6 +71,7 @@ def test_two_ranks_train_as_one_does_and_only_rank_0_speaks(publish, tmp_path):
     assert two["epochs"][-1] == pytest.approx(one["epochs"][-1], rel=0.05)
     assert two["decoder"]["epochs"][-1] == pytest.approx(one["decoder"]["epochs"][-1], rel=0.05)
 
+    assert first["refusal"].startswith("rank 1 has other tables")
     assert out.count("Published") == err.count("with 2 ranks") == err.count("Towers, epoch 1") == 1
     assert artifact.check(tmp_path / "model.pt")["model_version"] in out
 
