@@ -12,6 +12,7 @@ import torch
 
 import silvergrace
 from silvergrace import InputError, Response, artifact
+from silvergrace.cli.folding import with_edits
 from silvergrace.publish import build
 from silvergrace.shards import read_set, shard_of, shard_path
 from tests.end_to_end.worlds import MODES, NOON, TINY, World, assert_alike, assert_promises
@@ -102,17 +103,20 @@ def test_a_bad_request_fails_alone_and_as_without_shards(host, whole):
         assert f"requests[0], {error['error']}" == str(refusal.value)
 
 
+def explained(host, whole, request, id):
+    """Which must be as without shards."""
+    found = host.manage("POST", "/explain/ads", body={"request": request, "item_id": id}).json
+    expected = whole.explain(request, id)
+    for key in ("score", "cutoff"):
+        assert found.pop(key, 0) == pytest.approx(expected.pop(key, 0), abs=1e-5)
+    assert found == expected
+    return "capped" if "cap" in found else found["reason"]
+
+
 def test_an_item_is_explained_by_its_place_in_the_whole_catalog(host, world, whole):
     request = ANYONE | {"history": world.ids[:9], "k": 9, "cap": {"brand": 2}}
     ranked = whole.retrieve([request | {"k": 40, "cap": None}])[0].ids
-    reasons = set()
-    for id in [*ranked[::4], *world.ids[:6], "unknown"]:
-        found = host.manage("POST", "/explain/ads", body={"request": request, "item_id": id}).json
-        expected = whole.explain(request, id)
-        for key in ("score", "cutoff"):
-            assert found.pop(key, 0) == pytest.approx(expected.pop(key, 0), abs=1e-5)
-        assert found == expected
-        reasons.add("capped" if "cap" in found else found["reason"])
+    reasons = {explained(host, whole, request, id) for id in [*ranked[::4], *world.ids[:6], "unknown"]}
     assert reasons > {"returned", "ranked_out", "capped", "not_in_catalog"}
     preview = host.manage("POST", "/preview/ads", body={"request": request}).json
     texts = dict(zip(world.ids, world.items["text"].to_pylist()))
@@ -157,12 +161,27 @@ def test_changes_reach_their_shards(host, world, whole):
     requests = varied(world, 2, 15, history=[*gone, *new[2:5], world.ids[30]], rank=True)
     requests += [ANYONE | {"filter": text} for text in ("offer = true", "offer IS NULL", "NOT sizes = 3")]
     requests += [ANYONE | {"cap": {name: 1}} for name in ("brand", "offer")]
+    requests += [ANYONE | {"history": new, "mode": "ann", "rank": False, "cap": {"campaign_id": 9}}]
     assert_same(found := answers(host, requests), requests, whole)
     assert found[15]["ids"] == [lone["item_id"]]
     assert "several values" in host.infer([{"cap": {"sizes": 1}}])[0]["error"]
+    reasons = {explained(host, whole, requests[turn], id) for turn in (15, 19) for id in [*new, *gone[2:4]]}
+    assert reasons == {"returned", "filtered", "paused", "not_in_catalog"}
     known = host.metric("user_attributes_total", known="true")
     host.infer([{"user": {"mood": 1}}])
     assert host.metric("user_attributes_total", known="true") == known + 1
+
+
+def test_a_sets_edits_are_folded_into_another_set(host, store, items, whole, publish):
+    served = store / "ads/1.pt"
+    folded = publish(with_edits(items, store / ".state", served), None, from_model=served, shards=2)
+    shards = [silvergrace.load(shard_path(folded, index), "cpu") for index in range(2)]
+    paused = host.manage("GET", "/catalog/ads").json["paused"]
+    for shard in shards:
+        shard.pause(**paused)
+    for request in (ANYONE, ANYONE | {"filter": "offer = true"}):
+        found = [dict(zip(one.ids, one.scores)) for model in (*shards, whole) for one in model.retrieve([request])]
+        assert found[0] | found[1] == pytest.approx(found[2], abs=1e-4)
 
 
 def test_no_request_sees_a_change_on_only_some_ranks(host, whole):

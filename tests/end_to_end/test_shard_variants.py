@@ -1,0 +1,104 @@
+"""Sets of other kinds of model, against one file. Each shard has a thread, as real ranks take seconds to start."""
+
+import dataclasses
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+
+import silvergrace
+from silvergrace.config import Compression
+from silvergrace.publish import flow
+from silvergrace.publish.compression.calibration import Calibration
+from silvergrace.publish.compression.formats import choose_formats
+from silvergrace.publish.compression.packing import pack, unpack
+from silvergrace.request import parse_request
+from silvergrace.sharding.merging import merge
+from silvergrace.sharding.shard import Shard
+from silvergrace.shards import read_set, shard_of, shard_path
+from tests.end_to_end.worlds import NOON, WIDTH, assert_alike, catalog, in_modes, names
+from tests.own_modules import Moody
+
+COUNT = 2
+ITEMS = catalog(90, bid=[None if index % 5 == 0 else index % 4 / 2 for index in range(90)])
+HISTORY = [*names(9), "unknown", "item-8"]
+RETRIEVAL = {"beams": [1024], "items_per_sid": 1024, "tree": [40, 40], "vectors": 2}
+
+
+class Meeting:
+    """In place of `Group`."""
+
+    def __init__(self):
+        self._given, self._barrier = {}, threading.Barrier(COUNT, timeout=60)
+
+    def gather(self, own):
+        self._given[threading.get_ident()] = own
+        self._barrier.wait()
+        every = np.stack(list(self._given.values()))
+        self._barrier.wait()
+        return every
+
+    def add_up(self, tensor):
+        tensor.copy_(torch.from_numpy(self.gather(tensor.numpy())).sum(0))
+
+
+def merged_answers(folder, requests):
+    meeting, parsed = Meeting(), list(map(parse_request, requests))
+    shards = [Shard(shard_path(folder, index), torch.device("cpu"), len(parsed)) for index in range(COUNT)]
+    for shard in shards:
+        shard.group = meeting
+    with ThreadPoolExecutor(COUNT) as pool:
+        outcomes = list(pool.map(lambda shard: shard.search(parsed), shards))
+    for request, *parts in zip(requests, *outcomes):
+        merged = merge([part() for part in parts], request["k"], sum(request.get("cap", {}).values()))
+        yield {"ids": merged.names(), "scores": merged.scores}
+
+
+@pytest.fixture(scope="module")
+def whole_file(world_file, publish):
+    """With an INT4 decoder, parallel verification, two vectors, a ranker of the user's and a value formula."""
+
+    def compressed(module, read_towers=flow._towers):
+        towers, states = read_towers(module), torch.randn(32, 7, WIDTH, generator=torch.Generator().manual_seed(0))
+        calibration = Calibration(states, torch.full([32], 7), states[:, -1], torch.zeros(32, 4, 3, dtype=torch.int64))
+        plan = choose_formats(unpack(towers.decoder), calibration, Compression("int4"))
+        return dataclasses.replace(towers, decoder=pack(*plan))
+
+    config = {"retrieval": RETRIEVAL, "value": {"formula": "log(relevance) + bid / 8"}}
+    with mock.patch.object(flow, "_towers", compressed):
+        return publish(ITEMS, config, from_model=world_file, ranker=Moody(ranks=True, scale=0.1))
+
+
+@pytest.fixture(scope="module")
+def folder(whole_file, publish):
+    return publish(ITEMS, None, from_model=whole_file, shards=COUNT)
+
+
+def test_the_merged_answer_is_that_of_the_one_file(folder, whole_file):
+    whole = silvergrace.load(whole_file, "cpu")
+    for manifest in read_set(folder):
+        assert manifest["own_parts"] == whole.manifest["own_parts"] != {}
+        assert manifest["sizes"]["tree_items"] == [40, 40, 0]
+    requests = [
+        request | {"history": HISTORY, "k": 30, "time": NOON} | change
+        for request in in_modes() + in_modes(["ann", "generative"], rank=False)
+        # All verify in parallel, then only the shards do, and then none.
+        for change in ({"filter": "n < 30"}, {"filter": "n < 60"}, {}, {"cap": {"bid": 3}})
+    ]
+    # In the batches that a shard makes, as bfloat16 rounds by the size of a batch.
+    responses = whole.retrieve(requests[:12]) + whole.retrieve(requests[12:])
+    for found, expected in zip(merged_answers(folder, requests), responses, strict=True):
+        assert_alike(found, expected.to_dict())
+
+
+def test_bare_torch_answers_for_one_shard(folder):
+    path, own = shard_path(folder, 1), [id for id in names(90) if shard_of(id, COUNT) == 1]
+    known = [id for id in HISTORY if id in own]
+    (expected,) = silvergrace.load(path, "cpu").retrieve([{"history": known, "k": 90, "time": NOON}])
+    with torch.jit.optimized_execution(False):  # which would take longer than the call
+        ids, scores = torch.jit.load(path).recommend(HISTORY, {}, 90, "hybrid", float(NOON))
+    assert sorted(ids) == sorted(own)
+    assert_alike({"ids": ids, "scores": scores}, expected.to_dict())
