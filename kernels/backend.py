@@ -55,6 +55,30 @@ def use_numba() -> bool:
     return _backend.get() == "numba"
 
 
+def exporting() -> bool:
+    """Then tensors hold no data, and the batch's size and widths are symbols, on which nothing may branch."""
+    if not torch.jit.is_scripting():
+        return torch.compiler.is_exporting()
+    return False
+
+
+def surely(condition: bool) -> bool:
+    """For a choice between two ways that are both right: false unless it holds at every size that an export allows."""
+    if isinstance(condition, torch.SymBool):
+        from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+        return statically_known_true(condition)
+    return condition
+
+
+def greatest(size: int) -> int:
+    """`size`, or in an export the most that it can be."""
+    if not torch.jit.is_scripting():
+        if isinstance(size, torch.SymInt):
+            return int(size.node.shape_env.bound_sympy(size.node.expr).upper)
+    return size
+
+
 @functools.cache
 def has_tensor_cores(kind: Literal["fp8", "2:4"], device: torch.device) -> bool:
     """The meta device has FP8, so that those kernels can be compiled without a card."""
@@ -66,7 +90,11 @@ def has_tensor_cores(kind: Literal["fp8", "2:4"], device: torch.device) -> bool:
 
 def launch(kernel: Any, *grid: int) -> Callable[..., object]:
     """`kernel[grid]`, in a form that torch.export can also trace."""
-    return (torch.library.wrap_triton(kernel) if torch.compiler.is_compiling() else kernel)[grid]
+    if exporting():
+        from silvergrace.kernels.flat_launch import flat_launch
+
+        return flat_launch(kernel, grid)
+    return kernel[grid]
 
 
 def power_of_two(size: int, least: int = 1) -> int:

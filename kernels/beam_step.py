@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from silvergrace.kernels import cpu_beam_step
-from silvergrace.kernels.backend import blocks, launch, power_of_two, tl, triton, use_numba, use_triton
+from silvergrace.kernels.backend import blocks, launch, power_of_two, surely, tl, triton, use_numba, use_triton
 from silvergrace.kernels.counting import Counted, count_before, count_between
 from silvergrace.kernels.keys import APART, new_counts, pack
 from silvergrace.kernels.top_k import top_k_reference, top_keys
@@ -86,7 +86,7 @@ def child_keys(logits: Tensor, beams: Beams, trie: Nodes, widest: int, gate: Gat
     keys = logits.new_empty((batch, size), dtype=torch.int64)
     key_counts = new_counts(keys, batch).zero_()
     # A warp for each beam fills the card, unless the beams are few.
-    block = min(power_of_two(widest, 32), 128 if batch * count > 1024 else 512)
+    block = min(power_of_two(widest, 32), 512 if count == 1 or surely(batch * count <= 1024) else 128)
     launch(_children, count, batch)(
         logits.contiguous(), beams.scores, beams.nodes, trie.children, trie.codes, gate.arguments, keys, key_counts,
         vocabulary, widest, size, ADMITS=gate.admits, CODES=min(power_of_two(vocabulary, 32), 1024),

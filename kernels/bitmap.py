@@ -29,11 +29,11 @@ def pack_bits(flags: Tensor) -> Tensor:
 
 
 def transpose_bits(words: Tensor) -> Tensor:
-    """int32 [32, n] -> [32, n]: bit j of row b of the result is bit b of row j."""
+    """int32 [..., 32, n] -> the same shape: bit j of row b of the result is bit b of row j."""
     words = words.contiguous().clone()
     mask = 0xFFFF
     for distance in [16, 8, 4, 2, 1]:
-        pairs = words.view(16 // distance, 2, -1)
+        pairs = words.view(-1, 2, distance * words.size(-1))
         low, high = pairs[:, 0], pairs[:, 1]
         moved = (low >> distance).bitwise_xor_(high).bitwise_and_(mask)
         high.bitwise_xor_(moved)
@@ -52,8 +52,7 @@ def clear_bits(bitmap: Tensor, positions: Tensor) -> None:
             )
             return
     ordered = positions.long().sort(1)[0]
-    once = ordered >= 0
-    once[:, 1:].logical_and_(ordered[:, 1:] != ordered[:, :-1])
+    once = (ordered >= 0) & (ordered != torch.nn.functional.pad(ordered, [1, 0], value=-1.0)[:, :-1])
     words = ordered.clamp(min=0) >> 5
     held = bitmap.gather(1, words) & bit_values(bitmap.device)[ordered & 31]
     bitmap.scatter_add_(1, words, -held * once)

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from silvergrace.kernels import bloom_program as layout
-from silvergrace.kernels.backend import blocks, launch, tl, triton, use_triton
+from silvergrace.kernels import traced_filter
+from silvergrace.kernels.backend import blocks, exporting, launch, surely, tl, triton, use_triton
 from silvergrace.kernels.bitmap import bit_values, pack_bits
 from silvergrace.kernels.bloom_words import filter_words, stack_for
 
@@ -25,13 +26,13 @@ class FilterArrays(NamedTuple):
 def filtered_items(programs: Tensor, index: FilterArrays, within: Tensor | None = None) -> Tensor:
     """int32 [B, NW]: the live items that pass each of `programs` (int32 [B, any], padded with -1).
 
-    `within`, a contiguous bitmap of live items, is narrowed in place and returned. Only its items are settled.
+    `within`, a contiguous bitmap of live items, may be overwritten. Only its items are settled.
     """
     requests, word_total = programs.size(0), index.planes.size(1)
     if not torch.jit.is_scripting():
         if use_triton():
             bitmap = index.planes.new_empty(requests, word_total) if within is None else within
-            if within is None or programs.size(1) > 1:
+            if within is None or not surely(programs.size(1) <= 1):
                 stripes = min(blocks(word_total, _BLOCK), blocks(_PROGRAMS, requests))
                 launch(_filtered_items_kernel, requests, stripes)(
                     *(bitmap, programs.contiguous(), index.planes, index.cells, index.list_offsets, index.list_codes),
@@ -44,6 +45,9 @@ def filtered_items(programs: Tensor, index: FilterArrays, within: Tensor | None 
                 )
             return bitmap
     bitmap = index.planes[:1].repeat(requests, 1) if within is None else within
+    if not torch.jit.is_scripting():
+        if exporting():
+            return traced_filter.narrow(bitmap, programs, index)
     lengths: list[int] = programs[:, 0].long().tolist()
     for request, length in enumerate(lengths):
         if length > 1:

@@ -1,7 +1,7 @@
 """The Triton twin of the filter in bloom.py, as device functions that any kernel can call on the words it reads."""
 
 from silvergrace.kernels import bloom_program as layout
-from silvergrace.kernels.backend import tl, triton
+from silvergrace.kernels.backend import surely, tl, triton
 
 _PLANES, _INTERVAL, _POP = tl.constexpr(layout.PLANES), tl.constexpr(layout.INTERVAL), tl.constexpr(layout.POP)
 _PUSH, _AND, _OR = tl.constexpr(layout.PUSH), tl.constexpr(layout.AND), tl.constexpr(layout.OR)
@@ -14,7 +14,7 @@ _SHALLOW = 4
 
 def stack_for(width: int) -> int:
     """The STACK for programs of this width. It takes most of the registers, and a short program cannot fill it."""
-    return _SHALLOW if width <= layout.HEADER * 2 ** (_SHALLOW + 1) else layout.STACK
+    return _SHALLOW if surely(width <= layout.HEADER * 2 ** (_SHALLOW + 1)) else layout.STACK
 
 
 @triton.jit
@@ -67,7 +67,7 @@ def _settle(
 
 
 @triton.jit
-def _scan(
+def _between(
     care: tl.tensor,
     column: tl.tensor,
     stride: tl.tensor,
@@ -106,7 +106,7 @@ def _test(
     operands = header + _HEADER
     hits = care * 0
     if op == _INTERVAL:
-        hits = _scan(care, column, stride, words, inside, low, high)
+        hits = _between(care, column, stride, words, inside, low, high)
     else:
         for i in range(exact):
             hits |= tl.load(planes + tl.load(operands + i) * stride + words, inside, other=0)

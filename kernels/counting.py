@@ -1,12 +1,12 @@
 """Counts of a bitmap's set bits in any range of items, at a fixed cost for each range."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
 
 from silvergrace.kernels import cpu_counting
-from silvergrace.kernels.backend import blocks, launch, tl, triton, use_numba, use_triton
+from silvergrace.kernels.backend import blocks, exporting, launch, tl, triton, use_numba, use_triton
 
 BLOCK_WORDS = tl.constexpr(1024)  # the most whose offsets fit an int16
 
@@ -55,6 +55,17 @@ def list_bits(bitmap: Counted, starts: Tensor, counts: Tensor, size: int) -> tup
     for step in [16, 8, 4, 2, 1]:
         bit = torch.where(count_ones(_below(bits, bit + step)) <= skip, bit + step, bit)
     return (word * 32 + bit).masked_fill(owners == ranges, 0), owners
+
+
+def most_bits(counts: Tensor) -> int:
+    """The `size` that `list_bits` needs for these `counts`, and at least 1. It waits for the device."""
+    most = counts.sum(1).max().clamp(min=1)
+    if not torch.jit.is_scripting():
+        if exporting():
+            size = cast(int, most.item())
+            torch._check(size >= 1)
+            return size
+    return int(most)
 
 
 def count_ones(words: Tensor) -> Tensor:

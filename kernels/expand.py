@@ -11,7 +11,7 @@ from torch import Tensor
 
 from silvergrace.kernels import cpu_expand
 from silvergrace.kernels.backend import launch, power_of_two, tl, triton, use_numba, use_triton
-from silvergrace.kernels.counting import Counted, count_before, count_between, list_bits, popcount
+from silvergrace.kernels.counting import Counted, count_before, count_between, list_bits, most_bits, popcount
 from silvergrace.kernels.int8 import TILE_WORDS, Int8, clip_words, dot_reference, dot_shape, list_items, score_items
 from silvergrace.kernels.keys import LOWEST, cut_off, index_of, places
 from silvergrace.kernels.top_k import Top
@@ -40,7 +40,7 @@ def expand(items: Int8, queries: Int8, bitmap: Counted, leaves: Leaves, budgets:
     batch, beams = counts.size(0), counts.size(1)
     takes = _shares(counts.long(), budgets.long()[:, None], leaves.per_sid)
     counts = counts * (takes > 0)
-    positions, owners = list_bits(bitmap, starts, counts, max(int(counts.sum(1).max()), 1))
+    positions, owners = list_bits(bitmap, starts, counts, most_bits(counts))
     rows = leaves.rows[positions].long()
     by_score = dot_reference(items, rows, queries).sort(stable=True, dim=1, descending=True)[1]
     rows = rows.gather(1, by_score.gather(1, owners.gather(1, by_score).sort(stable=True, dim=1)[1]))
@@ -73,9 +73,9 @@ def _twin(items: Int8, queries: Int8, bitmap: Counted, leaves: Leaves, budgets: 
         BLOCK=block, num_warps=min(block // 32, 32),
     )  # fmt: skip
     found = words.new_empty((batch, leaves.capacity))
-    keys = words.new_empty((2, batch, leaves.capacity), dtype=torch.int64)
+    keys, kept = (torch.empty_like(found, dtype=torch.int64) for _ in range(2))
     launch(_take, min(beams, max(4096 // batch, 64)), batch)(
-        *items, *queries, words, leaves.rows, plan, planned, found, keys[0], keys[1], *top,
+        *items, *queries, words, leaves.rows, plan, planned, found, keys, kept, *top,
         words.size(1), beams, leaves.capacity, size, ROWS=32, num_warps=1, **dot_shape(items),
     )  # fmt: skip
     return top
@@ -139,7 +139,7 @@ def _plan(
         tl.store(rows + b * size + first + at, -1, first + at < size)
 
 
-@triton.jit(do_not_specialize=["capacity", "size"], do_not_specialize_on_alignment=["kept"])
+@triton.jit(do_not_specialize=["capacity", "size"])
 def _take(
     codes: tl.tensor,
     scales: tl.tensor,

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from silvergrace.kernels import cpu_int8
-from silvergrace.kernels.backend import INTERPRETED, launch, power_of_two, tl, triton, use_numba, use_triton
+from silvergrace.kernels.backend import INTERPRETED, exporting, launch, power_of_two, tl, triton, use_numba, use_triton
 from silvergrace.kernels.counting import popcount
 from silvergrace.kernels.keys import pack
 
@@ -34,6 +34,10 @@ def quantize(vectors: Tensor) -> Int8:
 
 def dot_reference(items: Int8, rows: Tensor, queries: Int8) -> Tensor:
     """[B, S]: each request's query against its `rows` [B, S]."""
+    if not torch.jit.is_scripting():
+        if exporting():  # the compiler makes no widened copy
+            exact = (items.codes[rows].float() * queries.codes.float()[:, None]).sum(2)
+            return exact * items.scales[rows] * queries.scales[:, None]
     query = queries.codes.float()[:, :, None]
     step = max(4194304 // max(rows.size(0) * query.size(1), 1), 256)  # bounds the widened copy
     sums = [torch.bmm(items.codes[part].float(), query)[:, :, 0] for part in rows.split(step, dim=1)]

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from silvergrace.kernels import cpu_int8_scan
 from silvergrace.kernels.backend import use_numba, use_triton
-from silvergrace.kernels.counting import count_between, count_bits, list_bits
+from silvergrace.kernels.counting import count_between, count_bits, list_bits, most_bits
 from silvergrace.kernels.eligible import Admission, eligible_items
 from silvergrace.kernels.int8 import Int8, dot_reference
 from silvergrace.kernels.list_choice import Probes, choose_lists, new_reading
@@ -30,7 +30,7 @@ def int8_scan(items: Int8, queries: Int8, admission: Admission, probes: Probes, 
     least = torch.where(near * probes.scarce < least, least * probes.further, least)
     read = (first | (ordered.cumsum(1) - ordered < least)) & (least > 0)
     counts = counts.scatter(1, order, ordered * read)
-    rows, lists = list_bits(bitmap, probes.starts[None, :-1], counts, max(int(counts.sum(1).max()), 1))
+    rows, lists = list_bits(bitmap, probes.starts[None, :-1], counts, most_bits(counts))
     scores = dot_reference(items, rows, queries).masked_fill(lists == counts.size(1), -float("inf"))
     top = top_k_reference(scores, wanted, k)
     return Top(top.scores, rows.gather(1, top.indices.clamp(min=0)).masked_fill(top.indices < 0, -1))

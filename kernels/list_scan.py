@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from silvergrace.kernels.backend import INTERPRETED, launch, tl, triton
+from silvergrace.kernels.backend import INTERPRETED, launch, surely, tl, triton
 from silvergrace.kernels.bloom_words import filter_words, stack_for
 from silvergrace.kernels.counting import popcount
 from silvergrace.kernels.eligible import Admission, eligible_items
@@ -32,14 +32,14 @@ def gate_of(admission: Admission) -> Gate:
     """Targeting is decided for all items, as one such pass serves 32 requests. The rest waits until a tile is read."""
     facts, literals, programs, arrays, exclude = admission
     excluded, word_total = exclude.size(1), arrays.planes.size(1)
-    if excluded > _MOST_EXCLUDED:
-        within, excluded = eligible_items(admission), 0
+    if surely(excluded > _MOST_EXCLUDED):
+        within, stride, excluded = eligible_items(admission), word_total, 0
     elif literals.size(0) > 0:
-        within = targeted_items(facts, literals, arrays.planes[0], programs.size(0))
+        within, stride = targeted_items(facts, literals, arrays.planes[0], programs.size(0)), word_total
     else:
-        within = arrays.planes[:1]
+        within, stride = arrays.planes, 0
     arguments = (
-        *(within, word_total if within.size(0) > 1 else 0, exclude.contiguous(), excluded),
+        *(within, stride, exclude.contiguous(), excluded),
         *(programs.contiguous(), programs.size(1), *arrays[:4], word_total),
     )
     return Gate(arguments, {"HASHES": arrays.hashes, "STACK": stack_for(programs.size(1))})

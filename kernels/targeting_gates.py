@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from silvergrace.kernels import cpu_targeting
-from silvergrace.kernels.backend import blocks, launch, tl, triton, use_numba, use_triton
+from silvergrace.kernels.backend import blocks, exporting, launch, tl, triton, use_numba, use_triton
 
 FAN_IN = 8  # a wider AND is a tree of gates
 FALSE, TRUE = 0, 1  # as literals: fact 0 is never set
@@ -13,11 +13,11 @@ _BLOCK = 256
 
 
 def read_literals(facts: Tensor, literals: Tensor) -> Tensor:
-    """One group's facts [F] and int32 literals [n] -> their words [n]."""
-    return facts.index_select(0, literals >> 1) ^ -(literals & 1)
+    """Facts [..., F] and int32 literals [n] -> their words [..., n]."""
+    return facts.index_select(-1, literals >> 1) ^ -(literals & 1)
 
 
-def mark_gates(facts: Tensor, first: int, count: int, starts: Tensor, literals: Tensor) -> None:
+def mark_gates(facts: Tensor, requests: int, first: int, count: int, starts: Tensor, literals: Tensor) -> None:
     """In place: fact `first + g` is the AND of gate g's literals, all of which are decided already.
 
     The `count` gates are sorted by falling fan-in, so those with an input j are a prefix of them, and those inputs are
@@ -28,9 +28,17 @@ def mark_gates(facts: Tensor, first: int, count: int, starts: Tensor, literals: 
             cpu_targeting.mark_gates(facts, first, count, starts, literals)
             return
         if use_triton():
-            launch(_mark_gates_kernel, blocks(count, _BLOCK), facts.size(0))(
+            launch(_mark_gates_kernel, blocks(count, _BLOCK), blocks(requests, 32))(
                 facts, starts, literals, facts.size(1), first, count, FAN_IN=FAN_IN, BLOCK=_BLOCK
             )
+            return
+        if exporting():
+            verdicts = torch.full_like(facts[:, :count], -1)
+            for place in range(FAN_IN):
+                inputs = starts[place] + torch.arange(count, device=facts.device)
+                fed = inputs < starts[place + 1]
+                verdicts &= read_literals(facts, literals[inputs * fed].masked_fill(~fed, TRUE))
+            facts[:, first : first + count] = verdicts
             return
     edges: list[int] = starts.tolist()
     facts[:, first : first + count] = -1

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from silvergrace.kernels.backend import blocks, launch, tl, triton, use_triton
+from silvergrace.kernels.backend import blocks, exporting, launch, tl, triton, use_triton
 from silvergrace.kernels.bitmap import pack_bits
 
 _BLOCK = 128
@@ -21,12 +21,17 @@ def mark_ranges(facts: Tensor, first: int, held: Tensor, numbers: Tensor, slots:
         return
     if not torch.jit.is_scripting():
         if use_triton():
-            launch(_mark_ranges_kernel, blocks(count, _BLOCK), facts.size(0))(
+            launch(_mark_ranges_kernel, blocks(count, _BLOCK), blocks(held.size(0), 32))(
                 *(facts, held.contiguous(), numbers.contiguous(), slots, bounds),
                 *(facts.size(1), first, count, held.size(0), held.size(1)),
                 BLOCK=_BLOCK,
                 num_warps=1,
             )
+            return
+        if exporting():  # of 32 requests at most; and the compiler holds no [B, any, R]
+            every = numbers[:, :, None]
+            met = ((held[:, :, None] == slots) & (bounds[0] <= every) & (every <= bounds[1])).any(1)
+            facts[0, first : first + count] = pack_bits(met)
             return
     used: list[int] = (held >= 0).any(0).nonzero()[:, 0].tolist()
     for group in range(facts.size(0)):

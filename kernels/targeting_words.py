@@ -17,19 +17,18 @@ def targeted_items(facts: Tensor, literals: Tensor, live: Tensor, requests: int)
     live      int32 [NW]
     """
     streams, _, word_total = literals.shape
-    bitmap = torch.empty(requests, word_total, dtype=torch.int32, device=live.device)
     if not torch.jit.is_scripting():
         if use_triton():
-            launch(_targeted_items_kernel, blocks(word_total, _BLOCK), facts.size(0))(
+            bitmap = live.new_empty(requests, word_total)
+            launch(_targeted_items_kernel, blocks(word_total, _BLOCK), blocks(requests, 32))(
                 bitmap, facts, literals, live, facts.size(1), word_total, requests, STREAMS=streams, BLOCK=_BLOCK
             )
             return bitmap
-    for group, rows in enumerate(bitmap.split(32)):
-        verdicts = read_literals(facts[group], literals[0].view(-1))
-        for stream in range(1, streams):
-            verdicts &= read_literals(facts[group], literals[stream].view(-1))
-        rows.copy_(transpose_bits(verdicts.view(32, word_total))[: rows.size(0)] & live)
-    return bitmap
+    verdicts = read_literals(facts, literals[0].view(-1))
+    for stream in range(1, streams):
+        verdicts &= read_literals(facts, literals[stream].view(-1))
+    rows = transpose_bits(verdicts.view(-1, 32, word_total)).flatten(0, 1)
+    return rows.index_select(0, torch.arange(requests, device=live.device)) & live
 
 
 @triton.jit

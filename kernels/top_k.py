@@ -33,8 +33,9 @@ def top_k(scores: Tensor, wanted: Tensor, k: int) -> Top:
 def top_k_reference(scores: Tensor, wanted: Tensor, k: int) -> Top:
     padded = torch.nn.functional.pad(scores, [0, max(k - scores.size(1), 0)], value=-float("inf"))
     best, indices = padded.sort(stable=True, dim=1, descending=True)
-    empty = (best[:, :k] == -float("inf")) | (torch.arange(k, device=scores.device) >= wanted[:, None])
-    return Top(best[:, :k].masked_fill(empty, -float("inf")), indices[:, :k].masked_fill(empty, -1))
+    best, indices = best.narrow(1, 0, k), indices.narrow(1, 0, k)  # an export cannot tell that a slice has k
+    empty = (best == -float("inf")) | (torch.arange(k, device=scores.device) >= wanted[:, None])
+    return Top(best.masked_fill(empty, -float("inf")), indices.masked_fill(empty, -1))
 
 
 def _twin(scores: Tensor, wanted: Tensor, k: int) -> Top:

@@ -66,6 +66,11 @@ def _rebuild(scripted: Any) -> nn.Module:
 def _load(path: str | Path, device: torch.device | str) -> tuple[dict[str, Any], torch.jit.ScriptModule]:
     while True:
         manifest = check(path)
+        if "export" in manifest:
+            raise InputError(
+                f"{path} is a compiled package, which torch._inductor.aoti_load_package opens. "
+                "Give the file that `silvergrace publish --out` wrote."
+            )
         extra = {MANIFEST: ""}
         scripted = jit_load(path, device, extra)
         # Torch opens the path anew, and a publish may have renamed another file onto it since the check.

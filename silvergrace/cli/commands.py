@@ -186,6 +186,25 @@ def compare(
 
 
 @app.command()
+def export(
+    model: Model,
+    *,
+    out: Annotated[Path, Option(metavar="MODEL.pt2", help="The package to write.")],
+    k: Annotated[int, Option("--k", metavar="N", help="The most results for a request. Fewer is faster.")] = 1024,
+    mode: Annotated[
+        str, Option("--mode", metavar="MODE", help="hybrid answers every mode; ann or generative, that alone.")
+    ] = "hybrid",
+    cap: Annotated[bool, Option("--cap", help="Take requests with a cap, which slows all requests.")] = False,
+    device: Device = None,
+) -> None:
+    """Compile a model for this machine's kind of device, into a package that needs only torch."""
+    from silvergrace.export.package import export as run
+
+    made = run(model, out, k, mode, cap, device)["export"]
+    print(f"Exported {out} for {made['hardware']}: k up to {k:,}, and batches of up to {made['most_requests']}.")
+
+
+@app.command()
 def serve(
     path: Annotated[
         Path, Argument(metavar="MODEL|STORE", help="A model, or a folder of <name>/<version>.pt.", show_default=False)

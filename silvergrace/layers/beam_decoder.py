@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from silvergrace.kernels.backend import exporting
 from silvergrace.kernels.beam_attention import beam_attention
 from silvergrace.kernels.beam_paths import extend_paths
 from silvergrace.kernels.beam_step import Beams
@@ -106,8 +107,11 @@ class BeamDecoder(nn.Module):
         for layer, block in enumerate(self.weights.blocks):
             cache, scale, tabled = context.caches[layer], block.self_qkv.input_scale, self._tabled(layer)
             if paths.size(3) > 0 and not tabled:
-                written = cache[step.used : step.used + x.size(0)]
-                block.self_qkv.into(rms_norm(x, self.epsilon, scale, added), written)
+                written, normed = cache[step.used : step.used + x.size(0)], rms_norm(x, self.epsilon, scale, added)
+                if exporting():  # for a write to a slice, the compiler copies the whole cache
+                    cache[torch.arange(x.size(0), device=x.device) + step.used] = block.self_qkv(normed)
+                else:
+                    block.self_qkv.into(normed, written)
                 if len(firsts) == layer:
                     firsts.append(written[:: paths.size(2)].contiguous())
             elif len(firsts) == layer:

@@ -22,7 +22,7 @@ class BloomIndex(nn.Module):
         self.hashes = hashes
 
     def forward(self, programs: Tensor, within: Tensor | None = None) -> Tensor:
-        """int32 [B, any] -> the live items that pass, int32 [B, NW]. `within` is narrowed in place."""
+        """int32 [B, any] -> the live items that pass, int32 [B, NW]. `within` may be overwritten."""
         return filtered_items(programs, self.arrays(), within)
 
     def arrays(self) -> FilterArrays:

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from silvergrace.layers.batch import Batch, Found, Stages, source_names
 from silvergrace.layers.codec import Codec, Encoded
+from silvergrace.layers.collate import as_vector, collate
 from silvergrace.layers.item_encoder import ItemEncoder
 from silvergrace.layers.pipeline import Pipeline
 from silvergrace.layers.texts import ItemTexts
@@ -66,15 +67,10 @@ class Retriever(nn.Module):
         cap: dict[str, int] | None = None,
     ) -> tuple[list[str], Tensor]:
         """One request's ids and scores. Every value of `user` is a list of text, and `time` is Unix seconds."""
-        given: Tensor | None = None
-        if isinstance(vector, Tensor):
-            given = vector.float()
-        elif vector is not None:
-            given = torch.tensor(vector, dtype=torch.float32)
         if exclude is None:
             exclude = torch.jit.annotate(list[str], [])
         text = "" if filter is None else filter
-        answer = self.answer(self.codec(history, user, k, mode, time, text, exclude, given, True, cap))
+        answer = self.answer(self.codec(history, user, k, mode, time, text, exclude, as_vector(vector), True, cap))
         return answer.ids, answer.scores
 
     @torch.jit.export
@@ -90,33 +86,4 @@ class Retriever(nn.Module):
     @torch.jit.export
     def tensors(self, request: Encoded) -> Batch:
         """A batch of one request from `codec`."""
-        device = self.pipeline.cache.scales.device
-        vector = request.vector
-        flags = [request.k, int(request.decode), int(request.search), int(request.rank), request.cap]
-        scalars = _row(flags + [request.cap_column, int(vector is not None)], device).t()
-        if vector is None:
-            vector = torch.zeros([self.codec.width], dtype=torch.float32)
-        # Scripted, torch.tensor rounds to float32 whatever its dtype, which would move a time by a minute.
-        numbers = [torch.full([1], number, dtype=torch.float64) for number in request.numbers]
-        return Batch(
-            scalars[0],
-            scalars[1],
-            scalars[2],
-            scalars[3],
-            scalars[4],
-            scalars[5],
-            scalars[6],
-            vector.detach().to(device).unsqueeze(0),
-            _row(request.history, device),
-            _row(request.features, device),
-            _row(request.tokens, device),
-            _row(request.exclude, device),
-            _row(request.values, device),
-            _row(request.number_slots, device),
-            torch.stack(numbers, 1).to(device),
-            _row(request.filter, device),
-        )
-
-
-def _row(values: list[int], device: torch.device) -> Tensor:
-    return torch.tensor([values if len(values) > 0 else [-1]], dtype=torch.int32, device=device)
+        return collate([request], self.codec.width, [1, 1, 1], self.pipeline.cache.scales.device)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
+from silvergrace.kernels.backend import greatest
 from silvergrace.kernels.targeting_gates import mark_gates
 from silvergrace.kernels.targeting_ranges import mark_ranges
 from silvergrace.kernels.targeting_sets import mark_sets
@@ -71,11 +72,12 @@ class Targeting(nn.Module):
         """Facts, int32 [ceil(B / 32), F], with one bit for each request."""
         ranges = 1 + self.sets
         first = ranges + self.range_slots.size(0)
-        facts = self.postings.new_empty([(constraints.values.size(0) + 31) // 32, first + sum(self.levels)])
+        requests = constraints.values.size(0)
+        facts = self.postings.new_empty([(greatest(requests) + 31) // 32, first + sum(self.levels)])
         facts[:, :ranges].zero_()
         mark_sets(facts, constraints.values, self.posting_offsets, self.postings)
         mark_ranges(facts, ranges, constraints.number_slots, constraints.numbers, self.range_slots, self.range_bounds)
         for level, count in enumerate(self.levels):
-            mark_gates(facts, first, count, self.gate_starts[level], self.gate_literals)
+            mark_gates(facts, requests, first, count, self.gate_starts[level], self.gate_literals)
             first += count
         return facts

@@ -1,9 +1,11 @@
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 
 from benchmarks.system.catalog import generate_catalog
@@ -28,3 +30,13 @@ def test_the_suites_reference_agrees_with_the_rule_interpreter():
     expected = [catalog.ads.eligible(request, np.arange(2000)) for request in requests]
     assert np.any(expected)
     assert np.array_equal([eligible_ads(catalog, request).numpy() for request in requests], expected)
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
+def test_the_small_export_suite_passes_its_checks(tmp_path):
+    command = [sys.executable, "-m", "benchmarks", "export", "--small", "--json", tmp_path / "rows.json"]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    rows = json.loads((tmp_path / "rows.json").read_text())["rows"]
+    assert rows["export_x"] > 0
+    assert rows["ann_same_ids"] > 0.99

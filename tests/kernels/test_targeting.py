@@ -76,7 +76,9 @@ def test_gates(backend, device, groups, count):
     used = torch.arange(FAN_IN)[:, None] < fan_in
     starts = torch.tensor([3, *used.sum(1)]).cumsum(0)
     facts = before.to(device, copy=True)
-    mark_gates(facts, 20, count, starts.to(device), torch.cat([inputs.new_zeros(3), inputs[used]]).to(device))
+    mark_gates(
+        facts, 32 * len(facts), 20, count, starts.to(device), torch.cat([inputs.new_zeros(3), inputs[used]]).to(device)
+    )
     expected = verdicts(before, 32 * groups)
     expected[:, 20:-1] = (literal_verdicts(before, inputs, 32 * groups) | ~used).all(1)
     assert torch.equal(verdicts(facts, 32 * groups), expected)

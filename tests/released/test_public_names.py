@@ -97,6 +97,7 @@ def test_commands():
         "explain": "model! request! item_id! --device",
         "inspect": "model! --json",
         "compare": "model! --events! --users --exclude-seen --validation --out! --device",
+        "export": "model! --out! --k --mode --cap --device",
         "serve": "path! --state --host --port --management-port --metrics-port --device",
     }
 

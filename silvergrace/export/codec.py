@@ -1,0 +1,60 @@
+"""The host's part of a package. It works on text, which torch.export cannot, so it stays TorchScript."""
+
+import torch
+from torch import Tensor, nn
+
+from silvergrace.errors import InputError
+from silvergrace.layers.batch import Stages
+from silvergrace.layers.codec import Codec, Encoded
+from silvergrace.layers.collate import as_vector, collate
+
+
+class PackageCodec(nn.Module):
+    """It refuses what the graph was not compiled for, which the graph itself does not check."""
+
+    def __init__(self, codec: Codec, stages: Stages, most_requests: int, device: str) -> None:
+        super().__init__()
+        self.codec = codec
+        self.k, self.decode, self.search, self.cap = stages.k, stages.decode, stages.search, stages.cap
+        self.most_requests = most_requests
+        self.device = device
+        self.widths = [max(codec.max_history, 1), 1 if codec.features is None else max(codec.features.capacity, 1), 1]
+
+    @torch.jit.export
+    def encode(
+        self,
+        history: list[str],
+        user: dict[str, list[str]],
+        k: int,
+        mode: str,
+        time: float,
+        filter: str | None = None,
+        exclude: list[str] | None = None,
+        vector: Tensor | list[float] | None = None,
+        cap: dict[str, int] | None = None,
+        rank: bool = True,
+    ) -> Encoded:
+        """Takes the arguments of `recommend`. All that can be wrong with a request is raised here."""
+        if exclude is None:
+            exclude = torch.jit.annotate(list[str], [])
+        text = "" if filter is None else filter
+        request = self.codec(history, user, k, mode, time, text, exclude, as_vector(vector), rank, cap)
+        if k > self.k:
+            raise InputError(f"field k: this package gives at most {self.k} results. Export it with --k {k}.")
+        if (request.decode and not self.decode) or (request.search and not self.search):
+            raise InputError(f"field mode: this package was exported without '{mode}'. Export it with --mode hybrid.")
+        if request.cap > 0 and not self.cap:
+            raise InputError("field cap: this package was exported without caps. Export it with --cap.")
+        return request
+
+    @torch.jit.export
+    def tensors(self, requests: list[Encoded]) -> list[Tensor]:
+        """The arguments of the compiled model, on the current device of its kind."""
+        if len(requests) < 1 or len(requests) > self.most_requests:
+            raise InputError(f"a batch has from 1 to {self.most_requests} requests, not {len(requests)}.")
+        return list(collate(requests, self.codec.width, self.widths, torch.device(self.device)))
+
+    @torch.jit.export
+    def ids(self, rows: Tensor) -> list[list[str]]:
+        """Of the model's first result, without its padding."""
+        return [self.codec.ids.read(one[one >= 0]) for one in rows.cpu().unbind(0)]

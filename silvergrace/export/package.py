@@ -1,0 +1,125 @@
+"""`silvergrace export`: read, trace, compile, pack, try, and only then put in place."""
+
+import io
+import json
+import logging
+import os
+import shutil
+import zipfile
+from pathlib import Path
+from typing import Any, cast
+
+import torch
+from torch._inductor import aoti_load_package
+from torch.utils import cpp_extension
+
+from silvergrace.artifact import read
+from silvergrace.artifact.archive import quiet_torchscript, seal
+from silvergrace.artifact.scratch import clear_abandoned, partial_file
+from silvergrace.artifact.writer import sync, writing
+from silvergrace.devices import choose_backend, choose_device
+from silvergrace.errors import InputError
+from silvergrace.export.codec import PackageCodec
+from silvergrace.export.compiler import compile_package
+from silvergrace.export.graph import most_requests, simplify, trace
+from silvergrace.export.trial import sample_requests, try_package
+from silvergrace.kernels.backend import running_on
+from silvergrace.layers.batch import Batch, Stages
+from silvergrace.layers.retriever import Retriever
+from silvergrace.progress import stage
+
+ROOT, CODEC = "model", "host/codec.pt"  # not under extra/, where torch's loader reads every file as text
+_EXAMPLE_REQUESTS = 16  # the size for which the compiler tunes its own kernels
+
+log = logging.getLogger("silvergrace")
+
+
+def export(model: Path, out: Path, k: int, mode: str, cap: bool, device: str | torch.device | None) -> dict[str, Any]:
+    """Returns the package's manifest. A file at `out` changes only on success."""
+    target = choose_device(device)
+    _check_out(model, out)
+    _check_tools(target)
+    manifest, module = read(model)
+    retriever = cast(Retriever, module)
+    stages = _stages(retriever, k, mode, cap)
+    pipeline = simplify(retriever.pipeline, stages).to(target)
+    codec = PackageCodec(retriever.codec, stages, most_requests(target), target.type)
+    manifest["export"] = {
+        "device": target.type,
+        "hardware": _hardware(target),
+        "torch_version": str(torch.__version__),
+        "k": k,
+        "modes": manifest["modes"] if mode == "hybrid" else [mode],
+        "cap": cap,
+        "most_requests": codec.most_requests,
+    }
+    backend = "torch" if target.type == "cpu" else choose_backend("triton", target)
+    with writing(out):
+        out.parent.mkdir(parents=True, exist_ok=True)
+        clear_abandoned(out.parent)
+    selected = torch.cuda.device(target if target.type == "cuda" else -1)
+    with selected, running_on(backend), torch.no_grad(), partial_file(out.parent) as partial:
+        requests = sample_requests(codec, codec.most_requests)
+        partial.mkdir()
+        package, example = partial / f"{ROOT}.pt2", Batch(*codec.tensors(requests[:_EXAMPLE_REQUESTS]))
+        log.info("Compiling for %s. This takes a few minutes.", manifest["export"]["hardware"])
+        with stage("compile", "Compiling"):
+            compile_package(trace(pipeline, stages, example), package, target)
+        with stage("write_and_verify", "Writing and checking the package"):
+            _pack(package, codec, manifest)
+            compiled = aoti_load_package(str(package))
+            for batch in (requests[:1], requests):
+                try_package(compiled, pipeline, stages, Batch(*codec.tensors(batch)))
+        with writing(out):
+            sync(package)
+            package.replace(out)
+            sync(out.parent)
+    return manifest
+
+
+def _stages(module: Retriever, k: int, mode: str, cap: bool) -> Stages:
+    pipeline = module.pipeline
+    if pipeline.own_encoder is not None or pipeline.own_ranker is not None:
+        raise InputError(
+            "this model holds your own encoder or ranker, in TorchScript, which torch.export cannot trace. "
+            "Load it with silvergrace.load or torch.jit.load."
+        )
+    if not 1 <= k <= module.codec.max_k:
+        raise InputError(f"--k must be from 1 to {module.codec.max_k}, not {k}.")
+    if mode not in ("hybrid", "ann", "generative"):
+        raise InputError(f"--mode {mode!r} is not a mode. Use hybrid, ann or generative.")
+    trained = pipeline.generator is not None
+    if mode == "generative" and not trained:
+        raise InputError("--mode generative: this model was published without events, so it has no decoder.")
+    if cap and not module.codec.constraints.compiler.names:
+        raise InputError("--cap: this catalog has no column to cap by. Leave the option out.")
+    return Stages(k, trained and mode != "ann", mode != "generative", trained, cap)
+
+
+def _check_out(model: Path, out: Path) -> None:
+    if out.suffix != ".pt2" or out.is_dir():
+        raise InputError(f"--out {out}: torch loads a package only from a file named *.pt2, such as model.pt2.")
+    if out.exists() and model.exists() and out.samefile(model):
+        raise InputError(f"{out} is the model itself. Write the package to another file.")
+
+
+def _check_tools(device: torch.device) -> None:
+    if shutil.which(compiler := os.environ.get("CXX", "g++")) is None:
+        raise InputError(f"export needs a C++ compiler, and there is no {compiler}. Install g++, or set CXX.")
+    if device.type == "cuda" and cpp_extension.CUDA_HOME is None:
+        raise InputError("export for a GPU needs the CUDA toolkit's headers. Install the toolkit, or set CUDA_HOME.")
+
+
+def _hardware(device: torch.device) -> str:
+    if device.type == "cpu":
+        return f"a CPU with {torch.backends.cpu.get_cpu_capability()}"
+    return "a GPU of compute capability {}.{}".format(*torch.cuda.get_device_capability(device))
+
+
+def _pack(package: Path, codec: PackageCodec, manifest: dict[str, Any]) -> None:
+    scripted = io.BytesIO()
+    with quiet_torchscript():
+        torch.jit.save(torch.jit.script(codec), scripted)
+    with zipfile.ZipFile(package, "a") as archive:
+        archive.writestr(f"{ROOT}/{CODEC}", scripted.getbuffer())
+    seal(package, json.dumps(manifest, indent=1))

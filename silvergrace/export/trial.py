@@ -1,0 +1,42 @@
+"""Holds a compiled package to the eager pipeline before it is put in place."""
+
+import random
+import time
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from silvergrace.export.codec import PackageCodec
+from silvergrace.layers.batch import Batch, Found, Stages
+from silvergrace.layers.codec import Encoded
+from silvergrace.layers.pipeline import Pipeline, constraints_of
+
+
+def sample_requests(codec: PackageCodec, count: int) -> list[Encoded]:
+    """Users with random values among those that rules name. Every second request has a filter."""
+    rng, inner, named = random.Random(0), codec.codec, codec.codec.constraints.values
+    rows, values = range(inner.ids.size()), range(named.table.size() - len(named.aliases))
+    columns = [name.replace("`", "``") for name in inner.constraints.compiler.names]
+    mode = "ann" if not codec.decode else "hybrid" if codec.search else "generative"
+    requests = []
+    for turn in range(count):
+        rule = f"`{rng.choice(columns)}` NOT IN (1, 2)" if columns and turn % 2 else None
+        vector = None if inner.features is not None else [rng.gauss() for _ in range(inner.width)]
+        request = codec.encode([], {}, rng.randint(1, codec.k), mode, time.time(), rule, None, vector)
+        history, exclude = rng.choices(rows, k=min(inner.max_history, 5)), rng.choices(rows, k=3)
+        held = rng.sample(values, min(len(values), 20))
+        requests.append(request._replace(history=history, exclude=exclude, values=held))
+    return requests
+
+
+def try_package(model: Callable[..., Sequence[Tensor]], pipeline: Pipeline, stages: Stages, batch: Batch) -> None:
+    found, expected = Found(*model(*batch)), pipeline(batch, stages)
+    constraints, held = constraints_of(batch), found.rows.clamp(min=0)
+    bitmap = pipeline.eligibility(pipeline.targeting(constraints), constraints, batch.exclude)
+    eligible = (bitmap.gather(1, held >> 5) >> (held & 31)) & 1
+    assert not ((found.rows >= 0) & (eligible == 0)).any(), "the package returns an item that is not eligible"
+    # Not all: a beam in bfloat16 may round an item over its edge.
+    filled = (found.rows >= 0) | (expected.rows >= 0)
+    close = torch.isclose(found.scores, expected.scores, 0.02, 0.02) & filled
+    assert close.sum() >= 0.9 * filled.sum(), "the package's scores are not the model's"
