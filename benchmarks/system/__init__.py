@@ -16,6 +16,7 @@ from benchmarks.system.catalog import FULL, SMALL, Size, generate_catalog, publi
 from benchmarks.system.checks import Weights, check_answers
 from benchmarks.system.processes import time_load, time_publish
 from benchmarks.system.serving import time_ann, time_cache, time_hybrid
+from benchmarks.system.stages import time_stages
 from benchmarks.workloads.ads import generate_requests
 from silvergrace import Model
 from silvergrace.engine import Engine
@@ -36,25 +37,28 @@ def run(small: bool, device: torch.device) -> Rows:
 
 def _measure(size: Size, folder: Path, device: torch.device) -> Iterator[Rows]:
     """Rows that start with `tenth_` are for a tenth of the ads."""
-    seed = folder / "seed.pt"
+    seed, workloads = folder / "seed.pt", {}
     publish_seed(size, seed, device)
     for prefix, count in (("tenth_", size.ads // 10), ("", size.ads)):
         torch.manual_seed(0)
         start = time.perf_counter()
         catalog = generate_catalog(count, device)
+        workloads[prefix] = generate_requests(catalog.ads, size.requests, size.events, size.k)
         write_parquet(catalog, folder / f"{prefix}ads")
         log.info("Generated %s ads in %.1f s.", f"{count:,}", time.perf_counter() - start)
         torch.cuda.empty_cache()
         published = time_publish(folder / f"{prefix}ads", seed, size.config(), folder / f"{prefix}model.pt", device)
         yield _named(prefix, published)
 
-    requests = generate_requests(catalog.ads, size.requests, size.events, size.k)
+    requests = workloads[""]
     engine, weights = Engine(folder / "model.pt", device), Weights(catalog, seed)
     yield check_answers(Model(engine), weights, requests[: size.batch])
     yield time_hybrid(engine, requests, size)
     yield time_ann(engine, requests, size)
     yield time_cache(weights, size)
+    yield time_stages(engine, requests, size.turns)
     del engine, weights, catalog
+    yield _named("tenth_", time_stages(Engine(folder / "tenth_model.pt", device), workloads["tenth_"], size.turns))
     torch.cuda.empty_cache()
     for prefix in ("", "tenth_"):  # by now the kernels have been compiled
         yield _named(prefix, time_load(folder / f"{prefix}model.pt", requests[: size.batch], device))
