@@ -29,11 +29,11 @@ def pack_bits(flags: Tensor) -> Tensor:
 
 
 def transpose_bits(words: Tensor) -> Tensor:
-    """int32 [..., 32, n] -> the same shape: bit j of row b of the result is bit b of row j."""
+    """int32 [32, n] -> [32, n]: bit j of row b of the result is bit b of row j."""
     words = words.contiguous().clone()
     mask = 0xFFFF
     for distance in [16, 8, 4, 2, 1]:
-        pairs = words.view(-1, 2, distance * words.size(-1))
+        pairs = words.view(16 // distance, 2, -1)
         low, high = pairs[:, 0], pairs[:, 1]
         moved = (low >> distance).bitwise_xor_(high).bitwise_and_(mask)
         high.bitwise_xor_(moved)

@@ -24,11 +24,13 @@ def targeted_items(facts: Tensor, literals: Tensor, live: Tensor, requests: int)
                 bitmap, facts, literals, live, facts.size(1), word_total, requests, STREAMS=streams, BLOCK=_BLOCK
             )
             return bitmap
-    verdicts = read_literals(facts, literals[0].view(-1))
-    for stream in range(1, streams):
-        verdicts &= read_literals(facts, literals[stream].view(-1))
-    rows = transpose_bits(verdicts.view(-1, 32, word_total)).flatten(0, 1)
-    return rows.index_select(0, torch.arange(requests, device=live.device)) & live
+    groups: list[Tensor] = []
+    for group in facts.unbind(0):
+        verdicts = read_literals(group, literals[0].view(-1))
+        for stream in range(1, streams):
+            verdicts &= read_literals(group, literals[stream].view(-1))
+        groups.append(transpose_bits(verdicts.view(32, word_total)))
+    return torch.cat(groups)[:requests] & live
 
 
 @triton.jit

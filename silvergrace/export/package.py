@@ -53,6 +53,7 @@ def export(model: Path, out: Path, k: int, mode: str, cap: bool, device: str | t
         "cap": cap,
         "most_requests": codec.most_requests,
     }
+    manifest["forward"] = _with_fixed_widths(manifest["forward"], codec)
     backend = "torch" if target.type == "cpu" else choose_backend("triton", target)
     with writing(out):
         out.parent.mkdir(parents=True, exist_ok=True)
@@ -94,6 +95,14 @@ def _stages(module: Retriever, k: int, mode: str, cap: bool) -> Stages:
     if cap and not module.codec.constraints.compiler.names:
         raise InputError("--cap: this catalog has no column to cap by. Leave the option out.")
     return Stages(k, trained and mode != "ann", mode != "generative", trained, cap)
+
+
+def _with_fixed_widths(forward: dict[str, dict[str, str]], codec: PackageCodec) -> dict[str, dict[str, str]]:
+    batch, found = dict(forward["batch"]), dict(forward["found"])
+    for name, width in zip(("history", "features", "tokens"), codec.widths):
+        batch[name] = batch[name].replace("*", str(width))
+    found["rows"] = found["rows"].replace("greatest k", str(codec.k))
+    return {"batch": batch, "found": found}
 
 
 def _check_out(model: Path, out: Path) -> None:

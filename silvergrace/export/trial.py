@@ -12,6 +12,8 @@ from silvergrace.layers.batch import Batch, Found, Stages
 from silvergrace.layers.codec import Encoded
 from silvergrace.layers.pipeline import Pipeline, constraints_of
 
+_FILTER = "(`{}` NOT IN (1, 2) AND `{}` IS NOT NULL) OR (`{}` > 3 AND `{}` != 5)"
+
 
 def sample_requests(codec: PackageCodec, count: int) -> list[Encoded]:
     """Users with random values among those that rules name. Every second request has a filter."""
@@ -21,16 +23,17 @@ def sample_requests(codec: PackageCodec, count: int) -> list[Encoded]:
     mode = "ann" if not codec.decode else "hybrid" if codec.search else "generative"
     requests = []
     for turn in range(count):
-        rule = f"`{rng.choice(columns)}` NOT IN (1, 2)" if columns and turn % 2 else None
+        rule = _FILTER.format(*rng.choices(columns, k=4)) if columns and turn % 2 else None
         vector = None if inner.features is not None else [rng.gauss() for _ in range(inner.width)]
         request = codec.encode([], {}, rng.randint(1, codec.k), mode, time.time(), rule, None, vector)
-        history, exclude = rng.choices(rows, k=min(inner.max_history, 5)), rng.choices(rows, k=3)
-        held = rng.sample(values, min(len(values), 20))
-        requests.append(request._replace(history=history, exclude=exclude, values=held))
+        history, held = rng.choices(rows, k=min(inner.max_history, 5)), rng.sample(values, min(len(values), 20))
+        requests.append(request._replace(history=history, values=held))
     return requests
 
 
 def try_package(model: Callable[..., Sequence[Tensor]], pipeline: Pipeline, stages: Stages, batch: Batch) -> None:
+    """Each request excludes what would have been its best item."""
+    batch = batch._replace(exclude=pipeline(batch, stages).rows[:, :1].int())
     found, expected = Found(*model(*batch)), pipeline(batch, stages)
     constraints, held = constraints_of(batch), found.rows.clamp(min=0)
     bitmap = pipeline.eligibility(pipeline.targeting(constraints), constraints, batch.exclude)
@@ -40,3 +43,5 @@ def try_package(model: Callable[..., Sequence[Tensor]], pipeline: Pipeline, stag
     filled = (found.rows >= 0) | (expected.rows >= 0)
     close = torch.isclose(found.scores, expected.scores, 0.02, 0.02) & filled
     assert close.sum() >= 0.9 * filled.sum(), "the package's scores are not the model's"
+    shared = sum(int(torch.isin(one[one >= 0], other).sum()) for one, other in zip(found.rows, expected.rows))
+    assert shared >= 0.5 * filled.sum(), "the package's items are not the model's"

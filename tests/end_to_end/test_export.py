@@ -84,7 +84,9 @@ def test_a_package_answers_as_load_does(kind, world, publish, device, tmp_path, 
 
     manifest = check(package)
     assert manifest.pop("export").items() >= {"device": device.type, "k": K, "cap": True}.items()
-    assert manifest == model.manifest
+    assert manifest["forward"]["found"]["rows"].startswith(f"int64 [B, {K}]")
+    assert "*" not in manifest["forward"]["batch"]["history"]
+    assert manifest | {"forward": model.manifest["forward"]} == model.manifest
     with pytest.raises(InputError, match="is a compiled package"):
         silvergrace.load(package)
     if kind == "default":
@@ -117,16 +119,22 @@ def test_the_codec_refuses_what_was_not_compiled(world_file, fields, message):
         (lambda found: found._replace(rows=found.rows.roll(1, 0)), "not eligible"),
         (lambda found: found._replace(scores=found.scores + 0.1), "scores"),
         (lambda found: found._replace(rows=found.rows * 0 - 1, scores=found.scores - torch.inf), "scores"),
+        (lambda found: found._replace(rows=found.rows * 0 - 1), "items"),
     ],
 )
 def test_a_package_that_answers_wrongly_would_be_caught(world_file, change, message):
     module, stages = read(world_file)[1], Stages(50, True, True, True, False)
     codec = PackageCodec(module.codec, stages, 32, "cpu")
     batch = Batch(*codec.tensors(sample_requests(codec, 8)))
-    found = module.pipeline(batch, stages)
-    try_package(lambda *_: found, module.pipeline, stages, batch)
+
+    def right(*tensors):
+        return module.pipeline(Batch(*tensors), stages)
+
+    try_package(right, module.pipeline, stages, batch)
     with pytest.raises(AssertionError, match=message):
-        try_package(lambda *_: change(found), module.pipeline, stages, batch)
+        try_package(lambda *tensors: change(right(*tensors)), module.pipeline, stages, batch)
+    with pytest.raises(AssertionError, match="not eligible"):  # as a package that ignored exclusions
+        try_package(lambda *_: right(*batch), module.pipeline, stages, batch)
 
 
 @pytest.mark.parametrize(
