@@ -32,7 +32,7 @@ _GPU: dict[str, Any] = {
     "triton.autotune_at_compile_time": False,
 }
 _CPU: dict[str, Any] = {
-    "cpp.vec_isa_ok": False,  # its hand-vectorised gathers take many times as long to build
+    "cpp.simdlen": 1,  # its hand-vectorised gathers take many times as long to build
     "aot_inductor.compile_wrapper_opt_level": "O0",
 }
 
