@@ -10,6 +10,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from silvergrace.artifact import read
+from silvergrace.kernels import backend
 from silvergrace.kernels.backend import running_on
 from silvergrace.kernels.beam_step import Beams
 from silvergrace.kernels.branches import Recorder, recording
@@ -77,3 +78,7 @@ if __name__ == "__main__":
                     one(batch, Stages(k=128, decode=learned, search=True, rank=learned, cap=False))
     for format in (Format("fp8"), *(Format("int4", kept) for kept in (1, 2, 4))):
         decode(format)
+    # The last model again, each kernel launched as an export does.
+    backend.exporting, torch.library.wrap_triton = lambda: True, lambda kernel: kernel
+    with running_on("triton"):
+        pipeline(batch, Stages(k=128, decode=True, search=True, rank=True, cap=False))

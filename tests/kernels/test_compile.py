@@ -37,6 +37,8 @@ def test_every_kernel_compiles_for_hopper(tmp_path):
     launched = {
         f"silvergrace.kernels.{source.stem} {name}"
         for source in (ROOT / "kernels").glob("*.py")
-        for name in re.findall(r"(?<!def )launch\(\s*(\w+)", source.read_text())
+        for name in re.findall(r"(?<!def )\blaunch\(\s*(\w+)", source.read_text())
     }
-    assert set(done.stdout.splitlines()) == launched
+    flat = {line for line in done.stdout.splitlines() if line.startswith("silvergrace.kernels.flat_launch ")}
+    assert set(done.stdout.splitlines()) - flat == launched
+    assert {"scan", "children", "norm"} <= {line.split()[1].rpartition("_")[0] for line in flat}
