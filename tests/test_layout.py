@@ -76,7 +76,7 @@ def test_kernels_is_not_a_package_at_the_root():
 def test_a_wheel_built_from_the_sdist_holds_the_source_and_nothing_else(tmp_path):
     for folder in FOLDERS:
         shutil.copytree(ROOT / folder, tmp_path / folder, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md"):
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, tmp_path)
     result = subprocess.run(
         [sys.executable, "-m", "build", "--no-isolation"], cwd=tmp_path, capture_output=True, text=True
