@@ -68,7 +68,7 @@ def build(
     Tables are paths, Arrow tables or DataFrames. `config` is a TOML file or a mapping. `epochs` caps every training
     stage. `holdout` keeps each user's last event out of training. `from_model` gives the trained weights of an earlier
     artifact, and its config if none is given here. `encoder` and `ranker` are your own modules, or TorchScript files
-    of them; docs/own-parts.md gives their protocol. `catalog_as_of` is when the items table was exported, by default
+    of them; docs/models.md gives their protocol. `catalog_as_of` is when the items table was exported, by default
     now: a host applies only its later upserts and deletes to this model. With several `shards`, `out` is a folder of
     that many files, and the result holds the set's `model_version` and the manifests of its `shards`.
     """

@@ -1,4 +1,4 @@
-"""A TorchServe handler for any silvergrace artifact. It needs only torch. See docs/other-hosts.md."""
+"""A TorchServe handler for any silvergrace artifact. It needs only torch. See docs/artifact.md."""
 
 import json
 import math

@@ -1,4 +1,4 @@
-"""A user's own encoder or ranker, behind the protocol of docs/own-parts.md.
+"""A user's own encoder or ranker, behind the protocol of docs/models.md.
 
 Such a module is given vectors and gives back numbers. It never sees or names a row, so it has no say in eligibility.
 It stays TorchScript under `silvergrace.load` too, as the file does not hold its Python.

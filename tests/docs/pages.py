@@ -13,9 +13,9 @@ def text(page):
     return (ROOT / page).read_text(encoding="utf-8")
 
 
-def examples(page):
-    """The language and the code of each fenced block."""
-    return _FENCE.findall(text(page))
+def examples(page, heading=None):
+    """The language and the code of each fenced block of a page, or of its section under a `##` heading."""
+    return _FENCE.findall(text(page).split(f"\n## {heading}\n")[1].split("\n## ")[0] if heading else text(page))
 
 
 def prose(page):

@@ -91,7 +91,7 @@ def test_a_package_answers_as_load_does(kind, world, publish, device, tmp_path, 
         silvergrace.load(package)
     if kind == "default":
         monkeypatch.chdir(package.parent)
-        exec(examples("docs/export.md")[1][1], {})
+        exec(examples("docs/artifact.md", "A compiled package")[1][1], {})
         assert capsys.readouterr().out.startswith(f"{model.manifest['model_version']} [['")
 
 

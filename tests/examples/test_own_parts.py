@@ -1,4 +1,4 @@
-"""The examples of docs/own-parts.md run as they are, and show what they say."""
+"""The examples of docs/models.md run as they are, and show what they say."""
 
 import runpy
 from types import SimpleNamespace

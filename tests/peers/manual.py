@@ -1,4 +1,4 @@
-"""The commands of docs/other-hosts.md, so that the tests run what a reader would."""
+"""The commands of docs/artifact.md, so that the tests run what a reader would."""
 
 import json
 import shlex
@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks.loopback import call
 from tests.docs.pages import examples
 
-_LINES = [shlex.split(line) for _, code in examples("docs/other-hosts.md") for line in code.splitlines()]
+_LINES = [shlex.split(line) for _, code in examples("docs/artifact.md", "Other hosts") for line in code.splitlines()]
 TORCHSERVE_BODY, BARE_BODY = (words[-1].encode() for words in _LINES if words[0] == "curl")
 
 
