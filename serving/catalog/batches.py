@@ -12,9 +12,9 @@ import msgspec
 
 from silvergrace.errors import InputError
 from silvergrace.live.edits import Row, parse_rows
-from silvergrace.serving.bodies import decode_body
 from silvergrace.serving.child import Child
 from silvergrace.serving.limits import Refusal
+from silvergrace.serving.web.bodies import decode_body
 from silvergrace.serving.wire import Applied, Channel, Failure
 
 THREAD_BYTES = 4 * 2**20  # a larger body is parsed in a process, as decoding it and freeing it hold the GIL for long

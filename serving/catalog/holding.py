@@ -9,9 +9,9 @@ from silvergrace.live.catalog import Draft
 from silvergrace.live.edits import Names, Row
 from silvergrace.request import Request, parse_request
 from silvergrace.response import Response
-from silvergrace.serving.attributes import KnownAttributes
 from silvergrace.serving.catalog.forms import MOST_LISTED, Standing
-from silvergrace.serving.warming import warmed, warming_batches
+from silvergrace.serving.worker.attributes import KnownAttributes
+from silvergrace.serving.worker.warming import warmed, warming_batches
 from silvergrace.stand import Stand
 
 Edits = Sequence[tuple[str, Row | None]]  # None for a delete

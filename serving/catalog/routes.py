@@ -13,16 +13,16 @@ from silvergrace.errors import InputError
 from silvergrace.live.edits import Names, parse_ids, parse_names
 from silvergrace.request import read_id
 from silvergrace.serving import limits
-from silvergrace.serving.bodies import chunks, read_json
 from silvergrace.serving.catalog import batches, forms, orders
 from silvergrace.serving.catalog.leader import Leader
 from silvergrace.serving.catalog.record import read_pauses
 from silvergrace.serving.limits import Refusal
 from silvergrace.serving.logs import log
-from silvergrace.serving.openapi import Forms
-from silvergrace.serving.ports import json_reply
 from silvergrace.serving.store import version_order
-from silvergrace.serving.versions import Versions
+from silvergrace.serving.supervisor.versions import Versions
+from silvergrace.serving.web.bodies import chunks, read_json
+from silvergrace.serving.web.openapi import Forms
+from silvergrace.serving.web.ports import json_reply
 from silvergrace.serving.wire import Failure
 
 FORMS: Forms = {

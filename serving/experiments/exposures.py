@@ -8,9 +8,9 @@ from collections import Counter
 
 from silvergrace.request import Request
 from silvergrace.serving import limits, metrics
-from silvergrace.serving.answers import count_sources
 from silvergrace.serving.experiments.assignment import assign, user_key
 from silvergrace.serving.experiments.forms import Arm, Experiment
+from silvergrace.serving.front_end.answers import count_sources
 from silvergrace.serving.wire import Answer, Applied, Channel, Exposures, Failure
 
 LATENCY_STEP = 1.02  # bucket n of the histogram is this to the power of n, in milliseconds

@@ -4,14 +4,14 @@ import msgspec
 from aiohttp import web
 
 from silvergrace.errors import InputError
-from silvergrace.serving.bodies import read_json
 from silvergrace.serving.experiments.forms import Definition, Experiment, Listing, Outcomes, Proposal, Receipt, Report
 from silvergrace.serving.experiments.ledger import Ledger
 from silvergrace.serving.experiments.registry import Registry
 from silvergrace.serving.logs import log
-from silvergrace.serving.openapi import Forms
-from silvergrace.serving.ports import json_reply
-from silvergrace.serving.versions import Versions
+from silvergrace.serving.supervisor.versions import Versions
+from silvergrace.serving.web.bodies import read_json
+from silvergrace.serving.web.openapi import Forms
+from silvergrace.serving.web.ports import json_reply
 
 FORMS: Forms = {
     "list_experiments": (None, Listing),

@@ -9,7 +9,6 @@ from typing import Any
 
 from silvergrace.engine import Engine, Prepared, mode_of
 from silvergrace.request import Request
-from silvergrace.serving.batcher import Batcher, Underway, Waiting
 from silvergrace.serving.catalog.follower import Follower
 from silvergrace.serving.limits import Refusal
 from silvergrace.serving.ranks.holding import Parts, SetHolding
@@ -18,7 +17,8 @@ from silvergrace.serving.ranks.messages import Search
 from silvergrace.serving.ranks.team import Replies, Team, results
 from silvergrace.serving.ranks.world import World
 from silvergrace.serving.wire import Answer, Call, Channel, Failure
-from silvergrace.serving.worker import report_failed_load, serve
+from silvergrace.serving.worker.batcher import Batcher, Underway, Waiting
+from silvergrace.serving.worker.process import report_failed_load, serve
 from silvergrace.sharding.group import card_of
 
 

@@ -14,15 +14,15 @@ from silvergrace.live.edits import Names, Row
 from silvergrace.request import Request, parse_request
 from silvergrace.response import Response
 from silvergrace.serving import limits
-from silvergrace.serving.attributes import KnownAttributes
 from silvergrace.serving.catalog.forms import MOST_LISTED, Standing
 from silvergrace.serving.catalog.holding import Edits
 from silvergrace.serving.limits import Refusal
 from silvergrace.serving.ranks import messages as tasks
 from silvergrace.serving.ranks.member import Examined, Holdings
 from silvergrace.serving.ranks.team import Team
-from silvergrace.serving.warming import warming_batches
 from silvergrace.serving.wire import Failure
+from silvergrace.serving.worker.attributes import KnownAttributes
+from silvergrace.serving.worker.warming import warming_batches
 from silvergrace.sharding.columns import SetColumns
 from silvergrace.sharding.merging import Merged, Part, in_order, merge, within_cap
 from silvergrace.shards import shard_of

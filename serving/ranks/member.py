@@ -16,8 +16,6 @@ from silvergrace.devices import choose_device
 from silvergrace.errors import InputError
 from silvergrace.live.edits import Row
 from silvergrace.serving import limits
-from silvergrace.serving.attributes import KnownAttributes
-from silvergrace.serving.batcher import failure_of
 from silvergrace.serving.catalog.follower import failure_of_order
 from silvergrace.serving.catalog.forms import Standing
 from silvergrace.serving.catalog.holding import Holding
@@ -25,6 +23,8 @@ from silvergrace.serving.logs import log
 from silvergrace.serving.ranks import messages as tasks
 from silvergrace.serving.ranks.world import World
 from silvergrace.serving.wire import Done, Failure
+from silvergrace.serving.worker.attributes import KnownAttributes
+from silvergrace.serving.worker.batcher import failure_of
 from silvergrace.sharding.columns import columns_in
 from silvergrace.sharding.group import Group
 from silvergrace.sharding.merging import Part

@@ -11,7 +11,7 @@ from silvergrace.serving.ranks.member import Member, load_shard
 from silvergrace.serving.ranks.messages import Ask, Convene, Present, Warm
 from silvergrace.serving.ranks.world import World, keep_to_interface
 from silvergrace.serving.wire import Channel, Done, Failure
-from silvergrace.serving.worker import report_failed_load
+from silvergrace.serving.worker.process import report_failed_load
 from silvergrace.sharding.group import card_of
 
 

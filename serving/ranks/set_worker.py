@@ -7,9 +7,9 @@ from typing import Any
 
 from silvergrace.errors import InputError
 from silvergrace.serving.child import Child
-from silvergrace.serving.processes import Worker, command_for
 from silvergrace.serving.ranks.crew import Crew
 from silvergrace.serving.ranks.messages import Start
+from silvergrace.serving.supervisor.children import Worker, command_for
 
 _numbers = itertools.count(1)
 

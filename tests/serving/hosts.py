@@ -20,7 +20,7 @@ FREE_PORTS = ("--port", "0", "--management-port", "0", "--metrics-port", "0")
 REQUEST = {"history": ["sku-4"], "user": {"country": "US", "age": 31}, "k": 5, "time": 1772366400}
 _HOST = """
 from silvergrace.cli import main
-from silvergrace.serving import supervisor
+from silvergrace.serving.supervisor import process as supervisor
 supervisor._count_front_ends = lambda: 2  # whatever the machine's cores
 main()
 """
@@ -53,6 +53,10 @@ def has_ended(process):
         return process.status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
+
+
+def has_role(process, role):
+    return f"{role}.process" in process.cmdline()
 
 
 @contextmanager
@@ -120,7 +124,7 @@ class Host:
         return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 
     def children(self, role=""):
-        return [one for one in psutil.Process(self.process.pid).children() if not role or role in one.cmdline()]
+        return [one for one in psutil.Process(self.process.pid).children() if not role or has_role(one, role)]
 
     def worker(self):
         """Of the default version."""

@@ -18,7 +18,7 @@ from silvergrace.serving.experiments.ledger import Ledger
 from silvergrace.serving.experiments.registry import Registry
 from silvergrace.serving.state import State
 from silvergrace.serving.store import Store
-from silvergrace.serving.versions import Versions
+from silvergrace.serving.supervisor.versions import Versions
 from tests.serving.hosts import REQUEST, tensor, wait_until
 
 ARMS = [{"name": "old", "weight": 50}, {"name": "new", "weight": 50, "mode": "ann", "version": "10"}]

@@ -11,7 +11,7 @@ import pytest
 import silvergrace
 from silvergrace.serving import limits
 from tests.released.make import REQUESTS
-from tests.serving.hosts import REQUEST, serving, tensor
+from tests.serving.hosts import REQUEST, has_role, serving, tensor
 
 MIXED = [
     REQUEST | request | {"mode": mode, "k": k}
@@ -181,7 +181,7 @@ def test_each_port_describes_itself(host, port, path):
 
 def test_only_workers_import_torch(host):
     for child in [psutil.Process(host.process.pid), *host.children()]:
-        assert any("libtorch" in part.path for part in child.memory_maps()) == ("worker" in child.cmdline())
+        assert any("libtorch" in part.path for part in child.memory_maps()) == has_role(child, "worker")
 
 
 @pytest.mark.gpu

@@ -18,7 +18,7 @@ import pytest
 from silvergrace.serving.experiments.ledger import Ledger
 from silvergrace.serving.experiments.registry import Registry
 from silvergrace.serving.state import State
-from tests.serving.hosts import FREE_PORTS, REQUEST, has_ended, running, serving, wait_until
+from tests.serving.hosts import FREE_PORTS, REQUEST, has_ended, has_role, running, serving, wait_until
 
 TOKENS = {"SILVERGRACE_INFERENCE_TOKEN": "ask", "SILVERGRACE_MANAGEMENT_TOKEN": "rule"}
 EXPERIMENT = {"arms": [{"name": "a", "weight": 1}, {"name": "b", "weight": 0, "mode": "ann"}]}
@@ -153,7 +153,7 @@ def test_ctrl_c_during_the_start(files):
     with running("-m", "silvergrace", "serve", *FREE_PORTS, files["9"]) as (process, log):
         children = psutil.Process(process.pid).children
         wait_until(
-            lambda: any(child.memory_info().rss > 12 * 2**20 and "front_end" in child.cmdline() for child in children())
+            lambda: any(child.memory_info().rss > 12 * 2**20 and has_role(child, "front_end") for child in children())
         )
         os.killpg(process.pid, signal.SIGINT)
         assert (process.wait(120), "Traceback" in log()) == (0, False), log()

@@ -17,13 +17,16 @@ from silvergrace import InputError
 from silvergrace.engine import Engine
 from silvergrace.layers.batch import source_names
 from silvergrace.request import parse_request
-from silvergrace.serving import access, answers, limits, warming
-from silvergrace.serving.batcher import Batcher, batch_size
-from silvergrace.serving.calls import answer
-from silvergrace.serving.links import Link
-from silvergrace.serving.open_inference import read_call
+from silvergrace.serving import limits
+from silvergrace.serving.front_end import answers
+from silvergrace.serving.front_end.calls import answer
+from silvergrace.serving.front_end.links import Link
+from silvergrace.serving.front_end.open_inference import read_call
 from silvergrace.serving.store import Store
+from silvergrace.serving.web import access
 from silvergrace.serving.wire import Answer, Call
+from silvergrace.serving.worker import warming
+from silvergrace.serving.worker.batcher import Batcher, batch_size
 from tests.released.make import REQUESTS
 from tests.serving.hosts import REQUEST, running
 
@@ -151,7 +154,7 @@ AFTER_WARMING = """
 import json, sys
 from numba.core.dispatcher import Dispatcher
 from silvergrace.engine import Engine
-from silvergrace.serving.warming import warmed
+from silvergrace.serving.worker.warming import warmed
 engine = warmed(Engine(sys.argv[1], "cpu"))
 compile = Dispatcher.compile
 Dispatcher.compile = lambda self, types: print(self, types) or compile(self, types)
@@ -169,7 +172,8 @@ def test_batches_after_a_promotion_compile_nothing(files):
 
 HANGING = """
 import asyncio, itertools
-from silvergrace.serving import limits, worker
+from silvergrace.serving import limits
+from silvergrace.serving.worker import process as worker
 limits.HUNG_SECONDS = 1
 steps = itertools.chain([None] * 12, range(12), iter(lambda: print("stuck", flush=True) or 12, None))
 asyncio.run(worker.die_if_hung(steps.__next__))

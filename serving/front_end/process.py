@@ -1,4 +1,4 @@
-"""A process that serves the inference port: HTTP, limits, and JSON both ways. It holds no model."""
+"""The routes of the inference port, and the life of a process that serves them."""
 
 import asyncio
 import contextlib
@@ -10,14 +10,16 @@ from http import HTTPStatus
 
 from aiohttp import web
 
-from silvergrace.serving import access, calls, limits, metrics, open_inference
-from silvergrace.serving.bodies import check_size, next_chunk
+from silvergrace.serving import limits, metrics
 from silvergrace.serving.experiments.exposures import ExposureLog
+from silvergrace.serving.front_end import calls, open_inference
+from silvergrace.serving.front_end.links import Link, Router
 from silvergrace.serving.limits import Refusal
-from silvergrace.serving.links import Link, Router
 from silvergrace.serving.metrics import series
-from silvergrace.serving.openapi import described
-from silvergrace.serving.ports import application, drain, json_reply, start_server
+from silvergrace.serving.web import access
+from silvergrace.serving.web.bodies import check_size, next_chunk
+from silvergrace.serving.web.openapi import described
+from silvergrace.serving.web.ports import application, drain, json_reply, start_server
 from silvergrace.serving.wire import Applied, Channel, Routes
 from silvergrace.version import release
 

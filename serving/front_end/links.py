@@ -8,11 +8,11 @@ import time
 from silvergrace.messages import shown
 from silvergrace.request import Request
 from silvergrace.serving import limits, metrics
-from silvergrace.serving.answers import count_sources, to_json
-from silvergrace.serving.bodies import decode_body
 from silvergrace.serving.experiments.forms import Experiment
+from silvergrace.serving.front_end.answers import count_sources, to_json
 from silvergrace.serving.limits import Refusal
 from silvergrace.serving.metrics import series
+from silvergrace.serving.web.bodies import decode_body
 from silvergrace.serving.wire import Answer, Call, Channel, Failure, Routes
 
 

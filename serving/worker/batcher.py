@@ -15,10 +15,10 @@ from silvergrace.engine import Engine, Pending, Prepared, mode_of
 from silvergrace.errors import InputError
 from silvergrace.request import Request
 from silvergrace.serving import limits, metrics
-from silvergrace.serving.attributes import KnownAttributes
 from silvergrace.serving.logs import log
 from silvergrace.serving.metrics import series
 from silvergrace.serving.wire import Answer, Call, Channel, Failure
+from silvergrace.serving.worker.attributes import KnownAttributes
 
 _ON_DEVICE = 2  # batches: one runs, and the next starts without waiting for the host
 _ALWAYS_WHOLE = 8

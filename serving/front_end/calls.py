@@ -10,8 +10,8 @@ from silvergrace.errors import InputError
 from silvergrace.request import Request
 from silvergrace.serving import limits, metrics
 from silvergrace.serving.experiments.exposures import Exposure, ExposureLog
+from silvergrace.serving.front_end.links import Link, Router
 from silvergrace.serving.limits import Refusal
-from silvergrace.serving.links import Link, Router
 from silvergrace.serving.metrics import series
 
 

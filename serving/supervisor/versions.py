@@ -17,11 +17,11 @@ from silvergrace.serving.experiments.forms import Experiment
 from silvergrace.serving.experiments.registry import Registry
 from silvergrace.serving.limits import Refusal
 from silvergrace.serving.logs import log
-from silvergrace.serving.processes import FrontEnd, Worker
 from silvergrace.serving.ranks.crew import Crew
 from silvergrace.serving.ranks.set_worker import SetWorker
 from silvergrace.serving.state import State
 from silvergrace.serving.store import PLACE, Store, version_order
+from silvergrace.serving.supervisor.children import FrontEnd, Worker
 from silvergrace.serving.wire import Routes, Served
 
 

@@ -1,4 +1,4 @@
-"""What the three ports share: sockets, request ids, the form of errors, and the server."""
+"""A port's sockets and server, with its request ids and the form of its errors."""
 
 import asyncio
 import contextlib

@@ -1,4 +1,4 @@
-"""The process that holds one version. So a load, however slow or fatal, never touches a version that is serving."""
+"""A worker's life: it loads, serves until the supervisor lets go, and drains."""
 
 import asyncio
 import gc
@@ -10,11 +10,11 @@ from silvergrace.engine import Engine
 from silvergrace.errors import InputError
 from silvergrace.messages import last_line
 from silvergrace.serving import limits
-from silvergrace.serving.batcher import Batcher
 from silvergrace.serving.catalog.follower import Follower
 from silvergrace.serving.catalog.holding import Holding
 from silvergrace.serving.limits import Refusal
 from silvergrace.serving.wire import Channel, Failure, Loaded
+from silvergrace.serving.worker.batcher import Batcher
 
 
 async def die_if_hung(progress: Callable[[], int | None]) -> None:

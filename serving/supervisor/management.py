@@ -7,14 +7,16 @@ from typing import Any
 from aiohttp import web
 from prometheus_client import CollectorRegistry, generate_latest, multiprocess
 
-from silvergrace.serving import access, console, traffic
+from silvergrace.serving import console
 from silvergrace.serving.catalog import routes as catalog
 from silvergrace.serving.experiments.routes import FORMS, Experiments
-from silvergrace.serving.openapi import described
-from silvergrace.serving.ports import application, json_reply
-from silvergrace.serving.processes import RESTARTS
 from silvergrace.serving.store import parse_url, version_order
-from silvergrace.serving.versions import Versions
+from silvergrace.serving.supervisor import traffic
+from silvergrace.serving.supervisor.children import RESTARTS
+from silvergrace.serving.supervisor.versions import Versions
+from silvergrace.serving.web import access
+from silvergrace.serving.web.openapi import described
+from silvergrace.serving.web.ports import application, json_reply
 
 
 class Management:

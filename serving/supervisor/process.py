@@ -1,4 +1,4 @@
-"""The host's first process. It owns the sockets and the state, starts the others, and stops them in order."""
+"""The supervisor's life: it takes the sockets and the state, starts the other processes, and stops them in order."""
 
 import asyncio
 import contextlib
@@ -13,21 +13,21 @@ from typing import NamedTuple
 
 from silvergrace.errors import InputError
 from silvergrace.serving import limits
-from silvergrace.serving.access import check_exposure
 from silvergrace.serving.catalog.record import Record
 from silvergrace.serving.experiments.ledger import Ledger
 from silvergrace.serving.experiments.registry import Registry
 from silvergrace.serving.experiments.routes import Experiments
 from silvergrace.serving.limits import Refusal
 from silvergrace.serving.logs import log, log_as_json
-from silvergrace.serving.management import Management, metrics_application
-from silvergrace.serving.ports import listen, start_server, url_of
-from silvergrace.serving.processes import FrontEnd
 from silvergrace.serving.ranks.crew import Crew
 from silvergrace.serving.ranks.world import World
 from silvergrace.serving.state import State
 from silvergrace.serving.store import Store
-from silvergrace.serving.versions import Versions
+from silvergrace.serving.supervisor.children import FrontEnd
+from silvergrace.serving.supervisor.management import Management, metrics_application
+from silvergrace.serving.supervisor.versions import Versions
+from silvergrace.serving.web.access import check_exposure
+from silvergrace.serving.web.ports import listen, start_server, url_of
 
 MOST_FRONT_ENDS = 8  # more would outrun a worker
 _LAST_FLUSH_SECONDS = 5

@@ -104,7 +104,9 @@ class FrontEnd(Kept):
     async def _launch(self) -> None:
         async with self._turn:
             number = self._listener.fileno()
-            self.child = await Child.start(self.role, self._scratch, [number], listener=number, ledger=self._ledger)
+            self.child = await Child.start(
+                "front_end.process", self._scratch, [number], listener=number, ledger=self._ledger
+            )
             try:
                 if not await self._tell():
                     raise Refusal(500, "A front end failed to start. The log says why.")
@@ -164,7 +166,7 @@ class Worker(Kept):
         log("serving one shard", logging.WARNING, model=self._name, version=self._version, reason=reason)
 
     async def _spawn(self, files: Sequence[int], **arguments: Any) -> Child:
-        return await Child.start(self.role, self._scratch, files, **arguments)
+        return await Child.start("worker.process", self._scratch, files, **arguments)
 
     async def _launch(self) -> None:
         names = {"name": self._name, "version": self._version, "state": self._leader.record.folder}

@@ -8,8 +8,8 @@ from aiohttp import web
 
 from silvergrace.request import DEFAULT_K, MAX_K, MODES
 from silvergrace.serving import limits
-from silvergrace.serving.answers import SOURCES
-from silvergrace.serving.ports import json_reply
+from silvergrace.serving.front_end.answers import SOURCES
+from silvergrace.serving.web.ports import json_reply
 from silvergrace.version import release
 
 Schema = dict[str, Any]

@@ -1,0 +1,1 @@
+"""The processes that serve the inference port. They speak HTTP and JSON, and hold no model."""
