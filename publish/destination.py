@@ -3,7 +3,23 @@
 import os
 from pathlib import Path
 
+from silvergrace.artifact.set_writer import check_replaceable
 from silvergrace.errors import InputError
+from silvergrace.shards import is_set
+
+
+def check_out(out: Path, shards: int, inputs: list[object]) -> None:
+    """Of a publish. Those of its `inputs` that are files must not be overwritten."""
+    if shards > 1:
+        check_replaceable(out)
+    elif is_set(out):
+        raise InputError(f"{out} is a set of shards. Give --shards to replace it, or another name for one file.")
+    elif out.is_dir():
+        raise InputError(f"{out} is a folder. Give a file's name, such as {out / 'model.pt'}.")
+    paths = [source for source in inputs if isinstance(source, str | os.PathLike) and os.path.exists(source)]
+    if out.exists() and any(out.samefile(path) for path in paths):
+        raise InputError(f"{out} is one of the inputs. Write the model to another file.")
+    check_writable(out, out.parent)
 
 
 def check_writable(out: Path, folder: Path) -> None:

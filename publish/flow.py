@@ -7,13 +7,11 @@ import os
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from silvergrace import artifact
-from silvergrace.artifact.set_writer import check_replaceable
 from silvergrace.config import Config
 from silvergrace.devices import choose_device
 from silvergrace.errors import InputError
@@ -21,28 +19,28 @@ from silvergrace.indexing.eligibility import compile_rules
 from silvergrace.indexing.value import check_value
 from silvergrace.items.placing import own_vectors
 from silvergrace.items.records import Items
-from silvergrace.layers.retriever import Retriever
 from silvergrace.progress import stage
-from silvergrace.publish import replicas
 from silvergrace.publish.comparison.provenance import describe_log
 from silvergrace.publish.compression.stage import check_compression, compress
 from silvergrace.publish.config_file import config_to_dict, load_config
-from silvergrace.publish.destination import check_writable
-from silvergrace.publish.folding import Edited, Folder
+from silvergrace.publish.destination import check_out
+from silvergrace.publish.earlier import Earlier, read_earlier, reuse
+from silvergrace.publish.folding import Edited
 from silvergrace.publish.memory import check_memory, out_of_memory_refused
 from silvergrace.publish.output import Output
-from silvergrace.publish.own_parts import ModuleSource, parts_of, take_parts
+from silvergrace.publish.own_parts import ModuleSource, take_parts
 from silvergrace.publish.own_trials import try_parts
 from silvergrace.publish.sharding import split_rows
 from silvergrace.publish.tables import Source, read_events, read_items, read_users
-from silvergrace.publish.training import Checkpoint, Towers, Trained, reuse, train
-from silvergrace.shards import is_set, read_set, shard_path
+from silvergrace.publish.training import replicas
+from silvergrace.publish.training.checkpoint import Checkpoint
+from silvergrace.publish.training.flow import train
+from silvergrace.publish.training.trained import Trained
 from silvergrace.times import to_seconds
 
 log = logging.getLogger("silvergrace")
 
 FilePath = str | os.PathLike[str]
-_LEARNED = ("sid", "encoder", "decoder", "compression", "ranker", "training")  # these describe the weights
 
 
 @out_of_memory_refused()
@@ -76,36 +74,28 @@ def build(
     items, changes = items if isinstance(items, Edited) else (items, None)
     _check_arguments(events, users, epochs, holdout, from_model, seed, shards)
     target, seed = choose_device(device), seed % 2**63
-    settings, towers, report, own = load_config(config), None, None, {}
+    asked = load_config(config)
     learn = functools.partial(_learn, users=users, epochs=epochs, holdout=holdout, seed=seed, device=target)
     if not replicas.leads():  # the other ranks only help to train
         if events is not None:
-            learn(read_items(items, settings.columns.items), events, settings, checkpoint=Checkpoint())
+            learn(read_items(items, asked.columns.items), events, asked, checkpoint=Checkpoint())
         return {}
-    _check_out(out, shards, [items, events, users, config, encoder, ranker])
-    times, folder = {"catalog_as_of": as_of}, None
-    asked, compression = settings.compression, None
+    check_out(out, shards, [items, events, users, config, encoder, ranker])
+    earlier = Earlier(asked)
     if from_model is not None:
-        manifest, module = artifact.read(_weights_file(Path(from_model)))
-        settings = _inherit(load_config(manifest["config"]), None if config is None else settings)
-        towers, report, compression = _towers(cast(Retriever, module)), manifest["training"], manifest["compression"]
-        own = parts_of(cast(Retriever, module), from_model)
-        if changes is not None:
-            if catalog_as_of is None:  # only a folded model's table is older than its catalog
-                as_of = to_seconds(manifest.get("table_as_of", manifest["catalog_as_of"]))
-            folder = Folder(changes, as_of, cast(Retriever, module), settings)
-            times = {"catalog_as_of": folder.until, "table_as_of": as_of}
-        del module  # the earlier catalog may be as large as this one
-    check_compression(asked, None if towers is None else settings.compression, events is not None)
+        table_time = None if catalog_as_of is None else as_of
+        earlier = read_earlier(from_model, None if config is None else asked, changes, table_time)
+    settings, towers, fold = earlier.config, earlier.towers, earlier.fold
+    check_compression(asked.compression, None if towers is None else settings.compression, events is not None)
     trained = towers is not None or events is not None
-    own = take_parts(encoder, ranker, own, trained)
+    own = take_parts(encoder, ranker, earlier.own, trained)
 
     with stage("read", "Reading the items"):
         catalog = read_items(items, settings.columns.items)
     log.info("Read %s items from %s.", f"{len(catalog.ids):,}", catalog.name)
-    if folder is not None:
+    if fold is not None:
         with stage("fold", "Folding the edits"):
-            catalog = folder.fold(catalog, target)
+            catalog = fold.apply(catalog, target)
     rows = split_rows(catalog, shards) if shards > 1 else []
     check_memory(catalog, settings, trained, target, shards)
     try_parts(own, catalog, settings, trained, target)
@@ -114,6 +104,7 @@ def build(
         rules = compile_rules(catalog, settings)
     checkpoint = Checkpoint(Path(f"{out}.checkpoint"))
     source: Trained | Tensor
+    report, compression = earlier.training, earlier.compression
     if towers is not None:
         with stage("vectors", "Encoding the items"):
             source = reuse(towers, catalog, settings, target)
@@ -127,6 +118,7 @@ def build(
         if settings.content.model is not None:
             log.warning("content.model is not used: without events, the embedding column is the retrieval vector.")
 
+    times = {"catalog_as_of": as_of} if fold is None else {"catalog_as_of": fold.until, "table_as_of": fold.since}
     common = {name: _written(seconds) for name, seconds in times.items()} | {
         "modes": ["hybrid", "ann", "generative"] if isinstance(source, Trained) else ["ann"],
         "config": config_to_dict(settings),
@@ -212,42 +204,3 @@ def _check_arguments(
         raise InputError("--from indexes a catalog without training, so it reads no events. Give one or the other.")
     if events is None and (users is not None or holdout):
         raise InputError("--users and --holdout are for training. Give --events too, or leave them out.")
-
-
-def _check_out(out: Path, shards: int, inputs: list[object]) -> None:
-    """Before any work, as training may take hours."""
-    if shards > 1:
-        check_replaceable(out)
-    elif is_set(out):
-        raise InputError(f"{out} is a set of shards. Give --shards to replace it, or another name for one file.")
-    elif out.is_dir():
-        raise InputError(f"{out} is a folder. Give a file's name, such as {out / 'model.pt'}.")
-    paths = [source for source in inputs if isinstance(source, str | os.PathLike) and os.path.exists(source)]
-    if out.exists() and any(out.samefile(path) for path in paths):
-        raise InputError(f"{out} is one of the inputs. Write the model to another file.")
-    check_writable(out, out.parent)
-
-
-def _weights_file(model: Path) -> Path:
-    """Every shard of a set holds all the weights."""
-    return shard_path(model, 0) if is_set(model) and read_set(model) else model
-
-
-def _inherit(earlier: Config, given: Config | None) -> Config:
-    if given is None:
-        return earlier
-    content = dataclasses.replace(earlier.content, model=given.content.model or earlier.content.model)
-    return dataclasses.replace(given, content=content, **{name: getattr(earlier, name) for name in _LEARNED})
-
-
-def _towers(module: Retriever) -> Towers | None:
-    pipeline, features, item_encoder = module.pipeline, module.codec.features, module.item_encoder
-    if pipeline.generator is None:
-        return None
-    assert features is not None
-    assert pipeline.encoder is not None
-    assert pipeline.ranker is not None
-    assert pipeline.tasks is not None
-    assert item_encoder is not None
-    decoder = pipeline.generator.decoder.weights
-    return Towers(features, pipeline.encoder, decoder, pipeline.ranker, pipeline.tasks, item_encoder)

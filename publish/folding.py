@@ -41,24 +41,23 @@ class Edited(NamedTuple):
     changes: Sequence[Change]
 
 
-class Folder:
+class Fold:
     """Takes the changes that are later than `since`, and refuses at once those that the model cannot serve."""
 
     def __init__(self, changes: Sequence[Change], since: float, module: Retriever, config: Config) -> None:
         later = sorted((change for change in changes if change.time > since), key=lambda change: change.time)
-        self.until = later[-1].time if later else since
+        self.since, self.until = since, later[-1].time if later else since
         self._last = {change.item_id: change.row for change in later}
         self._rows = [row for row in self._last.values() if row is not None]
-        generator, stocker = module.pipeline.generator, Stocker(module, config)
-        self._encoder, self._text_model = module.item_encoder, config.content.model
-        self._codes = [] if generator is None else generator.decoder.weights.codes
+        stocker = Stocker(module, config)
+        self._encoder, self._text_model, self._codes = module.item_encoder, config.content.model, stocker.codes
         for row in self._rows:
             if fault := stocker.fault(row, {}):
                 raise InputError(f"the upserted item {shown(row.item_id)}, {fault} {_ADVICE}")
         counts = len(self._rows), len(self._last) - len(self._rows), len(changes) - len(later)
         log.info("Folding %d upserts and %d deletes. %d edits are older than the table.", *counts)
 
-    def fold(self, table: Items, device: torch.device) -> Items:
+    def apply(self, table: Items, device: torch.device) -> Items:
         """The table's rows that no change names, and then the upserted ones."""
         if not self._last:
             return table

@@ -20,7 +20,7 @@ from silvergrace.progress import stage
 from silvergrace.publish.index.retriever import Baked, Whole, build_retriever
 from silvergrace.publish.own_parts import Own
 from silvergrace.publish.sharding import take_items, take_source
-from silvergrace.publish.training import Trained
+from silvergrace.publish.training.trained import Trained
 from silvergrace.publish.verification import verify
 from silvergrace.shards import describe_set
 

@@ -5,6 +5,7 @@ import io
 import os
 import re
 import zipfile
+from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
@@ -42,7 +43,7 @@ class Own(NamedTuple):
 
 
 def take_parts(
-    encoder: ModuleSource | None, ranker: ModuleSource | None, earlier: dict[str, Own], trained: bool
+    encoder: ModuleSource | None, ranker: ModuleSource | None, earlier: Mapping[str, Own], trained: bool
 ) -> dict[str, Own]:
     """By role. What is given replaces the `earlier` model's part. `trained` says that our towers make the vectors."""
     if encoder is not None and trained:

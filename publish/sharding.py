@@ -10,7 +10,7 @@ from torch import Tensor
 
 from silvergrace.errors import InputError
 from silvergrace.items.records import Attribute, Items
-from silvergrace.publish.training import Trained
+from silvergrace.publish.training.trained import Trained
 
 _CHUNK = 1 << 16  # ids
 

@@ -11,7 +11,7 @@ import torch.distributed as dist
 
 from silvergrace.devices import choose_device
 from silvergrace.errors import InputError
-from silvergrace.publish import replicas
+from silvergrace.publish.training import replicas
 
 LONGEST_WAIT = timedelta(days=7)  # for a stage that rank 0 does alone
 _MISTAKE = "mistake"

@@ -7,7 +7,7 @@ import torch
 from silvergrace.config import Config, Decoder, Encoder, Sid, Training
 from silvergrace.items.records import Attribute, Items
 from silvergrace.publish.tables.records import Events, Users
-from silvergrace.publish.training import train
+from silvergrace.publish.training.flow import train
 
 CPU = torch.device("cpu")
 SMALL = Config(

@@ -14,7 +14,8 @@ from silvergrace import InputError, cli
 from silvergrace.config import Compression, Ranker
 from silvergrace.publish.compression.stage import compress
 from silvergrace.publish.torchrun import joined
-from silvergrace.publish.training import checkpoint, loop, ranking, train
+from silvergrace.publish.training import checkpoint, loop, ranking
+from silvergrace.publish.training.flow import train
 from tests.histories import CPU, SMALL, catalog, event_log, fit, topic_texts, topic_walks
 
 

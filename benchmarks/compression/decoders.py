@@ -19,7 +19,7 @@ from silvergrace.publish.compression.calibration import Calibration
 from silvergrace.publish.compression.formats import choose_formats
 from silvergrace.publish.compression.packing import GEMV_ROWS, pack, unpack
 from silvergrace.publish.compression.stage import resident_bytes
-from silvergrace.publish.training import sequence_log_probs
+from silvergrace.publish.training.teacher_forcing import sequence_log_probs
 
 COMPRESSIONS = {
     "uncompressed": Compression(),

@@ -21,18 +21,20 @@ from silvergrace.executor import Executor
 from silvergrace.indexing.eligibility import compile_rules
 from silvergrace.items.records import Items
 from silvergrace.layers.codec import Encoded
+from silvergrace.publish.clustering.sids import code_items, fit_sids
 from silvergrace.publish.comparison.arms import SERVED, K
 from silvergrace.publish.comparison.cases import build_cases, choose_users, sample_users
 from silvergrace.publish.comparison.metrics import find_ranks, user_scores
 from silvergrace.publish.compression.stage import compress, resident_bytes
 from silvergrace.publish.config_file import load_config
 from silvergrace.publish.index.retriever import build_retriever
-from silvergrace.publish.sids import code_items, fit_sids
 from silvergrace.publish.tables import read_events, read_items
 from silvergrace.publish.tables.records import Events
-from silvergrace.publish.training import Checkpoint, Trained, train
+from silvergrace.publish.training.checkpoint import Checkpoint
 from silvergrace.publish.training.distillation import fit_decoder
+from silvergrace.publish.training.flow import train
 from silvergrace.publish.training.reader import Reader
+from silvergrace.publish.training.trained import Trained
 from silvergrace.request import parse_request
 
 log = logging.getLogger("silvergrace")

@@ -24,7 +24,7 @@ from silvergrace.layers.codec import Encoded
 from silvergrace.layers.decoder import Decoder
 from silvergrace.layers.generator import Generator
 from silvergrace.publish.compression.packing import unpack
-from silvergrace.publish.training import sequence_log_probs
+from silvergrace.publish.training.teacher_forcing import sequence_log_probs
 from silvergrace.request import parse_request
 
 BATCHES = 8

@@ -12,15 +12,15 @@ from torch import nn
 from silvergrace.config import Compression, Config
 from silvergrace.errors import InputError
 from silvergrace.layers.decoder import Decoder
-from silvergrace.publish import replicas
 from silvergrace.publish.compression.calibration import calibrate, draw_requests, linear_layers
 from silvergrace.publish.compression.formats import Plan, choose_formats, with_peaks
 from silvergrace.publish.compression.packing import SPARSE_ROWS, gemv_rows, pack, stored_bytes
 from silvergrace.publish.compression.recall import best_items, judge
 from silvergrace.publish.compression.recovery import recover
 from silvergrace.publish.index.generator import build_beam_decoder
-from silvergrace.publish.training import Trained
+from silvergrace.publish.training import replicas
 from silvergrace.publish.training.reader import Reader
+from silvergrace.publish.training.trained import Trained
 
 CALIBRATION_REQUESTS = 512
 VALIDATION_REQUESTS = 32_768

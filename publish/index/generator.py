@@ -15,8 +15,8 @@ from silvergrace.layers.generator import Generator
 from silvergrace.layers.matcher import PrefixMatcher
 from silvergrace.layers.packed_decoder import PackedDecoder
 from silvergrace.layers.projection import Int4Projection
-from silvergrace.publish.compression.costs import calibrate, tree_limits
 from silvergrace.publish.compression.packing import pack
+from silvergrace.publish.index.tree_costs import calibrate, tree_limits
 
 log = logging.getLogger("silvergrace")
 

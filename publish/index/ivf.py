@@ -9,7 +9,7 @@ from silvergrace.config import Index
 from silvergrace.items.sids import nearest
 from silvergrace.layers.ivf import InvertedLists
 from silvergrace.progress import track
-from silvergrace.publish.kmeans import SAMPLE_PER_CENTROID, kmeans, sample_rows
+from silvergrace.publish.clustering.kmeans import SAMPLE_PER_CENTROID, kmeans, sample_rows
 
 SCANNED_PER_CANDIDATE = 64  # by default
 MOST_LISTS = 16_384  # by default

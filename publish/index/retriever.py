@@ -24,7 +24,7 @@ from silvergrace.publish.index.ivf import build_ivf
 from silvergrace.publish.index.matcher import build_matcher
 from silvergrace.publish.index.texts import build_texts
 from silvergrace.publish.own_parts import Own
-from silvergrace.publish.training import Trained
+from silvergrace.publish.training.trained import Trained
 from silvergrace.request import MAX_K
 
 log = logging.getLogger("silvergrace")

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from silvergrace.config import Config
 from silvergrace.layers.decoder import Decoder
-from silvergrace.publish.sids import Coded
+from silvergrace.publish.clustering.sids import Coded
 from silvergrace.publish.training.checkpoint import Checkpoint
 from silvergrace.publish.training.histories import Spans, Validation
 from silvergrace.publish.training.loop import Schedule, fit

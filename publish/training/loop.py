@@ -14,7 +14,7 @@ from torch import nn
 
 from silvergrace.errors import InputError
 from silvergrace.progress import track
-from silvergrace.publish import replicas
+from silvergrace.publish.training import replicas
 from silvergrace.publish.training.checkpoint import Checkpoint
 from silvergrace.publish.training.histories import Spans
 

@@ -15,7 +15,7 @@ from torch.nn import functional as F
 from silvergrace.layers.cache import Cached
 from silvergrace.layers.ranker import Ranker
 from silvergrace.progress import track
-from silvergrace.publish import replicas
+from silvergrace.publish.training import replicas
 from silvergrace.publish.training.event_summary import summarize
 from silvergrace.publish.training.histories import Spans, Validation
 from silvergrace.publish.training.model import TEMPERATURE, Model

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from silvergrace.layers.encoder import Encoding, UserEncoder
-from silvergrace.publish import replicas
+from silvergrace.publish.training import replicas
 from silvergrace.publish.training.histories import Spans, by_length
 
 FEATURE_DROPOUT = 0.2  # user attributes that are hidden for a step, so that a request works without them

@@ -16,7 +16,7 @@ from torch.nn import functional as F
 from silvergrace.layers.cache import Cached
 from silvergrace.layers.tasks import TaskHeads
 from silvergrace.progress import track
-from silvergrace.publish import replicas
+from silvergrace.publish.training import replicas
 from silvergrace.publish.training.histories import Spans
 from silvergrace.publish.training.model import TEMPERATURE, Model
 from silvergrace.publish.training.ranking import ItemTable, shuffled

@@ -48,13 +48,13 @@ class Stocker:
     def __init__(self, module: Retriever, config: Config) -> None:
         generator = module.pipeline.generator
         self._encoder, self._width, self._config = module.item_encoder, module.codec.width, config
-        self._codes = [] if generator is None else generator.decoder.weights.codes
+        self.codes = [] if generator is None else generator.decoder.weights.codes
         self._load = functools.cache(sentence_model)
         self._numeric = [step.name for step in formula_columns(config)]
         self._taken = formula_names(config) - set(self._numeric)
 
     def empty(self) -> Stock:
-        sids, rules = torch.zeros(0, len(self._codes), dtype=torch.int64), RuleBook(self._config.user_attributes)
+        sids, rules = torch.zeros(0, len(self.codes), dtype=torch.int64), RuleBook(self._config.user_attributes)
         cache = build_cache(torch.zeros(0, self._width), torch.arange(0), _CPU)
         return Stock([], items_of([], []), Counter(), cache, sids, rules, rules.places([]))
 
@@ -75,7 +75,7 @@ class Stocker:
 
         gone = pc.is_in(stock.items.ids, pa.array(list(dropped), pa.large_string())).to_numpy(zero_copy_only=False)
         picks = np.flatnonzero(np.concatenate([~gone, np.ones(len(added), bool)]))
-        if self._codes:
+        if self.codes:
             picks = picks[np.lexsort(sids.numpy()[picks].astype(np.int16).T[::-1])]  # which numpy sorts by radix
         named = Counter(name for row in added for name in row.attributes)
         unnamed = Counter(name for index in np.flatnonzero(gone).tolist() for name in stock.rows[index].attributes)
@@ -96,7 +96,7 @@ class Stocker:
             entries = sids.sum(1)
         else:
             model = self._config.content.model
-            vectors, sids, entries, _ = place(self._encoder, self._codes, items, model, _CPU, self._load)
+            vectors, sids, entries, _ = place(self._encoder, self.codes, items, model, _CPU, self._load)
         return [sids, *build_cache(vectors, torch.arange(len(rows)), _CPU, entries).buffers()]
 
     def fault(self, row: Row, bad_rules: dict[str, str]) -> str | None:
@@ -115,7 +115,7 @@ class Stocker:
     def sample(self) -> Row:
         """A row that this model can serve."""
         width = self._width if self._encoder is None else self._encoder.content.width
-        return Row("sample", "sample", (1.0,) * width, (0,) * len(self._codes) or None, end=1.0)
+        return Row("sample", "sample", (1.0,) * width, (0,) * len(self.codes) or None, end=1.0)
 
     def _embedding_fault(self, row: Row) -> str | None:
         space = None if self._encoder is None else self._encoder.content
@@ -134,6 +134,6 @@ class Stocker:
         if self._encoder is None or (row.sid is None and len(self._encoder.codebooks) > 0):
             return None
         codes = row.sid or ()
-        if len(codes) != len(self._codes) or any(code >= limit for code, limit in zip(codes, self._codes)):
-            return f"field sid: this model needs {len(self._codes)} codes, below {self._codes}, not {list(codes[:9])}."
+        if len(codes) != len(self.codes) or any(code >= limit for code, limit in zip(codes, self.codes)):
+            return f"field sid: this model needs {len(self.codes)} codes, below {self.codes}, not {list(codes[:9])}."
         return None

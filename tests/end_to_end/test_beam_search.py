@@ -8,9 +8,9 @@ import torch
 
 import silvergrace
 from silvergrace.artifact import load_script, read
-from silvergrace.publish.compression.costs import LIMITS, Costs, tree_limits
 from silvergrace.publish.compression.packing import unpack
-from silvergrace.publish.training import sequence_log_probs
+from silvergrace.publish.index.tree_costs import LIMITS, Costs, tree_limits
+from silvergrace.publish.training.teacher_forcing import sequence_log_probs
 from tests.end_to_end.worlds import assert_alike, assert_promises, catalog, names
 
 HISTORIES = [["item-3", "item-40", "item-7"], [], names(20)]

@@ -9,7 +9,7 @@ import silvergrace
 from silvergrace.artifact import load_script
 from silvergrace.config import Compression
 from silvergrace.kernels.backend import has_tensor_cores
-from silvergrace.publish import flow
+from silvergrace.publish import earlier
 from silvergrace.publish.compression.calibration import Calibration
 from silvergrace.publish.compression.formats import choose_formats
 from silvergrace.publish.compression.packing import pack, unpack
@@ -37,8 +37,8 @@ def test_it_scores_as_the_weights_that_it_holds(
         plan = choose_formats(unpack(towers.decoder), calibration, Compression(weights, sparsity))
         return dataclasses.replace(towers, decoder=pack(*plan))
 
-    read_towers = flow._towers
-    monkeypatch.setattr(flow, "_towers", compressed)
+    read_towers = earlier.towers_of
+    monkeypatch.setattr(earlier, "towers_of", compressed)
     torch.manual_seed(0)
     path = publish(ITEMS, {"retrieval": {"tree": [16, 0]}}, from_model=plain)
     model, bare, history = silvergrace.load(path, device), load_script(path, device), HISTORIES[0]

@@ -5,9 +5,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import silvergrace
-from silvergrace import InputError
+from silvergrace import InputError, artifact
 from silvergrace.indexing import eligibility
-from silvergrace.publish import build, flow
+from silvergrace.publish import build
 from silvergrace.publish.index import retriever
 from silvergrace.publish.verification import VerificationError
 from tests.end_to_end.worlds import (
@@ -159,7 +159,7 @@ def other_weights_in_the_file(monkeypatch):
         loaded.pipeline.cache.halves.neg_()
         return loaded
 
-    after(monkeypatch, flow.artifact, "load_script", change)
+    after(monkeypatch, artifact, "load_script", change)
 
 
 @pytest.mark.parametrize(

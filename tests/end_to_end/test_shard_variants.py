@@ -11,7 +11,7 @@ import torch
 
 import silvergrace
 from silvergrace.config import Compression
-from silvergrace.publish import flow
+from silvergrace.publish import earlier
 from silvergrace.publish.compression.calibration import Calibration
 from silvergrace.publish.compression.formats import choose_formats
 from silvergrace.publish.compression.packing import pack, unpack
@@ -61,14 +61,14 @@ def merged_answers(folder, requests):
 def whole_file(world_file, publish):
     """With an INT4 decoder, parallel verification, two vectors, a ranker of the user's and a value formula."""
 
-    def compressed(module, read_towers=flow._towers):
+    def compressed(module, read_towers=earlier.towers_of):
         towers, states = read_towers(module), torch.randn(32, 7, WIDTH, generator=torch.Generator().manual_seed(0))
         calibration = Calibration(states, torch.full([32], 7), states[:, -1], torch.zeros(32, 4, 3, dtype=torch.int64))
         plan = choose_formats(unpack(towers.decoder), calibration, Compression("int4"))
         return dataclasses.replace(towers, decoder=pack(*plan))
 
     config = {"retrieval": RETRIEVAL, "value": {"formula": "log(relevance) + bid / 8"}}
-    with mock.patch.object(flow, "_towers", compressed):
+    with mock.patch.object(earlier, "towers_of", compressed):
         return publish(ITEMS, config, from_model=world_file, ranker=Moody(ranks=True, scale=0.1))
 
 

@@ -5,7 +5,8 @@ import pytest
 import torch
 
 import silvergrace.publish
-from silvergrace.publish.training import checkpoint, loop, train
+from silvergrace.publish.training import checkpoint, loop
+from silvergrace.publish.training.flow import train
 from tests.histories import CPU, SMALL, catalog, event_log, topic_walks
 
 WALKS = topic_walks(40, 4, users=120, length=5)

@@ -3,8 +3,8 @@ import torch
 from torch.nn import functional as F
 
 from silvergrace.layers.decoder import NORM_EPSILON, Decoder
-from silvergrace.publish.training import sequence_log_probs
 from silvergrace.publish.training.softmax import softmax_loss
+from silvergrace.publish.training.teacher_forcing import sequence_log_probs
 
 
 def test_the_chunked_softmax_has_the_loss_and_gradients_of_cross_entropy():

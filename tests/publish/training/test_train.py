@@ -7,9 +7,10 @@ import torch
 
 from silvergrace.config import Config
 from silvergrace.errors import InputError
-from silvergrace.publish import training
-from silvergrace.publish.training import reuse, sequence_log_probs
+from silvergrace.publish.earlier import reuse
+from silvergrace.publish.training import flow
 from silvergrace.publish.training.ranking import ItemTable
+from silvergrace.publish.training.teacher_forcing import sequence_log_probs
 from tests.histories import CPU, SMALL, catalog, event_log, fit, topic_texts, topic_walks, user_table
 from tests.scripting import reloaded
 
@@ -121,7 +122,7 @@ def test_training_stops_early_and_keeps_the_best_epoch(monkeypatch):
         starts.append(model.encoder.start.detach().clone())
         return next(scores), {}
 
-    monkeypatch.setattr(training, "validate_towers", validate)
+    monkeypatch.setattr(flow, "validate_towers", validate)
     config = replace(SMALL, training=replace(SMALL.training, patience=2))
     trained = fit(catalog(ITEMS), event_log(WALKS[:100, :4]), config=config, holdout=True)
     assert (trained.report["best_epoch"], len(starts)) == (2, 4)

@@ -8,7 +8,7 @@ from scipy import sparse
 from silvergrace.config import Content
 from silvergrace.errors import InputError
 from silvergrace.items.content import content_vectors
-from silvergrace.publish.content import fit_content
+from silvergrace.publish.training.content import fit_content
 from tests.histories import CPU, catalog
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"

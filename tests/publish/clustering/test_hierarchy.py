@@ -7,9 +7,9 @@ from torch.nn.functional import normalize
 from silvergrace.config import MAX_BRANCHES, MAX_LEVELS, Sid
 from silvergrace.errors import InputError
 from silvergrace.items.hierarchy import descend, level_sizes
+from silvergrace.publish.clustering.hierarchy import choose_branches, fit_hierarchy
 from silvergrace.publish.config_file import load_config
-from silvergrace.publish.hierarchy import choose_branches, fit_hierarchy
-from silvergrace.publish.training import reuse
+from silvergrace.publish.earlier import reuse
 from tests.histories import CPU, SMALL, catalog, event_log, fit, topic_texts, topic_walks
 from tests.scripting import reloaded
 

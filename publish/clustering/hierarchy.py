@@ -7,7 +7,7 @@ from silvergrace.config import Sid
 from silvergrace.errors import InputError
 from silvergrace.items.hierarchy import level_sizes, members_of, nearest_children
 from silvergrace.progress import track
-from silvergrace.publish.kmeans import kmeans
+from silvergrace.publish.clustering.kmeans import kmeans
 
 MAX_BYTES = 1 << 29  # of the centroids, in float16
 LEAVES_PER_ITEM = 4  # nodes differ in size, so with fewer the larger ones would put many items on one leaf

@@ -11,8 +11,8 @@ from silvergrace.config import Sid
 from silvergrace.items.hierarchy import descend
 from silvergrace.items.sids import assign_sids, quantise
 from silvergrace.progress import track
-from silvergrace.publish.hierarchy import choose_branches, fit_hierarchy
-from silvergrace.publish.kmeans import kmeans, sample_rows
+from silvergrace.publish.clustering.hierarchy import choose_branches, fit_hierarchy
+from silvergrace.publish.clustering.kmeans import kmeans, sample_rows
 
 log = logging.getLogger("silvergrace")
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from silvergrace.items.sids import nearest
-from silvergrace.publish.kmeans import fit_in_torch, kmeans
+from silvergrace.publish.clustering.kmeans import fit_in_torch, kmeans
 
 
 @pytest.fixture

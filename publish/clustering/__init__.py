@@ -1,0 +1,1 @@
+"""k-means, flat and hierarchical, and the Semantic IDs that it makes."""

@@ -1,0 +1,143 @@
+"""Training's flow: content vectors, the towers, Semantic IDs, and then the decoder, the ranker and its tasks."""
+
+import functools
+import logging
+import zlib
+
+import numpy as np
+import pyarrow.compute as pc
+import torch
+from torch import Tensor
+
+from silvergrace.config import Config, Sid
+from silvergrace.errors import InputError
+from silvergrace.indexing.strings import string_table
+from silvergrace.items.content import content_vectors
+from silvergrace.items.placing import Catalog, item_vectors
+from silvergrace.items.records import Items
+from silvergrace.items.sids import own_sids
+from silvergrace.layers.item_encoder import ItemEncoder
+from silvergrace.publish.clustering.hierarchy import choose_branches
+from silvergrace.publish.clustering.sids import Coded, code_items, describe_sids, fit_sids
+from silvergrace.publish.tables.records import Events, Users
+from silvergrace.publish.training import replicas
+from silvergrace.publish.training.checkpoint import Checkpoint
+from silvergrace.publish.training.content import fit_content
+from silvergrace.publish.training.distillation import Lessons, fit_decoder
+from silvergrace.publish.training.features import build_features
+from silvergrace.publish.training.histories import cut_windows, split_events
+from silvergrace.publish.training.loop import Schedule, fit
+from silvergrace.publish.training.model import Model
+from silvergrace.publish.training.ranking import ItemTable, fit_ranker
+from silvergrace.publish.training.tasks import fit_tasks
+from silvergrace.publish.training.trained import Towers, Trained
+from silvergrace.publish.training.validation import validate_towers
+
+log = logging.getLogger("silvergrace")
+
+
+def train(
+    items: Items,
+    events: Events,
+    users: Users | None,
+    config: Config,
+    *,
+    epochs: int | None,
+    seed: int,
+    holdout: bool,
+    device: torch.device,
+    checkpoint: Checkpoint | None = None,
+) -> Trained:
+    """The towers, then SIDs from their item vectors, then the decoder and the ranker. `epochs` caps every stage.
+
+    On a CPU, the same seed and numbers of threads and ranks give the same weights, whether or not training was resumed.
+    """
+    _check_alike((config, epochs, seed, holdout, len(items.ids), device.type), items, events, users)
+    random = np.random.default_rng(seed)
+    max_history = config.encoder.max_history
+    histories, validation = split_events(events, holdout, config.training.validation_share, max_history, random)
+    windows = cut_windows(histories, max_history)
+    if not len(validation):
+        log.info("Too few users validate, so training runs all its epochs and the ranker is the dense score.")
+
+    own = None if items.sid is None else own_sids(items)
+    if hierarchical := own is None and config.sid.method == "hierarchical":
+        choose_branches(config.sid, len(items.ids), config.encoder.width)  # so that it refuses before training
+    together = windows.incidence(len(items.ids))
+    space = replicas.from_leader(lambda: fit_content(items, together, config.content, seed))
+    content = content_vectors(space, items, device)
+    known = np.flatnonzero(together.sum(1))  # an item without events is as a new one: it has no id embedding
+    rows = torch.full([len(content)], -1)
+    rows[known] = torch.arange(len(known))
+    features, user_features = build_features(users, events, histories.users)
+    report = {
+        "holdout": holdout,
+        "seed": seed,
+        "users": len(histories),
+        "events": int(histories.sizes.sum()),
+        "validation_events": len(validation),
+        "user_features": features.count,
+        "content": {"source": space.source, "width": space.width},
+        "new_items": len(content) - len(known),
+    }
+    saved = checkpoint or Checkpoint()
+    settings = config.sid, config.encoder, config.decoder, config.training, epochs, seed, holdout
+    inputs = events.items, events.offsets, events.times, user_features, content.cpu().numpy()
+    saved.open(settings, *inputs, *([] if items.sid is None else [items.sid]))
+
+    def coded(name: str, vectors: Tensor, sid: Sid) -> Coded:
+        if own is not None:
+            return Coded(own, (own.amax(0) + 1).tolist(), torch.zeros(0, vectors.size(1)))
+        fitted = replicas.from_leader(lambda: saved.once(name, lambda: fit_sids(vectors, sid, seed)))
+        return code_items(vectors, sid, *fitted)
+
+    def capped(count: int) -> int:
+        return count if epochs is None else min(count, epochs)
+
+    with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.enable_grad():
+        torch.manual_seed(seed)
+        # Tokens are summed into an item's vector, so they need codes that mean the same under every prefix.
+        residual = Sid(levels=config.sid.levels, codes=config.sid.codes)
+        tokens, training = coded("content codebooks", content, residual), config.training
+        catalog = Catalog(rows, content, tokens.sids).to(device)
+        model = Model(catalog, tokens.codes, user_features, features.count, config)
+        validate = functools.partial(validate_towers, model, validation) if len(validation) else None
+        schedule = Schedule(
+            "Towers", capped(training.epochs), training.patience, training.batch_events, training.learning_rate
+        )
+        report |= fit(model, windows, validate, schedule, random, saved)
+        vectors = item_vectors(model.tower, model.catalog)
+
+        named, lessons = coded("SID codebooks", vectors, config.sid), Lessons(windows, validation, user_features)
+        report["sids"] = describe_sids(named.sids, named.codes, content if own is None else None)
+        passes = capped(config.decoder.epochs)
+        decoder, report["decoder"] = fit_decoder(model, vectors, named, lessons, config, passes, random, saved)
+        if config.compression.compresses:  # which may be refused, and then tried with other settings
+            saved.write()
+        saved.close()
+
+        table, passes = ItemTable(vectors, (model.catalog.rows + 1).int()), capped(config.ranker.epochs)
+        ranker, report["ranker"] = fit_ranker(model, table, histories, validation, config.ranker.hidden, passes)
+        tasks, report["tasks"] = fit_tasks(model, table, windows, events.labels, config.ranker.hidden, passes)
+
+    ids = string_table(items.ids.take(known))
+    item_encoder = ItemEncoder(space, tokens.codebooks, ids, model.tower, named.codebooks, hierarchical)
+    towers = Towers(features, model.encoder, decoder, ranker, tasks, item_encoder)
+    for layer in vars(towers).values():
+        layer.cpu().eval().requires_grad_(False)
+    return Trained(towers, vectors.cpu(), named.sids, rows + 1, report, lessons)
+
+
+def _check_alike(settings: object, items: Items, events: Events, users: Users | None) -> None:
+    """Each rank reads the tables for itself, and one that read others would fall out of step, or learn amiss."""
+    if replicas.alone():
+        return
+    columns = [] if users is None else [column.codes for column in users.attributes.values()]
+    lengths = None if items.text is None else pc.binary_length(items.text).fill_null(0).to_numpy()
+    content = [array for array in (lengths, items.embedding, items.sid) if array is not None]
+    arrays = events.items, events.offsets, events.times, *events.labels.values(), *columns, *content
+    marks = replicas.from_each((repr(settings), [zlib.crc32(np.ascontiguousarray(array).data) for array in arrays]))
+    if others := [rank for rank, mark in enumerate(marks) if mark != marks[0]]:
+        raise InputError(
+            f"rank {others[0]} has other tables, settings or kind of device than rank 0. Give every machine the same."
+        )

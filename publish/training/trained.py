@@ -1,0 +1,37 @@
+"""What training gives."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from silvergrace.layers.decoder import Decoder
+from silvergrace.layers.encoder import UserEncoder
+from silvergrace.layers.features import UserFeatures
+from silvergrace.layers.item_encoder import ItemEncoder
+from silvergrace.layers.packed_decoder import PackedDecoder
+from silvergrace.layers.ranker import Ranker
+from silvergrace.layers.tasks import TaskHeads
+from silvergrace.publish.training.distillation import Lessons
+
+
+@dataclass(frozen=True)
+class Towers:
+    """Everything that was learned: on the CPU, in eval mode."""
+
+    features: UserFeatures
+    encoder: UserEncoder
+    decoder: Decoder | PackedDecoder
+    ranker: Ranker
+    tasks: TaskHeads
+    item_encoder: ItemEncoder
+
+
+@dataclass(frozen=True)
+class Trained:
+    towers: Towers
+    vectors: Tensor  # float32 [N, D], of unit length, in the order of Items; on any device
+    sids: Tensor  # int64 [N, L]
+    entries: Tensor  # [N]: each item's entry in the ranker's tables, or 0 if training never saw it
+    report: dict[str, Any]  # plain JSON
+    lessons: Lessons | None = None  # where it was trained just now
