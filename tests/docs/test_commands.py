@@ -1,0 +1,28 @@
+"""The commands that the manual shows, those that no test can run included, are the product's."""
+
+import re
+
+import typer
+
+from silvergrace.cli.commands import app
+from tests.docs.pages import PAGES, examples, prose
+
+
+def lines(page):
+    """Of its blocks, where an indented line continues one, and its code spans that have an option."""
+    blocks = [re.sub(r"\n +", " ", code) for language, code in examples(page) if language in ("", "sh")]
+    return "\n".join(blocks).splitlines() + [span for span in re.findall("`([^`]+)`", prose(page)) if " --" in span]
+
+
+def test_the_manual_shows_every_command_and_option_and_no_other():
+    shown = {}
+    for line in (line for page in PAGES for line in lines(page)):
+        for name, rest in re.findall(r"(?:^| )silvergrace +(\w+)([^#]*)", line):
+            shown.setdefault(name, set()).update(re.findall(r"--[\w-]+", rest))
+    offered = {
+        name: {option for parameter in command.params for option in parameter.opts if option.startswith("--")}
+        for name, command in typer.main.get_command(app).commands.items()
+    }
+    assert shown.keys() == offered.keys()
+    for name, options in offered.items():
+        assert options - {"--device"} <= shown[name] <= options, name  # --device is described once for all
