@@ -12,6 +12,8 @@ import torch
 from silvergrace import artifact
 from silvergrace.config import Config
 from silvergrace.devices import workspace
+from silvergrace.errors import InputError
+from silvergrace.items.names import column_name
 from silvergrace.items.placing import place
 from silvergrace.items.records import Items
 from silvergrace.layers.retriever import Retriever
@@ -37,6 +39,19 @@ class Earlier(NamedTuple):
     fold: Fold | None = None
     training: dict[str, Any] | None = None  # the reports in its manifest
     compression: dict[str, Any] | None = None
+    columns: Mapping[str, str] = {}  # its own config's `columns.items`
+
+    def check_columns(self, items: Items) -> None:
+        """A new config replaces the earlier one's mapping, and must not turn rules or flights into attributes."""
+        named = set(map(column_name, self.config.columns.items))
+        for ours, theirs in self.columns.items():
+            name, meant = column_name(theirs), column_name(ours)
+            if meant in ("targeting", "start", "end") and name in items.attributes and not named & {name, meant}:
+                raise InputError(
+                    f"{items.name}, header, field {theirs}: the earlier model read this column as {meant}, and this "
+                    "config does not, which would serve ads too widely. Say what it is under [columns.items]: "
+                    f'{meant} = "{theirs}", or "{name}" = "{theirs}" for an ordinary attribute.'
+                )
 
 
 def read_earlier(
@@ -44,14 +59,14 @@ def read_earlier(
 ) -> Earlier:
     """`changes` are a host's edits. Without a `table_time`, the table is taken to be the one behind that model."""
     manifest, loaded = artifact.read(_weights_file(Path(path)))
-    module, config, fold = cast(Retriever, loaded), _inherit(load_config(manifest["config"]), given), None
+    module, before = cast(Retriever, loaded), load_config(manifest["config"])
+    config, fold = _inherit(before, given), None
     if changes is not None:
         if table_time is None:  # only a folded model's table is older than its catalog
             table_time = to_seconds(manifest.get("table_as_of", manifest["catalog_as_of"]))
         fold = Fold(changes, table_time, module, config)
-    return Earlier(
-        config, towers_of(module), parts_of(module, path), fold, manifest["training"], manifest["compression"]
-    )
+    reports = manifest["training"], manifest["compression"]
+    return Earlier(config, towers_of(module), parts_of(module, path), fold, *reports, before.columns.items)
 
 
 def reuse(towers: Towers, items: Items, config: Config, device: torch.device) -> Trained:

@@ -93,6 +93,7 @@ def build(
     with stage("read", "Reading the items"):
         catalog = read_items(items, settings.columns.items)
     log.info("Read %s items from %s.", f"{len(catalog.ids):,}", catalog.name)
+    earlier.check_columns(catalog)
     if fold is not None:
         with stage("fold", "Folding the edits"):
             catalog = fold.apply(catalog, target)

@@ -20,7 +20,8 @@ def choose_device(name: str | torch.device | None) -> torch.device:
         device = torch.device(name)
     except (RuntimeError, TypeError):
         device = None
-    if device is None or device.type not in ("cpu", "cuda"):
+    wrapped = isinstance(name, str) and str(device) != name  # torch keeps 8 bits of an index, so cuda:256 is cuda:0
+    if device is None or wrapped or device.type not in ("cpu", "cuda"):
         raise InputError(f"device {name!r} is not supported. Use cpu, cuda or cuda:N.")
     if device.type == "cpu":
         return torch.device("cpu")

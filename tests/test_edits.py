@@ -4,10 +4,12 @@ import json
 import random
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pytest
 
 from silvergrace import InputError
-from silvergrace.live.edits import parse_names, parse_rows
+from silvergrace.live.edits import Row, parse_names, parse_rows
 from silvergrace.live.rows import items_of
 from silvergrace.publish.tables import read_items
 
@@ -82,3 +84,15 @@ def test_one_id_or_one_row_is_not_taken_for_a_list():
         parse_names(campaign_ids="c1")
     with pytest.raises(InputError, match="expected a list of rows"):
         parse_rows({"item_id": "a"}, {})
+
+
+@pytest.mark.parametrize("null", [pd.NA, pd.NaT])
+def test_the_nulls_of_pandas_are_empty_cells(null):
+    assert parse_rows([{"item_id": "a", "end": null, "price": null}], {}) == [Row("a", attributes={"price": None})]
+
+
+def test_a_table_with_two_columns_of_one_name_is_refused():
+    names, cells = ["item_id", "targeting", "targeting"], ["a", "age > 20", ""]
+    for table in (pd.DataFrame([cells], columns=names), pa.table([[cell] for cell in cells], names=names)):
+        with pytest.raises(InputError, match="'targeting' is given twice"):
+            parse_rows(table, {})

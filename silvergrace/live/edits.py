@@ -4,6 +4,7 @@ A row is read by itself, as `read_items` would read a table of it, so that it me
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from datetime import date
 from decimal import Decimal
@@ -58,8 +59,10 @@ def parse_rows(items: Any, renames: Mapping[str, str]) -> list[Row]:
     """`renames` is the config's `columns.items`."""
     if hasattr(items, "iloc") and hasattr(items, "columns"):
         named = items.reset_index() if any(name not in [None, *items.columns] for name in items.index.names) else items
+        _refuse_repeated(named.columns)
         items = named.astype(object).where(named.notna(), None).to_dict("records")
     elif hasattr(items, "to_pylist"):
+        _refuse_repeated(getattr(items, "column_names", ()))
         items = items.to_pylist()
     if isinstance(items, Mapping | str | bytes) or not isinstance(items, Iterable):
         raise InputError(f'items: expected a list of rows such as [{{"item_id": "sku-4"}}], not {shown(items)}.')
@@ -76,6 +79,18 @@ def parse_rows(items: Any, renames: Mapping[str, str]) -> list[Row]:
     return rows
 
 
+def _refuse_repeated(headers: Iterable[Any]) -> None:
+    """As rows, a table keeps only the last of two such columns, which could drop a rule."""
+    for header, count in Counter(headers).items():
+        if count > 1:
+            raise InputError(f"items: the column {shown(header)} is given twice. Keep one.")
+
+
+def _is_null(cell: Any) -> bool:
+    """pandas' NaT is a date that differs from itself, and its NA cannot be compared at all."""
+    return type(cell).__name__ == "NAType" or cell == "" or (isinstance(cell, float | date) and cell != cell)
+
+
 def _cells(item: Any, ours: Mapping[str, str]) -> dict[str, Any]:
     if not isinstance(item, Mapping):
         raise InputError(f'expected an object such as {{"item_id": "sku-4"}}, not {shown(item)}.')
@@ -87,7 +102,7 @@ def _cells(item: Any, ours: Mapping[str, str]) -> dict[str, Any]:
         if (name := ours.get(name, name)) in cells:
             raise InputError(f"field {shown(header)} is given twice, as names ignore case and spaces. Keep one.")
         cell = plain(cell.astype("datetime64[us]") if isinstance(cell, np.datetime64) else cell)
-        cells[name] = None if cell == "" or (isinstance(cell, float) and cell != cell) else cell
+        cells[name] = None if _is_null(cell) else cell
     return cells
 
 

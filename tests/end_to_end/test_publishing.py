@@ -54,6 +54,16 @@ def test_from_a_model_of_vectors_alone_takes_the_new_vectors(publish, caplog):
     assert silvergrace.load(path, "cpu").retrieve([{"vector": [1, 0, 0, 0], "k": 1}])[0].ids == ["item-3"]
 
 
+def test_from_with_a_new_config_does_not_forget_which_column_holds_the_rules(publish):
+    items = vector_catalog(np.eye(2), Audience=["age > 20", ""])
+    earlier = publish(items, {"columns": {"items": {"targeting": "Audience"}}})
+    with pytest.raises(InputError, match="field Audience: the earlier model read this column as targeting"):
+        publish(items, {"index": {"lists": 1}}, from_model=earlier)
+    for name, ids in (("targeting", ["item-1"]), ("audience", ["item-0", "item-1"])):
+        path = publish(items, {"columns": {"items": {name: "Audience"}}}, from_model=earlier)
+        assert silvergrace.load(path, "cpu").retrieve([{"vector": [1, 0]}])[0].ids == ids
+
+
 def test_the_seed_decides_the_model_whatever_form_the_tables_take(publish, tmp_path):
     items = catalog(50)
     events = events_for(items)

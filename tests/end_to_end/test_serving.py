@@ -144,7 +144,9 @@ def test_the_defaults_are_the_gpu_and_triton(world_file):
     assert (model.device.type, model.backend) == ("cuda", "triton")
 
 
-@pytest.mark.parametrize("options", [{"backend": "cuda"}, {"device": "gpu"}, {"device": "cuda:99"}, {"device": "meta"}])
+@pytest.mark.parametrize(
+    "options", [{"backend": "cuda"}, *({"device": name} for name in ("gpu", "cuda:99", "cuda:200", "meta"))]
+)
 def test_a_bad_device_or_back_end_is_refused(world_file, options):
     with pytest.raises(InputError, match=next(iter(options))):
         silvergrace.load(world_file, **options)
