@@ -1,21 +1,38 @@
-"""Requests on the device, for timing a part of the pipeline."""
+"""Requests, encoded and on the device, for timing a part of the pipeline."""
 
 import functools
 from collections.abc import Sequence
 
+import torch
+
 from benchmarks.timing import replayed_ms
 from silvergrace.executor import Executor
 from silvergrace.layers.batch import Batch, Stages
-from silvergrace.layers.codec import Encoded
+from silvergrace.layers.codec import Codec, Encoded
+from silvergrace.request import Request
 from silvergrace.staging import Staging, Widths
+
+
+def encode(codec: Codec, request: Request) -> Encoded:
+    """By the layer itself, which needs no index of the ids built."""
+    return codec.forward(
+        request.history,
+        request.user,
+        request.k,
+        request.mode or "hybrid",
+        request.time,
+        request.filter,
+        request.exclude,
+        None if request.vector is None else torch.from_numpy(request.vector),
+        request.rank,
+        request.cap,
+    )
 
 
 def on_device(executor: Executor, requests: Sequence[Encoded]) -> Batch:
     """Padded as for the executor's own graphs."""
     widths = Widths(*map(max, executor.widths, Widths.of(requests)))
-    staging = Staging(len(requests), executor.pipeline.cache.halves.size(1), widths, executor.device)
-    staging.fill(requests)
-    return staging.upload()
+    return Staging(len(requests), executor.pipeline.cache.halves.size(1), widths, executor.device).upload(requests)
 
 
 def device_ms(executor: Executor, batches: Sequence[Sequence[Encoded]], turns: int) -> float:

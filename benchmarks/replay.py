@@ -8,11 +8,11 @@ import msgspec
 import torch
 
 import silvergrace
+from benchmarks.batches import encode
 from benchmarks.decoder.matchers import compare_matchers
 from benchmarks.report import Rows, require
 from benchmarks.timing import median_ms
 from silvergrace.artifact import read
-from silvergrace.engine import encode
 from silvergrace.indexing.eligibility import compile_rules
 from silvergrace.indexing.trie import BuiltTrie
 from silvergrace.layers.retriever import Retriever

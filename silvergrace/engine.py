@@ -19,7 +19,7 @@ from silvergrace.errors import InputError
 from silvergrace.executor import Executor, Hits, Running
 from silvergrace.id_slots import id_slots, read_slots
 from silvergrace.layers.batch import source_names
-from silvergrace.layers.codec import Codec, Encoded
+from silvergrace.layers.codec import Encoded
 from silvergrace.layers.pipeline import Pipeline
 from silvergrace.layers.retriever import Retriever
 from silvergrace.request import MAX_K, Request, parse_request
@@ -33,22 +33,6 @@ if TYPE_CHECKING:
 
 _SOURCES = np.array(source_names(), dtype=object)
 _SOLE_SOURCE = {name: np.broadcast_to(np.array(name, dtype=object), MAX_K) for name in ("ann", "generative")}
-
-
-def encode(codec: Codec, request: Request) -> Encoded:
-    """By the layer itself, which needs no index built."""
-    return codec.forward(
-        request.history,
-        request.user,
-        request.k,
-        request.mode or "hybrid",
-        request.time,
-        request.filter,
-        request.exclude,
-        None if request.vector is None else torch.from_numpy(request.vector),
-        request.rank,
-        request.cap,
-    )
 
 
 class Prepared(NamedTuple):

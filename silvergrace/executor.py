@@ -137,8 +137,7 @@ class Executor:
         """What the pipeline is given when the request is served alone, so that a run of it needs no other kernel."""
         k, _, captured = self._group(request)
         staging = Staging(1, self._vector_width, self.widths if captured else Widths.of([request]), self.device)
-        staging.fill([request])
-        return staging.upload(), _stages([request], k if captured else request.k)
+        return staging.upload([request]), _stages([request], k if captured else request.k)
 
     def rehearse(self, other: "Executor", count: int) -> None:
         """Captures graphs for the kinds of request that `other` has served last, at each size that it has for them."""
@@ -167,23 +166,20 @@ class Executor:
 
     def _launch(self, requests: list[Encoded]) -> Found:
         staging = Staging(len(requests), self._vector_width, Widths.of(requests), self.device)
-        staging.fill(requests)
-        return self.pipeline(staging.upload(), _stages(requests, max(request.k for request in requests)))
+        return self.pipeline(staging.upload(requests), _stages(requests, max(request.k for request in requests)))
 
     def _graph(self, size: int, stages: Stages) -> _Replay:
         if (replay := self._replays.pop((size, stages), None)) is None:
             staging = Staging(size, self._vector_width, self.widths, self.device)
-            staging.fill([])
-            replay = _Replay(
-                staging, graphs.capture(functools.partial(self.pipeline, staging.upload(), stages), self._pool)
-            )
+            work = functools.partial(self.pipeline, staging.upload([]), stages)
+            replay = _Replay(staging, graphs.capture(work, self._pool))
         self._replays[size, stages] = replay  # so that they stand in the order of their last use
         return replay
 
     def _replay(self, requests: list[Encoded], k: int) -> Found:
         replay = self._graph(power_of_two(len(requests)), _stages(requests, k))
-        replay.staging.fill(requests)
-        replay.staging.upload()  # outside the graph, whose first kernel would start 140 microseconds after a copy
+        # Outside the graph, whose first kernel would start 140 microseconds after a copy.
+        replay.staging.upload(requests)
         return replay.run()
 
     def _download(self, indices: list[int], found: Found, id_slots: Tensor | None) -> _Pass:

@@ -36,7 +36,7 @@ _lists = operator.attrgetter(*Widths._fields)
 
 
 class Staging:
-    """`batch` lies on the device, and keeps its addresses from one `upload` to the next."""
+    """Its batch lies on the device, and keeps its addresses from one `upload` to the next."""
 
     def __init__(self, size: int, vector_width: int, widths: Widths, device: torch.device) -> None:
         shapes = {name: (size,) for name in Batch._fields} | {"vector": (size, vector_width)}
@@ -50,14 +50,13 @@ class Staging:
             spans.append((name, slice(end, end + length)))
             end += length + -length % 16
         self._device = torch.empty(end, dtype=torch.uint8, device=device)
-        self._host: torch.Tensor | None = None
-        self.batch = Batch(*(self._device[at].view(getattr(torch, types[n])).view(shapes[n]) for n, at in spans))
+        self._batch = Batch(*(self._device[at].view(getattr(torch, types[n])).view(shapes[n]) for n, at in spans))
 
-    def fill(self, requests: Sequence[Encoded]) -> None:
-        """Write the requests on the host. Rows past them are padding."""
+    def upload(self, requests: Sequence[Encoded]) -> Batch:
+        """Queues their copy, and does not wait for it. Rows past them are padding."""
         # The last block may not have been copied yet. Torch lends a pinned block again only once it has.
-        self._host = torch.empty(self._device.shape, dtype=torch.uint8, pin_memory=self._device.is_cuda)
-        block = self._host.numpy()
+        host = torch.empty(self._device.shape, dtype=torch.uint8, pin_memory=self._device.is_cuda)
+        block = host.numpy()
         block.fill(255)  # -1 as an int32
         arrays = {name: np.ndarray(shape, kind, block, at) for name, (shape, kind, at) in self._layout.items()}
         arrays["vector"].fill(0)
@@ -73,9 +72,5 @@ class Staging:
             array = arrays[name]
             for row, values in enumerate(columns.get(name, ())):
                 array[row, : len(values)] = values
-
-    def upload(self) -> Batch:
-        """Queues the copy of what `fill` last wrote, and does not wait for it."""
-        assert self._host is not None
-        self._device.copy_(self._host, non_blocking=True)
-        return self.batch
+        self._device.copy_(host, non_blocking=True)
+        return self._batch

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from benchmarks.batches import encode
 from benchmarks.workloads.ads import ATTRIBUTES, as_items, generate_attributes
 from benchmarks.workloads.vectors import generate_vectors
 from silvergrace.config import Config, Index
-from silvergrace.engine import encode
 from silvergrace.indexing.eligibility import compile_rules
 from silvergrace.layers.codec import Encoded
 from silvergrace.layers.retriever import Retriever

@@ -79,9 +79,7 @@ def run_baselines(engine: Engine, cases: Cases) -> Baselines:
 
     for part in track(list(cases.parts(min(256, max(1, _MOST_SCORES // count)))), "Scoring every item"):
         requests = [_prepare(engine, request, "ann_unranked").encoded for request in cases.requests[part]]
-        staging = Staging(len(requests), vectors.size(1), Widths.of(requests), device)
-        staging.fill(requests)
-        batch = staging.upload()
+        batch = Staging(len(requests), vectors.size(1), Widths.of(requests), device).upload(requests)
         constraints = constraints_of(batch)
         words = pipeline.eligibility(pipeline.targeting(constraints), constraints, batch.exclude)
         eligible = ((words[:, :, None] & bit_values(device)) != 0).flatten(1)[:, :count]
@@ -89,8 +87,8 @@ def run_baselines(engine: Engine, cases: Cases) -> Baselines:
         held = slice(*np.searchsorted(cases.owners, [part.start, part.stop]).tolist())
         reachable[held] = eligible[owners[held] - part.start, targets[held]].cpu().numpy()
 
-        queries = pipeline._encode(batch).encoding.query.reshape(len(requests), -1, vectors.size(1))
-        for arm, scores in (("exact", (queries @ vectors.T).amax(1)), ("popularity", popular)):
+        queries = pipeline._encode(batch).encoding.query
+        for arm, scores in (("exact", queries @ vectors.T), ("popularity", popular)):
             best, found = torch.where(eligible, scores, -torch.inf).topk(min(K, count))
             rows[arm][part, : found.size(1)] = found.masked_fill(best == -torch.inf, -1).cpu().numpy()
     return Baselines({arm: Results(found) for arm, found in rows.items()}, counts, reachable)

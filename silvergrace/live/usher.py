@@ -29,28 +29,20 @@ class Usher:
     def _admit(self, deferred: Sequence[Deferred]) -> None:
         executor, size, requests = self._executor, len(deferred), list(map(self._segment.finish, deferred))
         if not executor.captures or not all(map(self._widths.hold, requests)):
-            staging = Staging(size, 1, Widths.of(requests), executor.device)
-            staging.fill(requests)
-            self._mark(staging.upload())
+            self._mark(Staging(size, 1, Widths.of(requests), executor.device).upload(requests))
             return
         size = power_of_two(size)
         if size not in self._replays:
-            staging = self._blank(size)
-            self._replays[size] = staging, self._room.capture(functools.partial(self._mark, staging.upload()))
+            staging = Staging(size, 1, self._widths, executor.device)
+            self._replays[size] = staging, self._room.capture(functools.partial(self._mark, staging.upload([])))
         staging, replay = self._replays[size]
-        staging.fill(requests)
-        staging.upload()
+        staging.upload(requests)
         replay()
 
     def rehearse(self) -> None:
         """Compiles any kernel that the segment is the first to need. It leaves the room as it is."""
         if self._executor.captures:
-            self._eligible(self._blank(1).upload())
-
-    def _blank(self, size: int) -> Staging:
-        staging = Staging(size, 1, self._widths, self._executor.device)
-        staging.fill([])
-        return staging
+            self._eligible(Staging(1, 1, self._widths, self._executor.device).upload([]))
 
     def _eligible(self, batch: Batch) -> Tensor:
         constraints = constraints_of(batch)

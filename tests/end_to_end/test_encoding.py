@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import torch
 
+from benchmarks.batches import encode
 from silvergrace.artifact import load_script, read
 from silvergrace.encoding.requests import RequestEncoding
 from silvergrace.encoding.users import LONGEST_CACHED_NAME, UserEncoding
-from silvergrace.engine import encode
 from silvergrace.indexing.strings import string_table
 from silvergrace.layers.codec import Encoded
 from silvergrace.layers.features import UserFeatures, feature_key
