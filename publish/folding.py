@@ -14,10 +14,11 @@ from silvergrace.config import Config
 from silvergrace.errors import InputError
 from silvergrace.items.placing import place
 from silvergrace.items.records import Items
+from silvergrace.items.selection import join_items
 from silvergrace.items.sids import own_sids
 from silvergrace.layers.retriever import Retriever
 from silvergrace.live.edits import Row
-from silvergrace.live.rows import items_of, join_items
+from silvergrace.live.rows import items_of
 from silvergrace.live.stock import Stocker
 from silvergrace.messages import shown
 from silvergrace.publish.tables import Source

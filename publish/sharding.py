@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from silvergrace.errors import InputError
-from silvergrace.items.records import Attribute, Items
+from silvergrace.items.records import Items
 from silvergrace.publish.training.trained import Trained
 
 _CHUNK = 1 << 16  # ids
@@ -38,22 +38,6 @@ def split_rows(items: Items, count: int) -> list[np.ndarray]:
     return np.split(homes.argsort(kind="stable"), sizes.cumsum()[:-1])
 
 
-def take_items(items: Items, rows: np.ndarray) -> Items:
-    """With every column, but without the embeddings and SIDs, which `take_source` gives."""
-    return Items(
-        ids=items.ids.take(rows),
-        text=None if items.text is None else items.text.take(rows),
-        embedding=None,
-        sid=None,
-        targeting=None if items.targeting is None else items.targeting.take(rows),
-        start=items.start[rows],
-        end=items.end[rows],
-        attributes={name: _take_cells(column, rows) for name, column in items.attributes.items()},
-        name=items.name,
-        locate=lambda index, field: items.locate(int(rows[index]), field),
-    )
-
-
 def take_source(source: Trained | Tensor, rows: np.ndarray) -> Trained | Tensor:
     def take(tensor: Tensor) -> Tensor:
         return tensor[torch.from_numpy(rows)]
@@ -63,11 +47,3 @@ def take_source(source: Trained | Tensor, rows: np.ndarray) -> Trained | Tensor:
     return dataclasses.replace(
         source, vectors=take(source.vectors), sids=take(source.sids), entries=take(source.entries)
     )
-
-
-def _take_cells(column: Attribute, rows: np.ndarray) -> Attribute:
-    """A value that none of the rows holds is dropped."""
-    lists = pa.LargeListArray.from_arrays(column.offsets, column.codes).take(rows)
-    used = lists.flatten().dictionary_encode()
-    values, codes = column.values.take(used.dictionary), used.indices.to_numpy()
-    return Attribute(values, codes, lists.offsets.to_numpy(), column.present[rows])

@@ -41,46 +41,7 @@ def locator(ids: pa.Array) -> Callable[[int, str], str]:
     return lambda index, field: f"the upserted item {shown(ids[index].as_py())}, field {field}"
 
 
-def join_items(first: Items, second: Items, picks: np.ndarray, columns: Iterable[str]) -> Items:
-    """The rows `picks` of `first` followed by `second`, without content or rules. A column that one lacks is null."""
-    count, locators = len(first.ids), (first.locate, second.locate)  # which, unlike the items, hold no column
-
-    def locate(index: int, field: str) -> str:
-        row = int(picks[index])
-        return locators[0](row, field) if row < count else locators[1](row - count, field)
-
-    def column(items: Items, name: str) -> Attribute:
-        return items.attributes.get(name) or null_column(len(items.ids))
-
-    return Items(
-        ids=pa.concat_arrays([first.ids, second.ids]).take(picks),
-        text=None,
-        embedding=None,
-        sid=None,
-        targeting=None,
-        start=np.concatenate([first.start, second.start])[picks],
-        end=np.concatenate([first.end, second.end])[picks],
-        attributes={name: _join(column(first, name), column(second, name), picks) for name in columns},
-        name=first.name,
-        locate=locate,
-    )
-
-
 def _attribute(cells: list[tuple[str, ...] | None]) -> Attribute:
     lists = pa.array(cells, pa.large_list(_TEXT))
     keys, present = lists.flatten().dictionary_encode(), lists.is_valid().to_numpy(zero_copy_only=False)
     return Attribute(keys.dictionary, keys.indices.to_numpy(), lists.offsets.to_numpy(), present)
-
-
-def null_column(count: int) -> Attribute:
-    return Attribute(pa.array([], _TEXT), np.zeros(0, np.int32), np.zeros(count + 1, np.int64), np.zeros(count, bool))
-
-
-def _join(first: Attribute, second: Attribute, picks: np.ndarray) -> Attribute:
-    """A value that no picked row holds is dropped."""
-    keys = pa.concat_arrays([first.values, second.values]).dictionary_encode()
-    codes = keys.indices.take(np.concatenate([first.codes, len(first.values) + second.codes]))
-    offsets = np.concatenate([first.offsets, first.offsets[-1] + second.offsets[1:]])
-    lists = pa.LargeListArray.from_arrays(offsets, codes).take(picks)
-    used, present = lists.flatten().dictionary_encode(), np.concatenate([first.present, second.present])[picks]
-    return Attribute(keys.dictionary.take(used.dictionary), used.indices.to_numpy(), lists.offsets.to_numpy(), present)

@@ -16,12 +16,12 @@ from silvergrace.indexing.eligibility import build_eligibility
 from silvergrace.indexing.strings import string_table
 from silvergrace.indexing.trie import build_trie
 from silvergrace.indexing.value import value_columns
+from silvergrace.items.selection import null_column
 from silvergrace.kernels.targeting_gates import TRUE
 from silvergrace.layers.codec import Codec, Encoded
 from silvergrace.layers.eligibility import Eligibility
 from silvergrace.layers.filter import FilterCompiler
 from silvergrace.live.mask import LiveMask, View
-from silvergrace.live.rows import null_column
 from silvergrace.live.stock import Stock
 from silvergrace.request import Request
 

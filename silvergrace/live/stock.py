@@ -21,11 +21,12 @@ from silvergrace.indexing.value import formula_columns, formula_names
 from silvergrace.items.content import sentence_model
 from silvergrace.items.placing import place
 from silvergrace.items.records import Items
+from silvergrace.items.selection import join_items
 from silvergrace.layers.cache import EmbeddingCache
 from silvergrace.layers.codec import largest_element
 from silvergrace.layers.retriever import Retriever
 from silvergrace.live.edits import Row
-from silvergrace.live.rows import items_of, join_items, locator
+from silvergrace.live.rows import items_of, locator
 from silvergrace.live.rule_book import RuleBook
 from silvergrace.rules.values import number
 
