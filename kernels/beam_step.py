@@ -13,7 +13,7 @@ from silvergrace.kernels import cpu_beam_step
 from silvergrace.kernels.backend import blocks, launch, power_of_two, surely, tl, triton, use_numba, use_triton
 from silvergrace.kernels.counting import Counted, count_before, count_between
 from silvergrace.kernels.keys import APART, new_counts, pack
-from silvergrace.kernels.top_k import top_k_reference, top_keys
+from silvergrace.kernels.top_k import picked, top_k_reference, top_keys
 
 
 class Nodes(NamedTuple):
@@ -67,13 +67,8 @@ def choose(logits: Tensor, beams: Beams, trie: Nodes, children: Tensor, width: i
     scores = logits.float().log_softmax(2).gather(2, codes.view(batch, count, -1)) + beams.scores[:, :, None]
     wanted = torch.full([batch], width, device=logits.device)
     top = top_k_reference(scores.flatten(1).masked_fill(children == 0, -float("inf")), wanted, width)
-    dead, chosen = top.indices < 0, top.indices.clamp(min=0)
-    return Beams(
-        top.scores,
-        children.gather(1, chosen).masked_fill(dead, -1).int(),
-        torch.div(chosen, children.size(1) // count, rounding_mode="floor"),
-        codes.gather(1, chosen).masked_fill(dead, 0),
-    )
+    parents = torch.div(top.indices.clamp(min=0), children.size(1) // count, rounding_mode="floor")
+    return Beams(top.scores, picked(children, top, -1).int(), parents, picked(codes, top, 0))
 
 
 def exact_gate(trie: Nodes, bitmap: Counted) -> Gate:
@@ -86,7 +81,7 @@ def child_keys(logits: Tensor, beams: Beams, trie: Nodes, widest: int, gate: Gat
     keys = logits.new_empty((batch, size), dtype=torch.int64)
     key_counts = new_counts(keys, batch).zero_()
     # A warp for each beam fills the card, unless the beams are few.
-    block = min(power_of_two(widest, 32), 512 if count == 1 or surely(batch * count <= 1024) else 128)
+    block = min(power_of_two(widest, 32), 512 if surely(batch * count <= 1024) else 128)
     launch(_children, count, batch)(
         logits.contiguous(), beams.scores, beams.nodes, trie.children, trie.codes, gate.arguments, keys, key_counts,
         vocabulary, widest, size, ADMITS=gate.admits, CODES=min(power_of_two(vocabulary, 32), 1024),

@@ -43,7 +43,7 @@ def transpose_bits(words: Tensor) -> Tensor:
 
 
 def clear_bits(bitmap: Tensor, positions: Tensor) -> None:
-    """In place: clears `positions` (int32 [B, X], -1 for none, repeats allowed) in `bitmap` (contiguous [B, NW])."""
+    """In place: clears `positions` (int32 [B, any], -1 for none, repeats allowed) in `bitmap` (contiguous [B, NW])."""
     if not torch.jit.is_scripting():
         if use_triton():
             requests, width = positions.shape

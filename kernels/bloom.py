@@ -16,7 +16,7 @@ _PROGRAMS = 8192  # about two waves of one-warp programs; more would only make r
 
 
 class FilterArrays(NamedTuple):
-    planes: Tensor  # int32 [P, NW]; plane 0 holds the live items
+    planes: Tensor  # int32 [planes, NW]; plane 0 holds the live items
     cells: Tensor  # int32 [columns, 32, NW], striped: a code, -1 for none, or -2 - the index of a list
     list_offsets: Tensor  # int64 [lists + 1] into `list_codes`
     list_codes: Tensor  # int32

@@ -33,14 +33,14 @@ def count_bits(words: Tensor) -> Counted:
 
 
 def count_between(bitmap: Counted, starts: Tensor, ends: Tensor) -> Tensor:
-    """int32 [B, R]: the bits set in each range. `starts` and `ends` are [B, R], or [1, R] for every request."""
+    """int32 [B, ranges]: the bits set in each. `starts` and `ends` have that shape, or one row for every request."""
     return _count_before(bitmap, ends) - _count_before(bitmap, starts)
 
 
 def list_bits(bitmap: Counted, starts: Tensor, counts: Tensor, size: int) -> tuple[Tensor, Tensor]:
-    """The first `counts` [B, R] set bits from each of `starts`, one range after another.
+    """The first `counts` [B, ranges] set bits from each of `starts`, one range after another.
 
-    Returns each one's position and its range, both [B, size]. Spare places have position 0 and range R.
+    Returns each one's position and its range, both [B, size]. Spare places have position 0, and a range past the last.
     """
     batch, ranges, device = counts.size(0), counts.size(1), counts.device
     through = counts.cumsum(1)

@@ -15,11 +15,11 @@ from silvergrace.kernels.targeting_words import targeted_items
 class Admission(NamedTuple):
     """All that decides which items a batch may be shown, for one order of the items."""
 
-    facts: Tensor  # int32 [ceil(B / 32), F]
+    facts: Tensor  # int32 [ceil(B / 32), facts]
     literals: Tensor  # int32 [0 to 2, 32, NW], striped: each item's rule and its flight, where the catalog has any
     programs: Tensor  # int32 [B, any]: the compiled filters
     arrays: FilterArrays
-    exclude: Tensor  # int32 [B, X]: positions, and then -1
+    exclude: Tensor  # int32 [B, any]: positions, and then -1
 
 
 def eligible_items(admission: Admission) -> Tensor:

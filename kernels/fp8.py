@@ -27,7 +27,7 @@ def paired_scales(inputs: float, weights: float, device: torch.device) -> Tensor
 def fp8_product(
     x: Tensor, scale: float, codes: Tensor, scales: Tensor, bias: Tensor | None, out: Tensor | None = None
 ) -> Tensor:
-    """bfloat16 [rows, N], from `x` [rows, K] and the weights `codes` [N, K]. `scales` is from `paired_scales`."""
+    """bfloat16 [rows, outputs], from `x` and the weights `codes` [outputs, inputs]. `paired_scales` gives `scales`."""
     if x.dtype != codes.dtype:
         x = (x.float() * (1 / scale)).clamp(-448, 448).to(codes.dtype)
     if not torch.jit.is_scripting():

@@ -33,7 +33,7 @@ def quantize(vectors: Tensor) -> Int8:
 
 
 def dot_reference(items: Int8, rows: Tensor, queries: Int8) -> Tensor:
-    """[B, S]: each request's query against its `rows` [B, S]."""
+    """[B, any]: each request's query against its `rows` [B, any]."""
     if not torch.jit.is_scripting():
         if exporting():  # the compiler makes no widened copy
             exact = (items.codes[rows].float() * queries.codes.float()[:, None]).sum(2)

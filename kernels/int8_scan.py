@@ -10,7 +10,7 @@ from silvergrace.kernels.eligible import Admission, eligible_items
 from silvergrace.kernels.int8 import Int8, dot_reference
 from silvergrace.kernels.list_choice import Probes, choose_lists, new_reading
 from silvergrace.kernels.list_scan import count_unread, gate_of, scan_tiles
-from silvergrace.kernels.top_k import Top, top_k_reference, top_keys
+from silvergrace.kernels.top_k import Top, picked, top_k_reference, top_keys
 
 
 def int8_scan(items: Int8, queries: Int8, admission: Admission, probes: Probes, wanted: Tensor, k: int) -> Top:
@@ -33,7 +33,7 @@ def int8_scan(items: Int8, queries: Int8, admission: Admission, probes: Probes, 
     rows, lists = list_bits(bitmap, probes.starts[None, :-1], counts, most_bits(counts))
     scores = dot_reference(items, rows, queries).masked_fill(lists == counts.size(1), -float("inf"))
     top = top_k_reference(scores, wanted, k)
-    return Top(top.scores, rows.gather(1, top.indices.clamp(min=0)).masked_fill(top.indices < 0, -1))
+    return Top(top.scores, picked(rows, top, -1))
 
 
 def _twin(items: Int8, queries: Int8, admission: Admission, probes: Probes, wanted: Tensor, k: int) -> Top:

@@ -14,7 +14,7 @@ from silvergrace.kernels.beam_step import Beams, Nodes, beam_step, child_keys, e
 from silvergrace.kernels.counting import Counted
 from silvergrace.kernels.keys import APART, pack
 from silvergrace.kernels.prefix_step import Matchers, prefix_gate, prefix_step
-from silvergrace.kernels.top_k import top_k, top_keys
+from silvergrace.kernels.top_k import picked, top_k, top_keys
 
 
 class Fresh(NamedTuple):
@@ -53,7 +53,7 @@ def joined_step(
     top = top_k(scores, none.new_full([len(scores)], width), width)
 
     def chosen(of_old: Tensor, of_new: Tensor, dead: int) -> Tensor:
-        return torch.cat([of_old, of_new], 1).gather(1, top.indices.clamp(min=0)).masked_fill(top.indices < 0, dead)
+        return picked(torch.cat([of_old, of_new], 1), top, dead)
 
     fields = chosen(old.nodes, none, -1), chosen(old.parents, new.parents, 0), chosen(old.codes, new.codes, 0)
     return Beams(top.scores, *fields), chosen(twins, new.nodes, -1)

@@ -10,12 +10,12 @@ from silvergrace.kernels.beam_step import Beams, Gate, Nodes, children_of, choos
 
 
 class Matchers(NamedTuple):
-    """All int32. A matcher is W words, in up to 31 fields of one or more words each."""
+    """All int32. A matcher has up to 31 fields of one or more words each."""
 
-    distinct: Tensor  # [matchers, W]
+    distinct: Tensor  # [matchers, words]
     of_node: Tensor  # [nodes]
-    fields: Tensor  # [W]: 1 << the word's field
-    users: Tensor  # [B, W]
+    fields: Tensor  # [words]: 1 << the word's field
+    users: Tensor  # [B, words]
     every_field: int  # the OR of `fields`
 
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from silvergrace.kernels.backend import blocks, launch, tl, triton, use_triton
-from silvergrace.kernels.top_k import top_k
+from silvergrace.kernels.top_k import picked, top_k
 
 
 def pick_results(
@@ -18,8 +18,7 @@ def pick_results(
         if use_triton():
             return _twin(rows.contiguous(), scores.contiguous(), sources.contiguous(), wanted, k, ordered)
     top = top_k(scores.masked_fill(rows < 0, -float("inf")), wanted, k)
-    chosen, empty = top.indices.clamp(min=0), top.indices < 0
-    return rows.gather(1, chosen).masked_fill(empty, -1), top.scores, sources.gather(1, chosen).masked_fill(empty, 0)
+    return picked(rows, top, -1), top.scores, picked(sources, top, 0)
 
 
 def _twin(

@@ -20,7 +20,7 @@ def takes_sparse(x: Tensor, weight: Tensor, least_rows: int) -> bool:
 
 @torch.jit.unused
 def sparse_product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """bfloat16 [rows, K] and [N, K] -> [rows, N]. The first call for a shape waits for the device."""
+    """bfloat16 [rows, inputs] and [outputs, inputs] -> [rows, outputs]. A new shape waits for the device."""
     if weight not in _compressed:
         _compressed[weight] = torch._cslt_compress(weight)
     arguments, shape = (

@@ -7,6 +7,8 @@ from silvergrace.kernels.backend import launch, power_of_two, tl, triton, use_tr
 from silvergrace.kernels.beam_step import Beams, Nodes, log_sum_exp
 from silvergrace.kernels.counting import Counted, count_before, count_between, list_bits
 
+_KINDS = (torch.int32, torch.int64, torch.int64)  # of the nodes, parents and codes
+
 
 def count_under(nodes: Tensor, trie: Nodes, bitmap: Counted) -> Tensor:
     """int32 [B, M]: the eligible items under each of `nodes` [B, M] and under those before it."""
@@ -70,9 +72,6 @@ def score_children(logits: Tensor, scores: Tensor, children: Beams) -> Beams:
     own = logits.float().log_softmax(2).flatten(1).gather(1, children.parents * logits.size(2) + children.codes)
     summed = (own + scores.gather(1, children.parents)).masked_fill(children.nodes < 0, -float("inf"))
     return Beams(summed, children.nodes, children.parents, children.codes)
-
-
-_KINDS = (torch.int32, torch.int64, torch.int64)  # of the nodes, parents and codes
 
 
 @triton.jit(do_not_specialize=["beams"])

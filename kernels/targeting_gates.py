@@ -13,7 +13,7 @@ _BLOCK = 256
 
 
 def read_literals(facts: Tensor, literals: Tensor) -> Tensor:
-    """Facts [..., F] and int32 literals [n] -> their words [..., n]."""
+    """[..., facts] and int32 [literals] -> their words [..., literals]."""
     return facts.index_select(-1, literals >> 1) ^ -(literals & 1)
 
 

@@ -13,8 +13,8 @@ def mark_ranges(facts: Tensor, first: int, held: Tensor, numbers: Tensor, slots:
     """In place: fact `first + r` says whether a request has a number in `slots[r]` within `bounds[:, r]`.
 
     held, numbers  int32 and float64 [B, any]: each number and its slot, -1 for none
-    slots          int32 [R], best sorted
-    bounds         float64 [2, R], closed
+    slots          int32 [ranges], best sorted
+    bounds         float64 [2, ranges], closed
     """
     count = slots.size(0)
     if count == 0:
@@ -28,7 +28,7 @@ def mark_ranges(facts: Tensor, first: int, held: Tensor, numbers: Tensor, slots:
                 num_warps=1,
             )
             return
-        if exporting():  # of 32 requests at most; and the compiler holds no [B, any, R]
+        if exporting():  # of 32 requests at most; and the compiler holds no [B, any, ranges]
             every = numbers[:, :, None]
             met = ((held[:, :, None] == slots) & (bounds[0] <= every) & (every <= bounds[1])).any(1)
             facts[0, first : first + count] = pack_bits(met)

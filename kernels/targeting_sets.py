@@ -1,6 +1,6 @@
 """Decides set tests, through posting lists from each value to the tests that name it.
 
-Facts are int32 [ceil(B / 32), F]: request b's verdict on fact f is bit b & 31 of `facts[b >> 5, f]`.
+Facts are int32 [ceil(B / 32), facts]: request b's verdict on fact f is bit b & 31 of `facts[b >> 5, f]`.
 """
 
 import torch

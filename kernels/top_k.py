@@ -21,13 +21,18 @@ class Top(NamedTuple):
 
 
 def top_k(scores: Tensor, wanted: Tensor, k: int) -> Top:
-    """The best `wanted` [B] <= k of `scores` [B, S], where -inf marks an empty place."""
+    """The best `wanted` [B] <= k of `scores` [B, any], where -inf marks an empty place."""
     if not torch.jit.is_scripting():
         if use_numba():
             return Top(*cpu_top_k.top_k(scores, wanted, k))
         if use_triton():
             return _twin(scores.contiguous(), wanted, k)
     return top_k_reference(scores, wanted, k)
+
+
+def picked(values: Tensor, top: Top, empty: int) -> Tensor:
+    """The integers `values` [B, any] at the places that `top` chose, and `empty` where it chose none."""
+    return values.gather(1, top.indices.clamp(min=0)).masked_fill(top.indices < 0, empty)
 
 
 def top_k_reference(scores: Tensor, wanted: Tensor, k: int) -> Top:

@@ -11,6 +11,8 @@ from silvergrace.kernels.bitmap import bit_values, pack_bits
 if TYPE_CHECKING:
     from silvergrace.kernels.bloom import FilterArrays
 
+_NONE = 2**31  # no request is left
+
 
 def narrow(bitmap: Tensor, programs: Tensor, index: "FilterArrays") -> Tensor:
     """The bits of `bitmap` [B, NW] that pass `programs`. One loop takes every instruction of every request in turn."""
@@ -44,9 +46,6 @@ def narrow(bitmap: Tensor, programs: Tensor, index: "FilterArrays") -> Tensor:
 
     first, stack = filtered.amin(), bitmap.new_zeros([layout.STACK, bitmap.size(1)])
     return torch.while_loop(unfinished, step, (first, torch.ones_like(first), stack, bitmap))[3]
-
-
-_NONE = 2**31  # no request is left
 
 
 def _test(program: Tensor, header: Tensor, at: Tensor, index: "FilterArrays", care: Tensor) -> tuple[Tensor, Tensor]:

@@ -40,7 +40,7 @@ class Outcome(NamedTuple):
 class _Share(NamedTuple):
     """What one process saw."""
 
-    answers: np.ndarray  # [A, 3]: when each was sent and when it came, in seconds since the start, and its status
+    answers: np.ndarray  # [answers, 3]: when each was sent and when it came, in seconds since the start, and its status
     cpu_seconds: float
 
 

@@ -68,7 +68,7 @@ def _fit_level(vectors: Tensor, homes: Tensor, nodes: int, count: int, draw: tor
 
 
 def _kmeans_of_each(samples: Tensor, real: Tensor, count: int, draw: torch.Generator) -> Tensor:
-    """k-means++: samples [nodes, S, D] and their weights [nodes, S] of 1 or 0 -> [nodes, count, D]."""
+    """k-means++: samples [nodes, any, D] and their weights [nodes, any] of 1 or 0 -> [nodes, count, D]."""
     nodes = torch.arange(len(samples), device=samples.device)
     squares = samples.square().sum(2)
     distances, noise = torch.full_like(squares, torch.inf), torch.empty_like(squares)

@@ -20,11 +20,11 @@ class Calibration(NamedTuple):
     states: Tensor  # [B, T + 1, E]
     lengths: Tensor  # [B]: the valid states
     last: Tensor  # [B, E]
-    sids: Tensor  # int64 [B, S, L]
+    sids: Tensor  # int64 [B, M, L]
 
 
 class Inputs(NamedTuple):
-    norms: Tensor  # [K]: each input's root mean square
+    norms: Tensor  # [inputs]: each input's root mean square
     peak: float
 
 
@@ -46,7 +46,7 @@ def calibrate(reader: Reader, requests: Validation, vectors: Tensor, sids: Tenso
 
 @torch.no_grad()
 def log_probs(decoder: Decoder, calibration: Calibration) -> Tensor:
-    """[B, S, codes]: the levels' distributions one after another."""
+    """[B, M, codes]: the levels' distributions one after another."""
     states, lengths, last, sids = calibration
     dtype, count = decoder.start.weight.dtype, sids.size(1)
     visible, starts = lengths[:, None].expand(-1, count), last.to(dtype)[:, None].expand(-1, count, -1)

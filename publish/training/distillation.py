@@ -37,8 +37,8 @@ class Lessons(NamedTuple):
 
 
 class Targets(NamedTuple):
-    items: Tensor  # [rows, K]
-    weights: Tensor  # [rows, K], which sum to 1
+    items: Tensor  # [rows, targets]
+    weights: Tensor  # [rows, targets], which sum to 1
 
 
 class Student(nn.Module):
@@ -56,7 +56,7 @@ class Student(nn.Module):
         cells = (GPU_CELLS if self.vectors.is_cuda else CPU_CELLS) / windows.sizes.sum()
         for states, valid, queries, events in self._read(windows, self.vectors, random):
             targets = self._targets(queries, events, int(cells * len(valid)))
-            codes = self.sids[targets.items]  # [rows, K, L]
+            codes = self.sids[targets.items]  # [rows, targets, L]
             path = self.sids[targets.items.gather(1, targets.weights.multinomial(1))]
             paths = self.sids.new_zeros(states.shape[:2].numel(), path.size(2)).index_copy_(0, valid, path[:, 0])
             visible = torch.arange(1, states.size(1) + 1, device=valid.device).expand(len(states), -1)

@@ -10,7 +10,7 @@ from silvergrace.layers.decoder import NORM_EPSILON, Decoder
 
 
 def sequence_log_probs(decoder: Decoder, states: Tensor, lengths: Tensor, last: Tensor, sids: Tensor) -> Tensor:
-    """[B, S]: the log-probability of each of sids [B, S, L], with every softmax over its level's whole vocabulary.
+    """[B, M]: the log-probability of each of sids [B, M, L], with every softmax over its level's whole vocabulary.
 
     `lengths` [B] counts the valid states [B, T + 1, E], so it is one more than the history's length. last is [B, E].
     """
@@ -21,11 +21,11 @@ def sequence_log_probs(decoder: Decoder, states: Tensor, lengths: Tensor, last: 
 
 
 def forced_logits(decoder: Decoder, states: Tensor, visible: Tensor, last: Tensor, sids: Tensor) -> list[Tensor]:
-    """[B, S, V] for each level. Each SID has its own count of `visible` states [B, S] and last [B, S, E]."""
+    """[B, M, V] for each level. Each SID has its own count of `visible` states [B, M] and last [B, M, E]."""
     levels = len(decoder.codes)
     firsts = [0, *accumulate(decoder.codes)]
     inputs = [decoder.tokens(sids[:, :, level] + firsts[level]) for level in range(levels - 1)]
-    x = torch.stack([decoder.start(last), *inputs], 1)  # [B, L, S, width]
+    x = torch.stack([decoder.start(last), *inputs], 1)  # [B, L, M, width]
     allowed = torch.arange(states.size(1), device=states.device) < visible.repeat(1, levels)[:, None, :, None]
 
     for block in decoder.blocks:
@@ -43,7 +43,7 @@ def _norm(x: Tensor) -> Tensor:
 
 
 def _attend_to_prefix(qkv: Tensor, heads: int) -> Tensor:
-    """[B, L, S, 3 x width] -> [B, L, S, width]. Plain products beat an attention kernel on sequences this short."""
+    """[B, L, M, 3 x width] -> [B, L, M, width]. Plain products beat an attention kernel on sequences this short."""
     q, k, v = (part.unbind(1) for part in qkv.unflatten(3, [3, heads, -1]).unbind(3))
     outputs = [v[0]]
     for level in range(1, len(q)):
@@ -57,7 +57,7 @@ def _attend_to_prefix(qkv: Tensor, heads: int) -> Tensor:
 
 
 def _attend_to_states(queries: Tensor, kv: Tensor, allowed: Tensor, heads: int) -> Tensor:
-    """queries [B, L, S, width], kv [B, T + 1, 2 x width], allowed [B, 1, L x S, T + 1] -> [B, L, S, width]."""
+    """queries [B, L, M, width], kv [B, T + 1, 2 x width], allowed [B, 1, L x M, T + 1] -> [B, L, M, width]."""
     q = queries.flatten(1, 2).unflatten(2, [heads, -1]).transpose(1, 2)
     k, v = kv.unflatten(2, [2, heads, -1]).permute(2, 0, 3, 1, 4).unbind(0)
     return F.scaled_dot_product_attention(q, k, v, attn_mask=allowed).transpose(1, 2).reshape(queries.shape)

@@ -42,7 +42,7 @@ def descend(vectors: Tensor, centroids: Tensor, branches: list[int], device: tor
 
 
 def nearest_children(vectors: Tensor, homes: Tensor, children: Tensor, device: torch.device) -> Tensor:
-    """int64 [N]: each vector's nearest of `children[home]` [K, D], computed in float64 on `device`."""
+    """int64 [N]: each vector's nearest of `children[home]` [V, D], computed in float64 on `device`."""
     members, (_, count, width) = members_of(homes), children.shape
     cells = 1 << (26 if device.type == "cuda" else 21)
     tile = max(1, min(cells // max(count, width), max(TILE, len(vectors) // len(members.nodes) // 8)))

@@ -56,7 +56,7 @@ def quantise(residuals: Tensor, codebook: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def nearest(vectors: Tensor, centroids: Tensor) -> Tensor:
-    """[N, D], [K, D] -> int64 [N]: each vector's nearest centroid by L2, computed in the centroids' precision."""
+    """[N, D], [any, D] -> int64 [N]: each vector's nearest centroid by L2, computed in the centroids' precision."""
     centroids = centroids.to(vectors.device)
     halves = centroids.square().sum(1) / 2
     cells = 1 << (28 if vectors.is_cuda else 22)

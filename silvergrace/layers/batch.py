@@ -1,7 +1,8 @@
 """The tensors that enter and leave the pipeline.
 
 Shapes, here and throughout: B requests, N items, D the width of a retrieval vector, E a model's width, T history,
-M beams, L levels of a Semantic ID, V one level's vocabulary, C candidates, NW words in a bitmap over the items.
+S the encoder's states (T + 1), F a user's feature ids, M beams or other Semantic IDs of one request, L their levels,
+V one level's vocabulary, H heads, C candidates, NW words in a bitmap over the items. Other sizes are named.
 A row is an item's place in the order of the IVF lists.
 """
 

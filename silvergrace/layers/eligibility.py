@@ -19,7 +19,7 @@ class Eligibility(nn.Module):
         self.words = literals.size(2)
 
     def forward(self, facts: Tensor, constraints: Constraints, exclude: Tensor) -> Tensor:
-        """int32 [B, NW]. `facts` are Targeting's; `exclude` is int32 [B, X], positions in this order or -1."""
+        """int32 [B, NW]. `facts` are Targeting's; `exclude` is int32 [B, any], positions in this order or -1."""
         return eligible_items(self.admission(facts, constraints, exclude))
 
     def groups(self, columns: Tensor, positions: Tensor) -> Tensor:

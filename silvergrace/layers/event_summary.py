@@ -8,8 +8,8 @@ class EventSummary(nn.Module):
     """Each item that had events has an entry. All others share entry 0, which is average and has no followers.
 
     statistics  float32 [entries, any], standardised: how popular the item is, and how late in histories it comes
-    followers   int32 [entries, K], ascending: the entries that most often came soon after it, padded with 0
-    strengths   float16 [entries, K]: how often, against the two items' popularity; 0 for padding
+    followers   int32 [entries, any], ascending: the entries that most often came soon after it, padded with 0
+    strengths   float16 [entries, any]: how often, against the two items' popularity; 0 for padding
     """
 
     def __init__(self, statistics: Tensor, followers: Tensor, strengths: Tensor) -> None:
@@ -23,7 +23,7 @@ class EventSummary(nn.Module):
         return self.statistics[entries]
 
     def follows(self, earlier: Tensor, later: Tensor) -> Tensor:
-        """[B, R, C]: how strongly each of the entries `later` [B, C] follows each of `earlier` [B, R]."""
+        """[B, recent, C]: how strongly each of the entries `later` [B, C] follows each of `earlier` [B, recent]."""
         followers = self.followers[earlier]
         wanted = later.unsqueeze(1).expand(-1, earlier.size(1), -1).contiguous()
         places = torch.searchsorted(followers, wanted).clamp(max=followers.size(2) - 1)

@@ -16,7 +16,7 @@ from silvergrace.kernels.sparse_product import sparse_product, takes_sparse
 
 
 class Projection(nn.Module):
-    """Inputs are [rows, K]. The kernel that makes them is told `input_scale`, which is 0 unless they may be FP8."""
+    """Inputs are rows. The kernel that makes them is told `input_scale`, which is 0 unless they may be FP8."""
 
     input_scale: float
     if TYPE_CHECKING:  # TorchScript would take an annotated buffer for a plain attribute

@@ -69,7 +69,7 @@ class Targeting(nn.Module):
         self.register_buffer("gate_literals", gate_literals)
 
     def forward(self, constraints: Constraints) -> Tensor:
-        """Facts, int32 [ceil(B / 32), F], with one bit for each request."""
+        """int32 [ceil(B / 32), facts], with one bit for each request."""
         ranges = 1 + self.sets
         first = ranges + self.range_slots.size(0)
         requests = constraints.values.size(0)

@@ -13,7 +13,7 @@ from silvergrace.kernels.eligible import Admission
 from silvergrace.kernels.expand import Leaves, expand
 from silvergrace.kernels.int8 import Int8
 from silvergrace.kernels.joined_step import Fresh, joined_step
-from silvergrace.kernels.top_k import Top, top_k
+from silvergrace.kernels.top_k import Top, picked, top_k
 from silvergrace.layers.cache import EmbeddingCache
 from silvergrace.layers.eligibility import Eligibility
 from silvergrace.layers.encoder import Encoding
@@ -140,4 +140,4 @@ class JoinedGenerator(nn.Module):
         fresh = expand(room.items, queries, found.fresh.bitmap, leaves, budgets, size)
         top = top_k(torch.cat([published.scores, fresh.scores], 1), budgets, size)
         rows = torch.cat([published.indices, fresh.indices + room.first], 1)
-        return Top(top.scores, rows.gather(1, top.indices.clamp(min=0)).masked_fill(top.indices < 0, -1))
+        return Top(top.scores, picked(rows, top, -1))
