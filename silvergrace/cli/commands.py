@@ -141,7 +141,7 @@ def explain(
     item_id: Annotated[str, Argument(metavar="ITEM_ID", help="The item to ask about.")],
     device: Device = None,
 ) -> None:
-    """Say why a request returns an item or does not, as one JSON object."""
+    """Say why a request returns an item or does not, in JSON."""
     from silvergrace.cli.explain import run_explain
 
     run_explain(model, request, item_id, device)
@@ -177,7 +177,7 @@ def compare(
     out: Annotated[Path, Option(metavar="DIR", help="Where report.json and report.html go.")],
     device: Device = None,
 ) -> None:
-    """Replay held-out events in each mode, beside popularity and exact search."""
+    """Replay held-out events in each mode, and say which wins."""
     from silvergrace.cli.comparison import print_comparison
     from silvergrace.publish.comparison.flow import compare as run
 
@@ -197,7 +197,10 @@ def export(
     cap: Annotated[bool, Option("--cap", help="Take requests with a cap, which slows all requests.")] = False,
     device: Device = None,
 ) -> None:
-    """Compile a model for this machine's kind of device, into a package that needs only torch."""
+    """Compile a model into a package that needs only torch.
+
+    It runs on the kind of device that compiled it.
+    """
     from silvergrace.export.package import export as run
 
     made = run(model, out, k, mode, cap, device)["export"]
@@ -210,17 +213,18 @@ def serve(
         Path, Argument(metavar="MODEL|STORE", help="A model, or a folder of <name>/<version>.pt.", show_default=False)
     ],
     state: Annotated[
-        Path | None, Option(metavar="DIR", help="Where choices outlive a restart. By default, STORE/.state.")
+        Path | None, Option(metavar="DIR", help="Keeps what must outlive a restart. By default, STORE/.state.")
     ] = None,
     host: Annotated[str, Option(metavar="H", help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option(metavar="N", min=0, max=65535, help="For inference. 0 picks a free port.")] = 8080,
-    management_port: Annotated[int, Option(metavar="N", min=0, max=65535, help="For versions.")] = 8081,
+    management_port: Annotated[int, Option(metavar="N", min=0, max=65535, help="For management.")] = 8081,
     metrics_port: Annotated[int, Option(metavar="N", min=0, max=65535, help="For Prometheus.")] = 8082,
     device: Device = None,
 ) -> None:
-    """Answer requests over HTTP, with TorchServe's routes and the Open Inference Protocol.
+    """Answer requests over HTTP.
 
-    Any address but loopback needs SILVERGRACE_INFERENCE_TOKEN and SILVERGRACE_MANAGEMENT_TOKEN.
+    It has TorchServe's routes and the Open Inference Protocol. Any address but loopback needs
+    SILVERGRACE_INFERENCE_TOKEN and SILVERGRACE_MANAGEMENT_TOKEN.
     """
     from silvergrace.cli.hosting import Settings, run_serve
 

@@ -1,5 +1,6 @@
 import importlib.metadata
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -14,6 +15,7 @@ def test_help_does_not_import_torch():
     command = [sys.executable, "-X", "importtime", "-m", "silvergrace", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert all(name in done.stdout for name in ("demo", "publish", "query", "inspect"))
+    assert not re.search(r"\w\.\.\.$", done.stdout, re.MULTILINE), "a command's summary is cut short"
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
     assert not imported & {"torch", "pyarrow", "numba"}
