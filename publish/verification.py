@@ -11,7 +11,9 @@ from torch import Tensor
 
 from silvergrace.items.records import Items
 from silvergrace.layers.retriever import Retriever
+from silvergrace.limits import MAX_ACCENTS
 from silvergrace.rules.interpreter import passes
+from silvergrace.rules.lookalikes import curly_quote_in
 from silvergrace.rules.parser import Rule, parse
 from silvergrace.rules.spelling import spell
 
@@ -129,9 +131,14 @@ def _probes(catalog: _Catalog, sample: list[int], draw: random.Random) -> Iterat
         if turn % 2 and catalog.items.attributes:
             name = draw.choice(list(catalog.items.attributes))
             values = catalog.attribute(item, name)
-            wanted = f"= {_quote(values[0], chr(39))}" if values and len(values[0]) < 1000 else "IS NULL"
-            filter = f"{'NOT ' if turn % 4 == 1 else ''}{_quote(name, '`')} {wanted}"
+            wanted = f"= {_quote(values[0], chr(39))}" if values and _writable(values[0]) else "IS NULL"
+            filter = f"{'NOT ' if turn % 4 == 1 else ''}{_quote(name, '`')} {wanted}" if _writable(name) else ""
         yield _Probe(user, draw.choice(edges or [1.8e9]), filter, [catalog.id(other) for other in sample[1 : turn + 1]])
+
+
+def _writable(text: str) -> bool:
+    """Whether a rule is sure to take it as a name or a value."""
+    return len(text) <= MAX_ACCENTS and not curly_quote_in("'" + text)
 
 
 def _quote(text: str, mark: str) -> str:

@@ -22,7 +22,8 @@ from silvergrace.layers.batch import source_names
 from silvergrace.layers.codec import Encoded
 from silvergrace.layers.pipeline import Pipeline
 from silvergrace.layers.retriever import Retriever
-from silvergrace.request import MAX_K, Request, parse_request
+from silvergrace.limits import MAX_K
+from silvergrace.request import Request, parse_request
 from silvergrace.response import Response
 from silvergrace.rules.schema import check_user
 from silvergrace.stand import Stand

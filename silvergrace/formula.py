@@ -6,11 +6,10 @@ import warnings
 from typing import NamedTuple
 
 from silvergrace.errors import InputError
+from silvergrace.limits import MAX_FORMULA, MAX_STEPS
 from silvergrace.messages import shown
 from silvergrace.rules.values import fold
 
-MAX_CHARACTERS = 2000
-MAX_STEPS = 200
 LARGEST = 3.4e38  # about float32's
 
 _OPERATORS = {ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide", ast.Pow: "power"}
@@ -32,8 +31,8 @@ class Step(NamedTuple):
 
 def parse_formula(text: str) -> list[Step]:
     """The steps in postfix order, with names folded."""
-    if len(text) > MAX_CHARACTERS:
-        raise InputError(f"the formula has {len(text):,} characters, and at most {MAX_CHARACTERS:,} are allowed.")
+    if len(text) > MAX_FORMULA:
+        raise InputError(f"the formula has {len(text):,} characters, and at most {MAX_FORMULA:,} are allowed.")
     names: list[str] = []
 
     def stand_in(match: re.Match[str]) -> str:

@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from silvergrace.errors import InputError
+from silvergrace.fields import read_id
 from silvergrace.live.edits import parse_ids, parse_names, parse_rows
-from silvergrace.request import parse_request, read_id
+from silvergrace.request import parse_request
 from silvergrace.response import Response
 
 if TYPE_CHECKING:

@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from silvergrace import InputError
-from silvergrace.request import MAX_K, parse_request
+from silvergrace.limits import MAX_K
+from silvergrace.request import parse_request
 
 FIELDS = ["user_id", "history", "user", "filter", "exclude", "vector", "k", "mode", "rank", "time"]
 NOON = 1772366400.0

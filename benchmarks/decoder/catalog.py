@@ -19,9 +19,9 @@ from silvergrace.layers.encoder import Encoding, UserEncoder
 from silvergrace.layers.features import UserFeatures
 from silvergrace.layers.pipeline import Pipeline
 from silvergrace.layers.retriever import Retriever
+from silvergrace.limits import MAX_K
 from silvergrace.publish.index.generator import build_generator
 from silvergrace.publish.index.ivf import lists_of
-from silvergrace.request import MAX_K
 
 VECTOR_WIDTH = 128
 

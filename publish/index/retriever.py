@@ -18,6 +18,7 @@ from silvergrace.items.records import Items
 from silvergrace.layers.codec import Codec
 from silvergrace.layers.pipeline import Pipeline
 from silvergrace.layers.retriever import Retriever
+from silvergrace.limits import MAX_K
 from silvergrace.progress import stage
 from silvergrace.publish.index.generator import build_generator
 from silvergrace.publish.index.ivf import build_ivf
@@ -25,7 +26,6 @@ from silvergrace.publish.index.matcher import build_matcher
 from silvergrace.publish.index.texts import build_texts
 from silvergrace.publish.own_parts import Own
 from silvergrace.publish.training.trained import Trained
-from silvergrace.request import MAX_K
 
 log = logging.getLogger("silvergrace")
 

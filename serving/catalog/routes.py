@@ -10,8 +10,8 @@ import msgspec
 from aiohttp import web
 
 from silvergrace.errors import InputError
+from silvergrace.fields import read_id
 from silvergrace.live.edits import Names, parse_ids, parse_names
-from silvergrace.request import read_id
 from silvergrace.serving import limits
 from silvergrace.serving.catalog import batches, forms, orders
 from silvergrace.serving.catalog.leader import Leader

@@ -6,7 +6,8 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
-from silvergrace.request import DEFAULT_K, MAX_K, MODES
+from silvergrace.limits import MAX_K
+from silvergrace.request import DEFAULT_K, MODES
 from silvergrace.serving import limits
 from silvergrace.serving.front_end.answers import SOURCES
 from silvergrace.serving.web.ports import json_reply

@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 import torch
 
-from silvergrace.encoding.users import CACHED_NAMES, LONGEST_CACHED_NAME
+from silvergrace.encoding.users import CACHED_NAMES
 from silvergrace.kernels.cpu_compiler import compiled
 from silvergrace.layers.codec import Codec
 from silvergrace.layers.features import feature_key
@@ -54,7 +54,7 @@ class KnownAttributes:
         self._recall = lru_cache(CACHED_NAMES)(self._knows)
 
     def count(self, names: Iterable[str]) -> int:
-        return sum([self._recall(name[:LONGEST_CACHED_NAME]) for name in names])
+        return sum([self._recall(name) for name in names])
 
     def _knows(self, name: str) -> bool:
         return name in self._in_features or hash_bytes(list(name.partition("`")[0].encode())) in self.in_rules

@@ -7,8 +7,9 @@ from pathlib import Path
 from silvergrace.charsets import to_utf8
 from silvergrace.engine import Engine
 from silvergrace.errors import InputError
+from silvergrace.fields import read_id
 from silvergrace.json_lines import decode_object
-from silvergrace.request import parse_request, read_id
+from silvergrace.request import parse_request
 
 
 def run_explain(model: Path, path: Path, item_id: str, device: str | None) -> None:

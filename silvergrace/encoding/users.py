@@ -14,7 +14,7 @@ from silvergrace.layers.targeting import KeyPrefixes, key_prefixes
 from silvergrace.layers.value_table import ValueTable
 from silvergrace.rules.values import number
 
-CACHED_NAMES, LONGEST_CACHED_NAME = 1024, 256
+CACHED_NAMES = 1024
 
 
 class User(NamedTuple):
@@ -49,7 +49,7 @@ def _vocabulary(features: UserFeatures) -> dict[str, dict[str, int]]:
 class UserEncoding:
     def __init__(self, values: ValueTable, features: UserFeatures | None) -> None:
         self._values = TextIndex(values)
-        self._recall = lru_cache(CACHED_NAMES)(partial(_describe, self._values))
+        self._attribute = lru_cache(CACHED_NAMES)(partial(_describe, self._values))
         self._vocabulary = {} if features is None else _vocabulary(features)
         self._bands = {} if features is None else {n: (features.first_band[n], e) for n, e in features.edges.items()}
         self._capacity = 0 if features is None else features.capacity
@@ -81,10 +81,7 @@ class UserEncoding:
                 numbers += parsed
                 if len(parsed) == len(held):
                     numeric.append(slot)
-        return User(self._values.known(keys).tolist() + numeric, slots, numbers)
-
-    def _attribute(self, name: str) -> _Attribute:
-        return self._recall(name) if len(name) <= LONGEST_CACHED_NAME else _describe(self._values, name)
+        return User([*dict.fromkeys(self._values.known(keys).tolist()), *numeric], slots, numbers)
 
 
 def _numbers(held: list[str]) -> list[float]:

@@ -4,11 +4,14 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
+from silvergrace import limits
 from silvergrace.errors import InputError
 from silvergrace.layers.constraints import ConstraintEncoder
 from silvergrace.layers.features import UserFeatures
 from silvergrace.layers.own_tokenizer import OwnTokenizer
 from silvergrace.layers.strings import StringTable
+from silvergrace.rules.characters import is_longer
+from silvergrace.rules.complaints import show
 from silvergrace.rules.values import fold
 
 
@@ -76,11 +79,9 @@ class Codec(nn.Module):
     ) -> Encoded:
         decode, search, rank = self.plan(k, mode, time, vector, rank)
         most, column = self.plan_cap(cap, k)
-        attributes: dict[str, list[str]] = {}
-        for name, held in user.items():
-            if fold(name) in attributes:
-                raise InputError(f"field user: '{name}' is given twice, as names ignore case. Keep one.")
-            attributes[fold(name)] = held
+        _check_ids(history, "history")
+        _check_ids(exclude, "exclude")
+        attributes = _attributes(user)
 
         features: list[int] = []
         if self.features is not None:
@@ -101,7 +102,7 @@ class Codec(nn.Module):
             features,
             self.tokens(history, attributes),
             _known(rows[len(history) :]),
-            constraint.values,
+            _distinct(constraint.values),
             constraint.number_slots,
             constraint.numbers,
             constraint.filter,
@@ -121,7 +122,8 @@ class Codec(nn.Module):
         if k < 1 or k > self.max_k:
             raise InputError(f"field k: expected an integer from 1 to {self.max_k}, not {k}.")
         if mode not in ["hybrid", "ann", "generative"]:
-            raise InputError(f"field mode: '{mode}' is not a mode. Use hybrid, ann or generative.")
+            quoted = show("'" + mode[:200] + "'")
+            raise InputError(f"field mode: {quoted} is not a mode. Use hybrid, ann or generative.")
         if time - time != 0:
             raise InputError("field time: expected a finite number of seconds since 1970.")
         if vector is not None:
@@ -150,6 +152,7 @@ class Codec(nn.Module):
         if len(cap) > 1:
             raise InputError(f"field cap: a request may cap one column, not {len(cap)}.")
         name = sorted(cap.keys()).pop()
+        _check_name(name, "cap")
         most = cap[name]
         if most < 1:
             raise InputError(f"field cap: expected at least 1 result for each value, not {most}.")
@@ -160,6 +163,42 @@ class Codec(nn.Module):
             raise InputError(f"field vector: expected a flat list of {self.width} numbers, not {vector.numel()}.")
         if not float(vector.abs().max()) <= largest_element():
             raise InputError("field vector: every element must be a number between -1e15 and 1e15.")
+
+
+def _check_texts(texts: list[str], field: str) -> None:
+    for text in texts:
+        if is_longer(text, limits.MAX_TEXT):
+            raise InputError(f"field {field}: '{show(text)}' has more than {limits.MAX_TEXT} characters. Shorten it.")
+
+
+def _check_ids(ids: list[str], field: str) -> None:
+    if len(ids) > limits.MAX_IDS:
+        raise InputError(f"field {field}: {len(ids)} ids are too many. Send at most {limits.MAX_IDS}.")
+    _check_texts(ids, field)
+
+
+def _check_name(name: str, field: str) -> None:
+    if is_longer(name, limits.MAX_NAME):
+        raise InputError(f"field {field}: a name has at most {limits.MAX_NAME} characters, unlike '{show(name)}'.")
+
+
+def _attributes(user: dict[str, list[str]]) -> dict[str, list[str]]:
+    """With names folded."""
+    if sum([max(len(held), 1) for held in user.values()]) > limits.MAX_USER_VALUES:
+        raise InputError(f"field user: it has more than {limits.MAX_USER_VALUES} values. Send fewer.")
+    attributes: dict[str, list[str]] = {}
+    for name, held in user.items():
+        _check_name(name, "user")
+        _check_texts(held, "user")
+        if fold(name) in attributes:
+            raise InputError(f"field user: '{show(name)}' is given twice, as names ignore case. Keep one.")
+        attributes[fold(name)] = held
+    return attributes
+
+
+def _distinct(values: list[int]) -> list[int]:
+    """Each copy of a value would walk the list of all the tests that name it."""
+    return list({value: True for value in values}.keys())
 
 
 def _known(rows: list[int]) -> list[int]:

@@ -10,7 +10,7 @@ from silvergrace.errors import InputError
 from silvergrace.kernels import bloom_program as layout
 from silvergrace.layers.filter_program import Fragment, assemble, constant, instruction
 from silvergrace.layers.value_table import ValueTable
-from silvergrace.rules.lexer import show
+from silvergrace.rules.complaints import show
 from silvergrace.rules.parser import Test, parse
 
 
@@ -80,7 +80,8 @@ class FilterCompiler(nn.Module):
         return self.names.index(name)
 
     def _lacking(self, name: str) -> str:
-        advice = "its columns are " + ", ".join(self.names) if len(self.names) > 0 else "it has none to filter on"
+        listed = ", ".join([show(one) for one in self.names[:30]]) + (", ..." if len(self.names) > 30 else "")
+        advice = "its columns are " + listed if len(self.names) > 0 else "it has none to filter on"
         if not torch.jit.is_scripting():
             near = difflib.get_close_matches(name, self.names, n=1)
             advice = f"did you mean {near[0]}?" if near else advice

@@ -15,9 +15,9 @@ import msgspec
 import numpy as np
 
 from silvergrace.errors import InputError
+from silvergrace.fields import COLLECTIONS, plain, read_id, read_ids, read_key, read_text, read_vector
 from silvergrace.items.names import LIKE_A_TIME, OWNERS, RESERVED, column_name, meant_as
 from silvergrace.messages import shown
-from silvergrace.request import COLLECTIONS, plain, read_id, read_ids, read_key, read_text, read_vector
 from silvergrace.rules.spelling import spell
 from silvergrace.times import to_seconds
 

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from silvergrace.limits import MAX_VALUES
 from silvergrace.rules.interpreter import holds
 from silvergrace.rules.lexer import spans, tokenize
-from silvergrace.rules.parser import MAX_VALUES, Test, is_comparison, read_test
+from silvergrace.rules.parser import Test, is_comparison, read_test
 from silvergrace.rules.values import fold
 
 Attributes = Mapping[str, Sequence[str]]  # as `passes` takes them

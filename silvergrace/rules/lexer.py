@@ -1,30 +1,43 @@
-"""Cuts a rule into tokens, and words the parser's complaints about them.
+"""Cuts a rule into tokens.
 
 A token is a piece of the rule as written: a quoted run, a bracket or comma, a run of `=<>!`, or a word, which is a run
-of anything else. Every text can be cut, so all refusals are the parser's.
+of anything else. Every text can be cut, so only sizes are refused here.
 
 In TorchScript a string is UTF-8 bytes. Only ASCII ends a token, so both ways of counting cut in the same places.
 """
 
 import re
+from itertools import islice
 
 import torch
+
+from silvergrace import limits
+from silvergrace.errors import InputError
+from silvergrace.rules.characters import is_longer, spaces
+from silvergrace.rules.complaints import complain
 
 _TOKEN = re.compile(
     r"""[^\s'"`()\[\],=<>!]+|[()\[\],]|[=<>!]+|(?:'[^']*+'?)++|(?:"[^"]*+"?)++|(?:`[^`]*+`?)++""", re.ASCII
 )
 
 
-def _spaces() -> str:
-    # Computed, because torch.jit.load cannot read back a constant that holds a carriage return.
-    return " " + "".join([chr(code) for code in range(9, 14)])
-
-
 def tokenize(text: str) -> list[str]:
-    """The tokens, and then "" for the end, so that the parser can always look at the next one."""
+    """The tokens, and then "" for the end, so that the parser can always look at the next one.
+
+    Of a rule with too many, it gives one more than the limit.
+    """
     if not torch.jit.is_scripting():
-        return _TOKEN.findall(text) + [""]
-    return scan(text)
+        if len(text) <= limits.MAX_TEXT:
+            return _TOKEN.findall(text) + [""]
+    if is_longer(text, limits.MAX_RULE):
+        raise InputError(f"the rule has more than {limits.MAX_RULE} characters; test for a group, not for its members")
+    tokens = _first_tokens(text, limits.MAX_TOKENS + 1)
+    for at, token in enumerate(tokens):
+        if len(token) > limits.MAX_TEXT and is_longer(token, limits.MAX_TEXT):
+            problem = f"this word or text has more than {limits.MAX_TEXT} characters; shorten it, or close its quote"
+            raise InputError(complain(text, tokens, at, problem, guess=False))
+    tokens.append("")
+    return tokens
 
 
 def spans(text: str) -> list[tuple[int, int]]:
@@ -32,76 +45,37 @@ def spans(text: str) -> list[tuple[int, int]]:
     return [match.span() for match in _TOKEN.finditer(text)]
 
 
-def scan(text: str) -> list[str]:
-    """`tokenize` without a regular expression."""
+def _first_tokens(text: str, most: int) -> list[str]:
+    if not torch.jit.is_scripting():
+        return [match[0] for match in islice(_TOKEN.finditer(text), most)]
+    return scan(text, most)
+
+
+def scan(text: str, most: int) -> list[str]:
+    """The first tokens, without a regular expression. It stops early within one that is too long."""
     kinds = {"'": "quote", '"': "quote", "`": "quote"}
-    for members, label in [(_spaces(), "space"), ("()[],", "mark"), ("=<>!", "operator")]:
-        for member in list(members):
+    for members, label in [(spaces(), "space"), (list("()[],"), "mark"), (list("=<>!"), "operator")]:
+        for member in members:
             kinds[member] = label
-    characters = list(text)
     tokens: list[str] = []
-    start = 0
-    while start < len(characters):
-        first = characters[start]
-        kind = kinds.get(first, "word")
-        end = start + 1
-        if kind == "quote":
-            inside = True
-            while end < len(characters) and (inside or characters[end] == first):
-                inside = inside != (characters[end] == first)
-                end += 1
-        elif kind != "mark":
-            while end < len(characters) and kinds.get(characters[end], "word") == kind:
-                end += 1
-        if kind != "space":
-            tokens.append("".join(characters[start:end]))
-        start = end
-    tokens.append("")
-    return tokens
-
-
-def _begins_character(unit: str) -> bool:
-    return not torch.jit.is_scripting() or (ord(unit) & 0xC0) != 0x80
-
-
-def show(token: str) -> str:
-    """A token as a message quotes it."""
-    if token == "":
-        return "the end of the rule"
-    kept: list[str] = []
-    count = 0
-    for unit in list(token[:200]):
-        count += int(_begins_character(unit))
-        if count > 40:
-            return "".join(kept) + "..."
-        kept.append(unit)
-    return token
-
-
-def lookalike(word: str) -> str:
-    """What is wrong with a word that holds a word processor's quote or space; "" if it holds none."""
-    for quote in ["\u2018", "\u2019", "\u201a", "\u201c", "\u201d", "\u201e"]:
-        if word.find(quote) >= 0:
-            return f"{quote} is a curly quote; retype it as a straight one (')"
-    for space in ["\u00a0", "\u2009", "\u200b", "\u202f", "\u3000", "\ufeff"]:
-        if word.find(space) >= 0:
-            return "there is a non-breaking or invisible space here; retype it as a plain one"
-    return ""
-
-
-def complain(text: str, tokens: list[str], at: int, problem: str) -> str:
-    """The message for a problem with `tokens[at]`. Positions are worked out only here, as most rules have none."""
-    token = tokens[at]
-    if token[:1] not in ["'", '"', "`"] and lookalike(token) != "":
-        problem = lookalike(token)
-    units, spaces = list(text), _spaces()
-    start = 0
-    for index in range(at + 1):
-        while start < len(units) and spaces.find(units[start]) >= 0:
-            start += 1
-        if index < at:
-            start += len(tokens[index])
-    position = 1
-    for unit in units[:start]:
-        position += int(_begins_character(unit))
-    return f"character {position} of the rule: {problem}"
+    units: list[str] = []  # of the token that is being read
+    kind, quote, inside = "space", "", False
+    # In blocks, as TorchScript takes 100 bytes for each entry of a list of units, and copies a string to index it.
+    for start in range(0, len(text), limits.MAX_TEXT):
+        if len(tokens) >= most or len(units) > 4 * limits.MAX_TEXT:
+            break
+        for unit in list(text[start : start + limits.MAX_TEXT]):
+            if kind == "quote" and (inside or unit == quote):
+                inside = inside != (unit == quote)
+            else:
+                last, kind = kind, kinds.get(unit, "word")
+                if kind != last or kind == "mark" or kind == "quote":
+                    quote, inside = unit, True
+                    if last != "space":
+                        tokens.append("".join(units))
+                        units.clear()
+            if kind != "space":
+                units.append(unit)
+    if kind != "space":
+        tokens.append("".join(units))
+    return tokens[:most]

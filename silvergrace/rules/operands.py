@@ -2,12 +2,15 @@
 
 import math
 import re
-import unicodedata
 
 import torch
 
+from silvergrace import limits
 from silvergrace.errors import InputError
-from silvergrace.rules.lexer import complain, lookalike, show
+from silvergrace.rules.characters import is_longer
+from silvergrace.rules.complaints import complain, show
+from silvergrace.rules.lookalikes import curly_quote_in, lookalike, swallows_rule
+from silvergrace.rules.spelling import heaps_accents, spell
 from silvergrace.rules.values import fold, is_digits, number
 
 _PLAIN_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,299}(?:\.[0-9]{0,299}[1-9])?")
@@ -24,10 +27,7 @@ def _is_name(word: str) -> bool:
     if not torch.jit.is_scripting():
         if word.isascii():
             return word.isidentifier()
-    for unit in list(word):
-        if ord(unit) < 128 and not (unit.isalnum() or unit == "_"):
-            return False
-    return lookalike(word) == ""
+    return all([ord(unit) > 127 or unit.isalnum() or unit == "_" for unit in list(word)])
 
 
 def _unquote(text: str, tokens: list[str], at: int) -> str:
@@ -43,14 +43,38 @@ def read_name(text: str, tokens: list[str], at: int) -> str:
     """The folded name of an attribute."""
     token = tokens[at]
     if token.startswith("`") and token != "``":
-        return fold(_unquote(text, tokens, at))
-    name = fold(token)
-    if not _is_name(name):
-        problem = f"expected an attribute's name but found {show(token)}"
-        if token not in ["", "(", ")", "[", "]", ","]:
-            problem += "; a name that is not a plain word goes in `backticks`"
-        raise InputError(complain(text, tokens, at, problem))
+        name = fold(_unquote(text, tokens, at))
+    else:
+        name = fold(token)
+        if not _is_name(name) or lookalike(name) != "":
+            problem = f"expected an attribute's name but found {show(token)}"
+            if token not in ["", "(", ")", "[", "]", ","]:
+                problem += "; a name that is not a plain word goes in `backticks`"
+            raise InputError(complain(text, tokens, at, problem))
+    if len(name) > limits.MAX_NAME and is_longer(name, limits.MAX_NAME):
+        problem = f"this name has more than {limits.MAX_NAME} characters; shorten it"
+        raise InputError(complain(text, tokens, at, problem, guess=False))
     return name
+
+
+def _read_text(text: str, tokens: list[str], at: int) -> str:
+    key, token = _unquote(text, tokens, at), tokens[at]
+    if not torch.jit.is_scripting():
+        if key.isascii():
+            return key
+    if swallows_rule(token):
+        other = "double" if token.startswith("'") else "single"
+        problem = (
+            f"{curly_quote_in(token)} is a curly quote, so {show(token)} is one text; retype its quotes as straight "
+            f"ones, or if one text is meant, put it in {other} quotes"
+        )
+        raise InputError(complain(text, tokens, at, problem, guess=False))
+    if not torch.jit.is_scripting():
+        if heaps_accents(key):
+            problem = f"this text has more than {limits.MAX_ACCENTS} accents in a row; remove them"
+            raise InputError(complain(text, tokens, at, problem, guess=False))
+        return spell(key)
+    return key
 
 
 def _respell_number(token: str) -> str:
@@ -84,10 +108,7 @@ def read_value(text: str, tokens: list[str], at: int) -> str:
     """The key that `spelling.spell` gives the same value. TorchScript leaves accents as they were written."""
     token = tokens[at]
     if token.startswith("'") or token.startswith('"'):
-        key = _unquote(text, tokens, at)
-        if not torch.jit.is_scripting():
-            key = unicodedata.normalize("NFC", key)
-        return key
+        return _read_text(text, tokens, at)
     if not torch.jit.is_scripting():
         if _PLAIN_NUMBER.fullmatch(token):
             return token

@@ -5,14 +5,12 @@ from typing import NamedTuple
 
 import torch
 
+from silvergrace import limits
 from silvergrace.errors import InputError
-from silvergrace.rules.lexer import complain, show, tokenize
+from silvergrace.rules.complaints import complain, show
+from silvergrace.rules.lexer import tokenize
 from silvergrace.rules.operands import is_value, read_bound, read_name, read_value
 from silvergrace.rules.values import fold
-
-MAX_DEPTH = 32
-MAX_TESTS = 1_000
-MAX_VALUES = 100_000
 
 
 class Test(NamedTuple):
@@ -151,10 +149,8 @@ def _unwind(waiting: list[str], postfix: list[str], negated: bool, both: bool) -
         postfix.append("and" if negated else "or")
 
 
-def _shunt(
-    text: str, tokens: list[str], max_depth: int = MAX_DEPTH, max_tests: int = MAX_TESTS, max_values: int = MAX_VALUES
-) -> Rule:
-    """A shunting-yard, as TorchScript has no recursion. The limits are arguments because it reads no globals."""
+def _shunt(text: str, tokens: list[str]) -> Rule:
+    """A shunting-yard, as TorchScript has no recursion."""
     tests: list[Test] = []
     postfix: list[str] = []
     waiting = ["("]  # the whole rule is a group
@@ -173,24 +169,28 @@ def _shunt(
                 openings.append(at)
                 waiting.append("(")
                 nots = 0
-            if nots > max_depth or len(openings) > max_depth:
-                problem = f"the rule nests more than {max_depth} deep; remove some parentheses or NOTs"
+            if nots > limits.MAX_DEPTH or len(openings) > limits.MAX_DEPTH:
+                problem = f"the rule nests more than {limits.MAX_DEPTH} deep; remove some parentheses or NOTs"
                 raise InputError(complain(text, tokens, at, problem))
             at += 1
             word = fold(tokens[at])
         negated = negations[-1] != (nots % 2 == 1)
+        if len(tokens) > limits.MAX_TOKENS + 1 and at + 2 * (limits.MAX_VALUES - written + 50) > limits.MAX_TOKENS:
+            # The lexer has cut the rule short, and this test might reach the cut before it breaks another limit.
+            problem = f"the rule has more than {limits.MAX_TOKENS} words, values and signs; shorten it"
+            raise InputError(complain(text, tokens, limits.MAX_TOKENS, problem, guess=False))
         leaves += 1
-        if leaves > max_tests:
-            problem = f"the rule has more than {max_tests} tests; gather values into lists with IN"
+        if leaves > limits.MAX_TESTS:
+            problem = f"the rule has more than {limits.MAX_TESTS} tests; gather values into lists with IN"
             raise InputError(complain(text, tokens, at, problem))
         if (word == "true" or word == "false") and not is_comparison(tokens[at + 1]):
             postfix.append("true" if (word == "true") != negated else "false")
             at += 1
         else:
-            step = read_test(text, tokens, at, negated, max_values - written)
+            step = read_test(text, tokens, at, negated, limits.MAX_VALUES - written)
             written += step.written
-            if written > max_values:
-                problem = f"the rule has more than {max_values} values; give the group a name, and test for that"
+            if written > limits.MAX_VALUES:
+                problem = f"the rule has more than {limits.MAX_VALUES} values; test for a group, not for its members"
                 raise InputError(complain(text, tokens, at, problem))
             tests.append(step.test)
             postfix.append("test")

@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from silvergrace.errors import InputError
-from silvergrace.rules.lexer import show
+from silvergrace.rules.complaints import show
 from silvergrace.rules.parser import Rule
 from silvergrace.rules.values import fold, number
 

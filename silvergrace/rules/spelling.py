@@ -6,12 +6,23 @@ import unicodedata
 from decimal import Decimal
 
 from silvergrace.errors import InputError
+from silvergrace.limits import MAX_ACCENTS
 
 _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
 
 def lower_ascii(name: str) -> str:
     return name.translate(_ASCII_LOWER)
+
+
+def heaps_accents(text: str) -> bool:
+    """Whether more than MAX_ACCENTS marks stand in a row. Any such run covers one of the places that this tries."""
+    for at in range(MAX_ACCENTS, len(text), MAX_ACCENTS + 1):
+        if unicodedata.category(text[at])[0] == "M":
+            kinds = "".join(map(unicodedata.category, text[at - MAX_ACCENTS : at + MAX_ACCENTS + 1]))[::2]
+            if "M" * (MAX_ACCENTS + 1) in kinds:
+                return True
+    return False
 
 
 def spell(value: str | int | float | bool) -> str:

@@ -8,9 +8,10 @@ from typing import get_args
 import pytest
 
 import silvergrace
-from silvergrace import InputError
+from silvergrace import InputError, limits
 from silvergrace.kernels.backend import Backend
-from silvergrace.request import DEFAULT_K, MAX_K, MODES, Request, parse_request
+from silvergrace.limits import MAX_K
+from silvergrace.request import DEFAULT_K, MODES, Request, parse_request
 from silvergrace.rules import parser
 from silvergrace.rules.interpreter import passes
 from tests.docs.pages import table, text
@@ -68,5 +69,5 @@ def test_what_is_refused(refused, mended):
 
 
 def test_the_limits_of_a_rule():
-    limits = [int(limit.replace(",", "")) for _, limit in table("docs/rules.md", "Limit in one rule")]
-    assert limits == [parser.MAX_DEPTH, parser.MAX_TESTS, parser.MAX_VALUES]
+    stated = [int(limit.replace(",", "")) for _, limit in table("docs/rules.md", "Limit in one rule")]
+    assert stated == [limits.MAX_DEPTH, limits.MAX_TESTS, limits.MAX_VALUES]

@@ -9,10 +9,11 @@ import torch
 from benchmarks.batches import encode
 from silvergrace.artifact import load_script, read
 from silvergrace.encoding.requests import RequestEncoding
-from silvergrace.encoding.users import LONGEST_CACHED_NAME, UserEncoding
+from silvergrace.encoding.users import UserEncoding
 from silvergrace.indexing.strings import string_table
 from silvergrace.layers.codec import Encoded
 from silvergrace.layers.features import UserFeatures, feature_key
+from silvergrace.limits import MAX_NAME
 from silvergrace.request import parse_request
 from tests.end_to_end.worlds import NOON, vector_catalog
 from tests.scripting import reloaded
@@ -31,7 +32,7 @@ def test_random_requests(world, world_file):
 
 
 def test_awkward_names_values_and_filters(publish):
-    long = "n" * (LONGEST_CACHED_NAME + 1)
+    long = "n" * MAX_NAME
     rules = [f"{long} = 'x' OR {long} > 3", "`a``b` != 'x'", "a = 'x\0y' OR a IS NULL", "`\u00c9` = 'caf\u00e9'"]
     count = 400
     tags = [[f"t{item}", f"t{item // 2}"] for item in range(count)]
@@ -40,7 +41,7 @@ def test_awkward_names_values_and_filters(publish):
         {long: ["x", 4]},
         {long.upper(): [4, 5.5]},
         {long: []},
-        {"a`b": "x", "A": ["x", "y"]},
+        {"a`b": "x", "A": ["x", "y"] * 3, long: ["x"] * 3},
         {"a": ["x\0y", ""]},
         {"\u00c9": "cafe\u0301", "\u00e9": "caf\u00e9", "": 1},
     ]

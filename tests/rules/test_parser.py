@@ -124,7 +124,7 @@ def test_the_two_lexers_cut_alike():
     rng = random.Random(2)
     for _ in range(3000):
         text = "".join(rng.choices(PIECES, k=rng.randint(0, 12)))
-        assert scan(text) == tokenize(text), text
+        assert [*scan(text, 99), ""] == tokenize(text), text
 
 
 def test_damaged_rules_are_parsed_or_refused_alike(scripted):

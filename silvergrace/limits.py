@@ -1,0 +1,22 @@
+"""How large a request, a rule or a formula may be. docs/requests.md has the table.
+
+Scripted code reads these as `limits.NAME`, as TorchScript takes a constant from a module but not from a global.
+"""
+
+MAX_K = 16_384
+MAX_IDS = 1_000_000  # in `history`, and in `exclude`
+MAX_USER_VALUES = 100_000
+MAX_WIDTH = 8192  # of a vector
+
+MAX_NAME = 256  # characters of an attribute's name, which each of its values is looked up under
+MAX_TEXT = 65_536  # characters of one id, value or token
+MAX_ACCENTS = 100  # in a row. Normalising them takes time by the square of their number.
+
+MAX_RULE = 8_000_000  # characters
+MAX_DEPTH = 32
+MAX_TESTS = 1_000
+MAX_VALUES = 100_000
+MAX_TOKENS = 400_000  # the lexer stops here, so that a rule far past the limits above is refused as soon
+
+MAX_FORMULA = 2000  # characters
+MAX_STEPS = 200

@@ -1,0 +1,42 @@
+"""Characters, counted alike in Python and in TorchScript, where a string is UTF-8 bytes. A unit is one of either."""
+
+import torch
+
+
+def spaces() -> list[str]:
+    # Computed, because torch.jit.load cannot read back a constant that holds a carriage return.
+    return [" "] + [chr(code) for code in range(9, 14)]
+
+
+def length(text: str) -> int:
+    if not torch.jit.is_scripting():
+        return len(text)
+    return len(text) - sum([text.count(chr(continuation)) for continuation in range(0x80, 0xC0)])
+
+
+def is_longer(text: str, most: int) -> bool:
+    units = len(text)
+    return units > most and (units > 4 * most or length(text) > most)
+
+
+def characters(text: str) -> list[str]:
+    if not torch.jit.is_scripting():
+        return list(text)
+    found: list[str] = []
+    for unit in list(text):
+        found.append(found.pop() + unit if (ord(unit) & 0xC0) == 0x80 else unit)
+    return found
+
+
+def code_point(character: str) -> int:
+    if not torch.jit.is_scripting():
+        return ord(character)
+    units = [ord(unit) for unit in list(character)]
+    code = units[0] if len(units) == 1 else units[0] & (0x7F >> len(units))
+    for unit in units[1:]:
+        code = (code << 6) | (unit & 0x3F)
+    return code
+
+
+def code_name(code: int) -> str:
+    return "U+" + hex(code)[2:].upper().rjust(4, "0")
