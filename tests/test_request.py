@@ -4,8 +4,6 @@ from datetime import datetime
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from silvergrace import InputError
 from silvergrace.limits import MAX_K
@@ -35,6 +33,11 @@ def test_values_become_canonical():
         "tags": ["007", "7"],
         "none": [],
     }
+
+
+def test_a_whole_number_may_be_written_as_a_float():
+    request = parse_request({"k": 2.0, "cap": {"brand": 1.0}})
+    assert repr((request.k, request.cap)) == "(2, {'brand': 1})"
 
 
 def test_arrays_and_tensors():
@@ -70,7 +73,7 @@ def test_times(moment):
     [
         ([], "A request is an object"),
         ({"histroy": []}, "unknown field 'histroy'. Did you mean 'history'"),
-        *(({"k": k}, "field k: expected an integer from 1 to 16,384") for k in (0, MAX_K + 1, True, 2.5, "10")),
+        *(({"k": k}, "field k: expected an integer from 1 to 16,384") for k in (0, MAX_K + 1, True, 2.5, np.inf, "10")),
         ({"history": "sku-4"}, "field history: expected a list"),
         ({"history": {"a", "b"}}, "field history: expected a list"),
         *(({"exclude": [one]}, "field exclude: .* is not an id") for one in (None, True, 1.5, 2.0**53, ["a"])),
@@ -90,22 +93,3 @@ def test_times(moment):
 def test_mistakes_name_the_field(raw, message):
     with pytest.raises(InputError, match=message):
         parse_request(raw)
-
-
-JSON = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters(), max_size=8),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner, max_size=3),
-    max_leaves=6,
-)
-
-
-@settings(max_examples=400, deadline=None, derandomize=True)
-@given(st.sampled_from(FIELDS), JSON)
-def test_any_json_is_read_or_refused_by_name(name, value):
-    try:
-        parse_request({name: value})
-    except InputError as error:
-        message = str(error)
-    else:
-        return
-    assert message.startswith(f"field {name}")

@@ -3,10 +3,13 @@ from dataclasses import replace
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 from silvergrace.errors import InputError
 from silvergrace.indexing.value import build_value, check_value
 from silvergrace.publish.config_file import load_config
+from tests.fuzzing import NUMERALS, ODD, SURROGATES, TEXTS, damaged, fuzz, outcome
 from tests.histories import catalog, user_table
 from tests.scripting import reloaded
 
@@ -76,6 +79,28 @@ def test_every_operation_survives_torchscript(device):
 def test_a_bad_formula_is_refused(formula, message):
     with pytest.raises(InputError, match=message):
         check_value(ITEMS, config(formula), trained=True)
+
+
+_NAMES = st.sampled_from(["bid", "Click", "score", "`list price`", "class"])
+_NUMERALS = st.sampled_from(NUMERALS)
+_SIGNS = st.sampled_from(["+", "-", "*", "/", "**"])
+_FORMULAS = st.recursive(
+    _NAMES | _NUMERALS | st.builds("coalesce ( {} , {} )".format, _NAMES, _NUMERALS),
+    lambda inner: (
+        st.builds("{} {} {}".format, inner, _SIGNS, inner)
+        | st.builds("{} ( {} )".format, st.sampled_from(["log", "exp", "-", ""]), inner)
+        | st.builds("{} ( {} , {} )".format, st.sampled_from(["min", "max"]), inner, inner)
+    ),
+    max_leaves=8,
+)
+_PIECES = st.one_of(_NAMES, _NUMERALS, _SIGNS, st.sampled_from([*ODD, *"(),eE", "_0", "if", "..."]), TEXTS, SURROGATES)
+
+
+@fuzz(100)
+@given(damaged(_FORMULAS.map(str.split) | st.lists(_PIECES, max_size=8), _PIECES))
+def test_a_fuzzed_formula_gives_finite_values_or_a_message(formula):
+    found = outcome(values, formula, "cpu")
+    assert isinstance(found, str) or (len(found) == 3 and all(map(math.isfinite, found)))
 
 
 def test_what_cannot_be_learned_is_refused():

@@ -8,28 +8,10 @@ import pytest
 import torch
 
 from silvergrace import InputError
-from silvergrace.rules.lexer import scan, tokenize
 from silvergrace.rules.parser import Rule, parse
 from silvergrace.rules.spelling import spell
 from tests.random_rules import random_rule
 from tests.rule_cases import CASES, REFUSED
-from tests.scripting import reloaded
-
-PIECES = [
-    *["a", "B_1", "\u00e9", "\U0001f600", "`x y`", "'s'", '"t"', "''", "7", "-0.50", "1e3", "1e-400", "0x1F", ".", "-"],
-    *["AND", "or", "Not", "IN", "between", "IS", "null", "TRUE", "false", "\u0131n", "\u0663", "\u2019", "\u00a0"],
-    *["=", "!=", "<", ">=", "!", "(", ")", "[", "]", ",", "'", '"', "`", " ", "\r", "\v", "\x1c", "\0", "\\", "{}"],
-]
-
-
-class Parser(torch.nn.Module):
-    def forward(self, text: str) -> Rule:
-        return parse(text)
-
-
-@pytest.fixture(scope="module")
-def scripted():
-    return reloaded(Parser())
 
 
 def assert_same(scripted, text):
@@ -37,19 +19,11 @@ def assert_same(scripted, text):
     try:
         expected = parse(text)
     except InputError as error:
-        with pytest.raises(torch.jit.Error, match=re.escape(str(error).partition("\0")[0])):
+        with pytest.raises(torch.jit.Error, match=re.escape(str(error))):
             scripted(text)
         return False
     assert scripted(text) == expected, text
     return True
-
-
-def mutate(rng, text):
-    tokens = tokenize(text)
-    for _ in range(rng.randint(1, 2)):
-        at = rng.randrange(len(tokens) + 1)
-        tokens[at : at + rng.randint(0, 1)] = rng.choices(PIECES, k=rng.randint(0, 2))
-    return rng.choice([" ", " ", ""]).join(tokens)
 
 
 def test_not_is_pushed_down_to_the_tests():
@@ -118,16 +92,3 @@ def test_scripted_equals_eager(scripted):
 def test_scripted_keeps_accents_as_written(scripted):
     assert scripted("a = 'o\u0308'").tests[0].values == ["o\u0308"]
     assert parse("a = 'o\u0308'").tests[0].values == ["\u00f6"]
-
-
-def test_the_two_lexers_cut_alike():
-    rng = random.Random(2)
-    for _ in range(3000):
-        text = "".join(rng.choices(PIECES, k=rng.randint(0, 12)))
-        assert [*scan(text, 99), ""] == tokenize(text), text
-
-
-def test_damaged_rules_are_parsed_or_refused_alike(scripted):
-    rng = random.Random(3)
-    texts = [unicodedata.normalize("NFC", mutate(rng, random_rule(rng, 1).text)) for _ in range(1500)]
-    assert 50 < sum(assert_same(scripted, text) for text in texts) < 1450

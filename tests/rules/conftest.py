@@ -1,0 +1,15 @@
+import pytest
+import torch
+
+from silvergrace.rules.parser import Rule, parse
+from tests.scripting import reloaded
+
+
+class Parser(torch.nn.Module):
+    def forward(self, text: str) -> Rule:
+        return parse(text)
+
+
+@pytest.fixture(scope="session")
+def scripted():
+    return reloaded(Parser())
