@@ -12,8 +12,9 @@ import socket
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
 
+import msgspec
 import uvloop
 from prometheus_client import multiprocess
 
@@ -100,7 +101,7 @@ class Child:
 
     def _fail_all(self) -> None:
         for number in list(self._asked):
-            self._deliver(self.channel, Failure(number, 503, "The model stopped, and is restarting. Try again later."))
+            self._deliver(self.channel, Failure.of_restart(number))
 
 
 def _main(module: str, control: str, arguments: str) -> None:
@@ -111,7 +112,9 @@ def _main(module: str, control: str, arguments: str) -> None:
     log_as_json("silvergrace", "py.warnings")
     try:
         run = importlib.import_module(f"silvergrace.serving.{module}").run
-        uvloop.run(run(socket.socket(fileno=int(control)), **json.loads(arguments)))
+        kinds = get_type_hints(run)
+        typed = {name: msgspec.convert(value, kinds[name]) for name, value in json.loads(arguments).items()}
+        uvloop.run(run(socket.socket(fileno=int(control)), **typed))
     except Exception as error:
         log("process failed", logging.ERROR, error, process=module)
         sys.exit(1)

@@ -1,16 +1,28 @@
 """What the host's processes say to each other, as MessagePack over Unix sockets that only their user can open."""
 
 import asyncio
+import socket
 import struct
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import msgspec
 import numpy as np
 
+from silvergrace.errors import InputError
 from silvergrace.request import Request
 from silvergrace.serving.catalog.orders import Order
 from silvergrace.serving.experiments.forms import Experiment
+from silvergrace.serving.limits import Refusal
+
+
+class Load(NamedTuple):
+    """What a process that holds a version, or a shard of one, is started with."""
+
+    name: str
+    version: str
+    path: str
+    device: str | None
 
 
 class Message(msgspec.Struct, array_like=True, tag=True, gc=False):
@@ -39,6 +51,17 @@ class Failure(Message):
     number: int
     status: int
     message: str
+
+    @classmethod
+    def of(cls, number: int, error: InputError | Refusal) -> "Failure":
+        return cls(number, error.status if isinstance(error, Refusal) else 400, str(error))
+
+    @classmethod
+    def of_restart(cls, number: int) -> "Failure":
+        return cls(number, 503, "The model stopped, and is restarting. Try again later.")
+
+    def refusal(self) -> Refusal:
+        return Refusal(self.status, self.message)
 
 
 class Loaded(Message):
@@ -153,3 +176,8 @@ class Channel(asyncio.Protocol):
     def close(self) -> None:
         self.flush()
         self._transport.close()
+
+
+async def to_parent(control: socket.socket, receive: Callable[[Channel, Any], None] = lambda *_: None) -> Channel:
+    """A child's end of the socket that its `run` is given."""
+    return (await asyncio.get_running_loop().create_unix_connection(lambda: Channel(receive), sock=control))[1]

@@ -15,7 +15,7 @@ from silvergrace.live.edits import Row, parse_rows
 from silvergrace.serving.child import Child
 from silvergrace.serving.limits import Refusal
 from silvergrace.serving.web.bodies import decode_body
-from silvergrace.serving.wire import Applied, Channel, Failure
+from silvergrace.serving.wire import Applied, Failure, to_parent
 
 THREAD_BYTES = 4 * 2**20  # a larger body is parsed in a process, as decoding it and freeing it hold the GIL for long
 
@@ -59,18 +59,16 @@ async def convert(path: Path, renames: dict[str, str]) -> None:
     finally:
         await child.stop()
     if isinstance(reply, Failure):
-        raise Refusal(reply.status, reply.message)
+        raise reply.refusal()
     if reply is None:
         raise Refusal(500, "Nothing has changed, as the process that read the body died. The log may say why.")
 
 
 async def run(control: socket.socket, path: str, renames: dict[str, str]) -> None:
-    _, supervisor = await asyncio.get_running_loop().create_unix_connection(
-        lambda: Channel(lambda *_: None), sock=control
-    )
+    supervisor = await to_parent(control)
     try:
         _convert(Path(path), renames)
         supervisor.send(Applied())
     except InputError as error:
-        supervisor.send(Failure(0, 400, str(error)))
+        supervisor.send(Failure.of(0, error))
     await supervisor.closed

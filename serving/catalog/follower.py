@@ -123,6 +123,6 @@ class Follower:
 
 def failure_of_order(number: int, error: Exception, name: str, version: str) -> Failure:
     if isinstance(error, InputError | Refusal):
-        return Failure(number, getattr(error, "status", 400), str(error))
+        return Failure.of(number, error)
     log("order failed", logging.ERROR, error, model=name, version=version)
     return Failure(number, 500, f"Version {version} failed: {type(error).__name__}: {last_line(error)}.")

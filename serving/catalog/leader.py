@@ -118,5 +118,5 @@ class Leader:
 
 def _result(reply: Done | Failure) -> bytes:
     if isinstance(reply, Failure):
-        raise Refusal(reply.status, reply.message)
+        raise reply.refusal()
     return reply.result

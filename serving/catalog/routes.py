@@ -36,10 +36,6 @@ FORMS: Forms = {
 }
 
 
-def _reply(form: msgspec.Struct) -> web.Response:
-    return json_reply(msgspec.to_builtins(form))
-
-
 class Catalogs:
     def __init__(self, versions: Versions, scratch: Path) -> None:
         self._versions, self._scratch = versions, scratch
@@ -63,7 +59,7 @@ class Catalogs:
         if folder := leader.record.folder:
             paused, counts = await asyncio.to_thread(read_pauses, Path(folder), name, forms.MOST_LISTED)
         standings = sorted(leader.standings().items(), key=lambda pair: version_order(pair[0]))
-        return _reply(forms.Overview(paused._asdict(), counts, dict(standings)))
+        return json_reply(forms.Overview(paused._asdict(), counts, dict(standings)))
 
     async def pause(self, request: web.Request) -> web.Response:
         """Stop serving these items, campaigns and advertisers, in every version."""
@@ -81,7 +77,7 @@ class Catalogs:
             await asyncio.to_thread(batches.write, batch, ((id, None) for id in ids))
             await leader.edit(batch, None)
         log("deleted", model=name, count=len(ids))
-        return _reply(forms.Changed("deleted"))
+        return json_reply(forms.Changed("deleted"))
 
     async def upsert(self, request: web.Request) -> web.Response:
         """Add items or replace their whole rows, all or none. The default version must be able to serve them."""
@@ -96,7 +92,7 @@ class Catalogs:
         log("upserted", model=name)
         short = {version: one for version, one in drafted.items() if one.withheld_count}
         counts = {version: one.withheld_count for version, one in short.items()}
-        return _reply(forms.Upserted("upserted", {version: one.withheld for version, one in short.items()}, counts))
+        return json_reply(forms.Upserted("upserted", {version: one.withheld for version, one in short.items()}, counts))
 
     async def explain(self, request: web.Request) -> web.Response:
         """Why this request returns the item, or does not."""
@@ -119,7 +115,7 @@ class Catalogs:
         names = await asyncio.to_thread(parse_names, *msgspec.structs.astuple(named))
         await leader.pause(names, paused)
         log(status, model=name, count=sum(map(len, names)))
-        return _reply(forms.Changed(status))
+        return json_reply(forms.Changed(status))
 
     async def _inspect(self, request: web.Request, trial: forms.Trial, item_id: str | None) -> web.Response:
         try:
@@ -132,7 +128,7 @@ class Catalogs:
         if not reply.done():
             raise Refusal(503, "The model did not answer in time.")
         if isinstance(outcome := reply.result(), Failure):
-            raise Refusal(outcome.status, outcome.message)
+            raise outcome.refusal()
         return web.Response(body=outcome.result, content_type="application/json")
 
     @contextlib.contextmanager

@@ -22,10 +22,6 @@ FORMS: Forms = {
 }
 
 
-def _reply(form: msgspec.Struct) -> web.Response:
-    return json_reply(msgspec.to_builtins(form))
-
-
 def _names(request: web.Request) -> tuple[str, str]:
     return request.match_info["name"], request.match_info["experiment"]
 
@@ -48,7 +44,7 @@ class Experiments:
         name = request.match_info["name"]
         if not (experiments := self._registry.of(name)):
             self._versions.find(name)
-        return _reply(Listing([self._describe(one) for one in experiments]))
+        return json_reply(Listing([self._describe(one) for one in experiments]))
 
     async def put_experiment(self, request: web.Request) -> web.Response:
         """Start an experiment, whose first arm is the control, or change the weights of a running one."""
@@ -63,25 +59,25 @@ class Experiments:
         self._registry.save(experiment)
         await self._versions.announce()
         log("experiment set", model=model, experiment=name)
-        return _reply(self._describe(experiment))
+        return json_reply(self._describe(experiment))
 
     async def report_experiment(self, request: web.Request) -> web.Response:
         """The definition and the analysis."""
         experiment = self._registry.find(*_names(request))
         analysis = await self._ledger.analyse(experiment)
-        return _reply(Report(**msgspec.structs.asdict(self._describe(experiment)), analysis=analysis))
+        return json_reply(Report(**msgspec.structs.asdict(self._describe(experiment)), analysis=analysis))
 
     async def record_outcomes(self, request: web.Request) -> web.Response:
         """Add to users' metrics, all or none. An outcome with an `id` counts once for its user and metric."""
         experiment = self._registry.find(*_names(request))
-        return _reply(await self._ledger.record(experiment, (await read_json(request, Outcomes)).outcomes))
+        return json_reply(await self._ledger.record(experiment, (await read_json(request, Outcomes)).outcomes))
 
     async def stop_experiment(self, request: web.Request) -> web.Response:
         """Enrol nobody from now on. The results stay, and late outcomes are still taken."""
         experiment = self._registry.stop(*_names(request))
         await self._versions.announce()
         log("experiment stopped", model=experiment.model, experiment=experiment.name)
-        return _reply(self._describe(experiment))
+        return json_reply(self._describe(experiment))
 
     def _describe(self, experiment: Experiment) -> Definition:
         problem = None if experiment.stopped else self._versions.obstacle(experiment)

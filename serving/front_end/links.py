@@ -72,8 +72,8 @@ class Link:
         """Raises for a request that was shed, as that fails its whole call."""
         if isinstance(reply, Failure):
             if reply.status == 503:
-                raise Refusal(reply.status, reply.message)
-            return Refusal(reply.status, reply.message)
+                raise reply.refusal()
+            return reply.refusal()
         began = time.monotonic()
         text = to_json(reply, self._model_version, **fields)
         series(metrics.STAGES, self.name, self.version, "respond").observe(time.monotonic() - began)
@@ -90,7 +90,7 @@ class Link:
         self._channel = None
         while self._held:
             number, reply = self._held.popitem()
-            reply.set_result(Failure(number, 503, "The model stopped, and is restarting. Try again later."))
+            reply.set_result(Failure.of_restart(number))
         self._depth.set(0)
 
 

@@ -20,7 +20,7 @@ from silvergrace.serving.web import access
 from silvergrace.serving.web.bodies import check_size, next_chunk
 from silvergrace.serving.web.openapi import described
 from silvergrace.serving.web.ports import application, drain, json_reply, start_server
-from silvergrace.serving.wire import Applied, Channel, Routes
+from silvergrace.serving.wire import Applied, Routes, to_parent
 from silvergrace.version import release
 
 _MODELS = ("/v2/models/{name}", "/v2/models/{name}/versions/{version}")
@@ -137,9 +137,7 @@ async def run(control: socket.socket, listener: int, ledger: str) -> None:
     router, exposures = Router(), ExposureLog()
     await exposures.connect(ledger)
     inbox: asyncio.Queue[Routes | None] = asyncio.Queue()
-    _, supervisor = await asyncio.get_running_loop().create_unix_connection(
-        lambda: Channel(lambda _, routes: inbox.put_nowait(routes)), sock=control
-    )
+    supervisor = await to_parent(control, lambda _, routes: inbox.put_nowait(routes))
     supervisor.closed.add_done_callback(lambda _: inbox.put_nowait(None))
     server = None
     gc.freeze()

@@ -5,7 +5,6 @@ import os
 import socket
 import time
 from collections.abc import Iterator
-from typing import Any
 
 from silvergrace.engine import Engine, Prepared, mode_of
 from silvergrace.request import Request
@@ -16,7 +15,7 @@ from silvergrace.serving.ranks.member import Member, load_shard
 from silvergrace.serving.ranks.messages import Search
 from silvergrace.serving.ranks.team import Replies, Team, results
 from silvergrace.serving.ranks.world import World
-from silvergrace.serving.wire import Answer, Call, Channel, Failure
+from silvergrace.serving.wire import Answer, Call, Channel, Failure, Load, to_parent
 from silvergrace.serving.worker.batcher import Batcher, Underway, Waiting
 from silvergrace.serving.worker.process import report_failed_load, serve
 from silvergrace.sharding.group import card_of
@@ -51,39 +50,28 @@ class SetBatcher(Batcher):
             try:
                 scores, sources, ids = self._holding.merge(member.prepared, parts)
             except Refusal as refusal:
-                yield Failure(member.number, refusal.status, str(refusal))
+                yield Failure.of(member.number, refusal)
             else:
                 names = ids.tobytes() if ids.ndim == 2 else ids.tolist()
                 yield Answer(member.number, mode_of(member.prepared), scores.tobytes(), sources.tobytes(), names)
 
 
 async def run(
-    control: socket.socket,
-    world: list[Any],
-    name: str,
-    version: str,
-    model_version: str,
-    path: str,
-    device: str | None,
-    address: str,
-    state: str | None,
-    listener: int,
+    control: socket.socket, load: Load, world: World, model_version: str, address: str, state: str | None, listener: int
 ) -> None:
-    """As a worker's. The peers come to `listener`."""
-    loop, own = asyncio.get_running_loop(), World(*world)
-    _, supervisor = await loop.create_unix_connection(
-        lambda: Channel(lambda *order: follower.receive(*order)), sock=control
-    )
+    """As a worker's. `model_version` is the set's, and the peers come to `listener`."""
+    name, version = load.name, load.version
+    supervisor = await to_parent(control, lambda *order: follower.receive(*order))
     supervisor.closed.add_done_callback(abandon := lambda _: os._exit(0))  # or it would wait on for its peers
     try:
-        shard = load_shard(path, model_version, device, own)
-        team = Team(Member(shard, own, name, version), own, card_of(shard.device))
+        shard = load_shard(load, model_version, world)
+        team = Team(Member(shard, world, name, version), world, card_of(shard.device))
         await team.convene(socket.socket(fileno=listener))
         holding = await asyncio.to_thread(SetHolding, team, shard)
         follower = Follower(holding, name, version)
         await asyncio.to_thread(follower.catch_up, state)
     except Exception as error:
-        await report_failed_load(supervisor, path, error)
+        await report_failed_load(supervisor, load.path, error)
     else:
         supervisor.closed.remove_done_callback(abandon)
         await serve(supervisor, shard, model_version, SetBatcher(shard, name, version, team, holding), address)

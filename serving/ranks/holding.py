@@ -16,7 +16,6 @@ from silvergrace.response import Response
 from silvergrace.serving import limits
 from silvergrace.serving.catalog.forms import MOST_LISTED, Standing
 from silvergrace.serving.catalog.holding import Edits
-from silvergrace.serving.limits import Refusal
 from silvergrace.serving.ranks import messages as tasks
 from silvergrace.serving.ranks.member import Examined, Holdings
 from silvergrace.serving.ranks.team import Team
@@ -81,7 +80,7 @@ class SetHolding:
         """Raises if any rank failed on the request."""
         for part in parts:
             if isinstance(part, Failure):
-                raise Refusal(part.status, part.message)
+                raise part.refusal()
         return merge(cast("list[Part]", parts), prepared.request.k, self._cap(prepared.request)[0])
 
     def titles(self, ids: list[str]) -> list[str]:

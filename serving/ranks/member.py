@@ -22,7 +22,7 @@ from silvergrace.serving.catalog.holding import Holding
 from silvergrace.serving.logs import log
 from silvergrace.serving.ranks import messages as tasks
 from silvergrace.serving.ranks.world import World
-from silvergrace.serving.wire import Done, Failure
+from silvergrace.serving.wire import Done, Failure, Load
 from silvergrace.serving.worker.attributes import KnownAttributes
 from silvergrace.serving.worker.batcher import failure_of
 from silvergrace.sharding.columns import columns_in
@@ -57,15 +57,15 @@ def device_of(name: str | None, world: World) -> torch.device:
     return torch.device("cuda", world.local_rank)
 
 
-def load_shard(path: str, model_version: str, device: str | None, world: World) -> Shard:
+def load_shard(load: Load, model_version: str, world: World) -> Shard:
     """This rank's, of the set with that version. The file may have changed since its manifest was read."""
-    if (chosen := device_of(device, world)).type == "cuda":
+    if (chosen := device_of(load.device, world)).type == "cuda":
         torch.cuda.set_device(chosen)
     os.dup2(2, 1)  # gloo and NCCL write notes to standard output, which is for the host's URLs
     sys.setswitchinterval(limits.SWITCH_SECONDS)  # a batch passes through three threads
-    shard = Shard(path, chosen, limits.BATCH)
+    shard = Shard(load.path, chosen, limits.BATCH)
     if shard.manifest.get("shard") != {"index": world.rank, "count": world.size, "model_version": model_version}:
-        raise InputError(f"{path} was overwritten in place. Copy it back, or switch to another version.")
+        raise InputError(f"{load.path} was overwritten in place. Copy it back, or switch to another version.")
     return shard
 
 

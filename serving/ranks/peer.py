@@ -4,30 +4,20 @@ import asyncio
 import gc
 import os
 import socket
-from typing import Any
 
 from silvergrace.serving.ranks.line import Line
 from silvergrace.serving.ranks.member import Member, load_shard
 from silvergrace.serving.ranks.messages import Ask, Convene, Present, Warm
 from silvergrace.serving.ranks.world import World, keep_to_interface
-from silvergrace.serving.wire import Channel, Done, Failure
+from silvergrace.serving.wire import Done, Failure, Load, to_parent
 from silvergrace.serving.worker.process import report_failed_load
 from silvergrace.sharding.group import card_of
 
 
-async def run(
-    control: socket.socket,
-    world: list[Any],
-    name: str,
-    version: str,
-    model_version: str,
-    path: str,
-    device: str | None,
-    port: int,
-) -> None:
-    _, steward = await asyncio.get_running_loop().create_unix_connection(lambda: Channel(lambda *_: None), sock=control)
+async def run(control: socket.socket, load: Load, world: World, model_version: str, port: int) -> None:
+    """`model_version` is the set's, and `port` the head's."""
+    steward = await to_parent(control)
     steward.closed.add_done_callback(lambda _: os._exit(0))
-    own = World(*world)
 
     def receive(head: Line, ask: Ask) -> None:
         def reply(done: asyncio.Future[Done | Failure]) -> None:
@@ -41,13 +31,13 @@ async def run(
         member.do(ask.number, ask.task).add_done_callback(reply)
 
     try:
-        shard = load_shard(path, model_version, device, own)
-        member = Member(shard, own, name, version)
-        head = await Line.connect(own.host, port, receive)
+        shard = load_shard(load, model_version, world)
+        member = Member(shard, world, load.name, load.version)
+        head = await Line.connect(world.host, port, receive)
     except Exception as error:
-        await report_failed_load(steward, path, error)
+        await report_failed_load(steward, load.path, error)
     else:
         keep_to_interface(head.own_address)
-        head.send(Present(own.rank, card_of(shard.device)))
+        head.send(Present(world.rank, card_of(shard.device)))
         await head.closed
     os._exit(0)  # a thread may be waiting in a collective

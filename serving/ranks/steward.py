@@ -21,7 +21,7 @@ from silvergrace.serving.ranks.messages import Hello, Release, Start, Stopping, 
 from silvergrace.serving.ranks.set_worker import place_in_set
 from silvergrace.serving.ranks.world import World
 from silvergrace.serving.store import Store
-from silvergrace.serving.wire import Failure, Message
+from silvergrace.serving.wire import Failure, Load, Message
 from silvergrace.version import release
 
 _RETRY_SECONDS = 0.2
@@ -129,14 +129,12 @@ class _Steward:
     async def _run_peer(self, start: Start) -> tuple[int, str]:
         """Returns why it ended."""
         path, file = self._open(start)
-        held, names = f"/dev/fd/{file.fileno()}", {"name": start.name, "version": start.version}
-        arguments = {"world": self._world, "device": self._device, "model_version": start.model_version}
-        child = await Child.start(
-            "ranks.peer", self._scratch, [file.fileno()], **names, **arguments, path=held, port=start.port
-        )
+        load = Load(start.name, start.version, f"/dev/fd/{file.fileno()}", self._device)
+        arguments = {"load": load, "world": self._world, "model_version": start.model_version, "port": start.port}
+        child = await Child.start("ranks.peer", self._scratch, [file.fileno()], **arguments)
         try:
             if isinstance(reply := await child.receive(), Failure):
-                return reply.status, reply.message.replace(held, str(path))
+                return reply.status, reply.message.replace(load.path, str(path))
             if status := await child.ended():  # it is 0 for a peer that ended with its head
                 log("process died", logging.ERROR, process="peer", child=child.pid, status=status)
             return 500, f"The process that held {path} ended, with status {status}."

@@ -11,7 +11,6 @@ from typing import Any
 import msgspec
 
 from silvergrace.serving import limits
-from silvergrace.serving.limits import Refusal
 from silvergrace.serving.logs import log
 from silvergrace.serving.ranks.line import Line
 from silvergrace.serving.ranks.member import Member
@@ -27,7 +26,7 @@ def results(replies: Sequence[Done | Failure], kind: Any) -> list[Any]:
     """Raises the first failure."""
     for reply in replies:
         if isinstance(reply, Failure):
-            raise Refusal(reply.status, reply.message)
+            raise reply.refusal()
     return [msgspec.msgpack.decode(reply.result, type=kind) for reply in replies if isinstance(reply, Done)]
 
 

@@ -21,7 +21,7 @@ from silvergrace.serving.child import Child
 from silvergrace.serving.limits import Refusal
 from silvergrace.serving.logs import log
 from silvergrace.serving.store import Store
-from silvergrace.serving.wire import Failure, Loaded, Routes
+from silvergrace.serving.wire import Failure, Load, Loaded, Routes
 
 RESTARTS = Counter("silvergrace_restarts", "Processes that died and were started again.", ["process"], registry=None)
 
@@ -169,15 +169,14 @@ class Worker(Kept):
         return await Child.start("worker.process", self._scratch, files, **arguments)
 
     async def _launch(self) -> None:
-        names = {"name": self._name, "version": self._version, "state": self._leader.record.folder}
         path, address, number = self._path, str(self._scratch / str(next(_sockets))), self._file.fileno()
-        held = f"/dev/fd/{number}"
+        load = Load(self._name, self._version, f"/dev/fd/{number}", self._device)
         log("loading", model=self._name, version=self._version)
-        child = await self._spawn([number], **names, path=held, device=self._device, address=address)
+        child = await self._spawn([number], load=load, address=address, state=self._leader.record.folder)
         try:
             reply = await child.receive()
             if isinstance(reply, Failure):
-                raise Refusal(reply.status, reply.message.replace(held, str(path)))
+                raise Refusal(reply.status, reply.message.replace(load.path, str(path)))
             if not isinstance(reply, Loaded):
                 raise Refusal(500, f"The process that was loading {path} died, with status {await child.ended()}.")
             if self._keeper is not None and reply.model_version != self.loaded.model_version:

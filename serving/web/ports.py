@@ -12,6 +12,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
+import msgspec
 from aiohttp import web
 
 from silvergrace.errors import InputError
@@ -57,7 +58,10 @@ def url_of(listener: socket.socket) -> str:
 
 
 def json_reply(body: Any, status: int = 200) -> web.Response:
-    return web.Response(body=json.dumps(body).encode(), status=status, content_type="application/json")
+    """`body` may hold structs."""
+    return web.Response(
+        body=json.dumps(body, default=msgspec.to_builtins).encode(), status=status, content_type="application/json"
+    )
 
 
 def _refusal_of(error: Exception, request_id: str) -> Refusal:

@@ -165,6 +165,6 @@ def _answers(members: list[Waiting], pending: Pending) -> Iterator[Answer]:
 
 def failure_of(number: int, error: Exception) -> Failure:
     if isinstance(error, InputError):
-        return Failure(number, 400, str(error))
+        return Failure.of(number, error)
     log("request failed", logging.ERROR, error)
     return Failure(number, 500, f"The model failed on this request ({type(error).__name__}).")

@@ -13,7 +13,7 @@ from silvergrace.serving import limits
 from silvergrace.serving.catalog.follower import Follower
 from silvergrace.serving.catalog.holding import Holding
 from silvergrace.serving.limits import Refusal
-from silvergrace.serving.wire import Channel, Failure, Loaded
+from silvergrace.serving.wire import Channel, Failure, Load, Loaded, to_parent
 from silvergrace.serving.worker.batcher import Batcher
 
 
@@ -27,29 +27,23 @@ async def die_if_hung(progress: Callable[[], int | None]) -> None:
         await asyncio.sleep(limits.HUNG_SECONDS / 10)
 
 
-async def run(
-    control: socket.socket, name: str, version: str, path: str, device: str | None, address: str, state: str | None
-) -> None:
+async def run(control: socket.socket, load: Load, address: str, state: str | None) -> None:
     """Serves until the supervisor closes `control` or dies, and then drains. `state` holds the edits."""
-    loop = asyncio.get_running_loop()
-    # No order comes before `Loaded`.
-    _, supervisor = await loop.create_unix_connection(
-        lambda: Channel(lambda *order: follower.receive(*order)), sock=control
-    )
+    supervisor = await to_parent(control, lambda *order: follower.receive(*order))  # no order comes before `Loaded`
     try:
-        engine = Engine(path, device)
-        batcher = Batcher(engine, name, version)
-        follower = Follower(Holding(engine, batcher.attributes), name, version)
+        engine = Engine(load.path, load.device)
+        batcher = Batcher(engine, load.name, load.version)
+        follower = Follower(Holding(engine, batcher.attributes), load.name, load.version)
         follower.catch_up(state)
     except Exception as error:
-        await report_failed_load(supervisor, path, error)
+        await report_failed_load(supervisor, load.path, error)
     else:
         await serve(supervisor, engine, engine.manifest["model_version"], batcher, address)
 
 
 async def report_failed_load(parent: Channel, path: str, error: Exception) -> None:
     if isinstance(error, InputError | Refusal):
-        parent.send(Failure(0, getattr(error, "status", 400), str(error)))
+        parent.send(Failure.of(0, error))
     else:
         parent.send(Failure(0, 500, f"{path} failed to load: {type(error).__name__}: {last_line(error)}."))
     await parent.closed
