@@ -59,8 +59,8 @@ class Follower:
 
         wrap_future(thread.submit(self._attempt, message.number, order)).add_done_callback(reply)
 
-    def catch_up(self, folder: str | None) -> Standing:
-        if edits := edits_after(Path(folder), self._name, self._seen) if folder else []:
+    def catch_up(self, folder: str | bytes | None) -> Standing:
+        if edits := edits_after(Path(os.fsdecode(folder)), self._name, self._seen) if folder else []:
             self._draft([(edit.item_id, edit.row) for edit in edits], strict=False)
             self._install()
             self._seen = edits[-1].at
@@ -84,7 +84,7 @@ class Follower:
             case orders.Pause(names, paused):
                 holding.pause(names, paused)
             case orders.Recall(folder) if folder:
-                holding.pause(read_pauses(Path(folder), self._name)[0], True)
+                holding.pause(read_pauses(Path(os.fsdecode(folder)), self._name)[0], True)
             case orders.CatchUp(folder):
                 return self.catch_up(folder)
             case orders.Draft(batch, strict):

@@ -6,6 +6,7 @@ A worker that is killed comes back from the record. So once a change is acknowle
 import asyncio
 import dataclasses
 import logging
+import os
 from pathlib import Path
 
 import msgspec
@@ -49,10 +50,10 @@ class Leader:
         self._joining[child] = False
         try:
             # A pause that is both in the record and sent is applied twice, in order, which comes to the same.
-            _result(await child.ask(orders.Recall(self.record.folder)))
-            _result(await child.ask(orders.CatchUp(self.record.folder)))  # so that little is left to do under the lock
+            _result(await child.ask(orders.Recall(self._folder())))
+            _result(await child.ask(orders.CatchUp(self._folder())))  # so that little is left to do under the lock
             async with self._editing:
-                reply = await self._within(child, child.ask(orders.CatchUp(self.record.folder)), limits.HUNG_SECONDS)
+                reply = await self._within(child, child.ask(orders.CatchUp(self._folder())), limits.HUNG_SECONDS)
                 standing = _standings.decode(_result(reply))
                 for _ in range(2):  # the first clears its backlog, and the second the pauses that did not wait for it
                     _result(await self._within(child, child.ask(_NOTHING), limits.HUNG_SECONDS))
@@ -95,6 +96,9 @@ class Leader:
                 raise
             await asyncio.gather(*map(self._install, members.values()))
         return {version: _standings.decode(text) for version, text in zip(members, drafted) if text is not None}
+
+    def _folder(self) -> bytes | None:
+        return None if self.record.folder is None else os.fsencode(self.record.folder)
 
     async def _install(self, member: _Member) -> None:
         if (text := await self._insist(member.child, member.child.ask(orders.Install()))) is not None:

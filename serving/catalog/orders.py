@@ -13,7 +13,7 @@ class _Order(Struct, array_like=True, tag=True):
 class Recall(_Order):
     """Apply the pauses in the state, if there is a state."""
 
-    folder: str | None
+    folder: bytes | None  # as a path need not be UTF-8
 
 
 class Pause(_Order):
@@ -24,7 +24,7 @@ class Pause(_Order):
 class CatchUp(_Order):
     """Apply the state's edits that are new to this worker, and warm up again. Gives a `Standing`."""
 
-    folder: str | None
+    folder: bytes | None
 
 
 class Draft(_Order):

@@ -15,20 +15,20 @@ import msgspec
 
 from silvergrace.errors import InputError
 from silvergrace.live.edits import Names, Row
-from silvergrace.serving import state as state_file
+from silvergrace.serving.databases import (
+    EDITS,
+    PAUSES,
+    STATE,
+    check_versions,
+    open_database,
+    reading,
+    snapshot,
+    version_of,
+)
 from silvergrace.serving.limits import Refusal
 from silvergrace.serving.logs import log
-from silvergrace.serving.state import State, open_database, snapshot
+from silvergrace.serving.state import State
 
-PAUSES, EDITS, SCHEMA_VERSION = "pauses.db", "edits.db", 1
-# A field is one of `Names`. A row is a `Row` as JSON, or null for a delete.
-_SCHEMAS = {
-    PAUSES: "CREATE TABLE pauses (model TEXT, field TEXT, id TEXT, PRIMARY KEY (model, field, id)) WITHOUT ROWID;",
-    EDITS: """
-CREATE TABLE edits (model TEXT, item_id TEXT, at INTEGER NOT NULL, row TEXT, PRIMARY KEY (model, item_id));
-CREATE INDEX edits_by_time ON edits (model, at);
-""",
-}
 _PAUSE = "INSERT OR IGNORE INTO pauses VALUES (?, ?, ?)"
 _RESUME = "DELETE FROM pauses WHERE model = ? AND field = ? AND id = ?"
 _rows = msgspec.json.Decoder(Row)
@@ -61,19 +61,14 @@ def edits_after(folder: Path, name: str, after: int) -> list[Edit]:
 
 def read_edits(folder: Path) -> dict[str, list[Edit]]:
     """Of each model in a host's state, oldest first. The host may be running."""
+    check_versions(folder)
     if not (path := folder / EDITS).exists():
-        if not (folder / state_file.FILE).exists():
+        if not (folder / STATE).exists():
             raise InputError(f"{folder} is not the state of a host. Give the folder that `serve --state` names.")
         return {}
-    try:
-        with snapshot(path) as database:
-            (found,) = database.execute("PRAGMA user_version").fetchone()
-            if found > SCHEMA_VERSION:
-                raise InputError(f"{path} was written by a newer silvergrace. Upgrade silvergrace.")
-            names = database.execute("SELECT DISTINCT model FROM edits").fetchall() if found else []
-            return {name: _edits(database, name, 0) for (name,) in names}
-    except (sqlite3.Error, msgspec.DecodeError) as error:
-        raise InputError(f"{path} cannot be read: {error}. Check the file, and its folder's permissions.") from None
+    with reading(path), snapshot(path) as database:
+        names = database.execute("SELECT DISTINCT model FROM edits").fetchall() if version_of(database) else []
+        return {name: _edits(database, name, 0) for (name,) in names}
 
 
 def read_pauses(folder: Path, name: str, most: int = -1) -> tuple[Names, dict[str, int]]:
@@ -90,7 +85,7 @@ def read_pauses(folder: Path, name: str, most: int = -1) -> tuple[Names, dict[st
 def paused_models(folder: Path) -> list[str]:
     if not (folder / PAUSES).exists():
         return []
-    with snapshot(folder / PAUSES) as database:
+    with reading(folder / PAUSES), snapshot(folder / PAUSES) as database:
         return [name for (name,) in database.execute("SELECT DISTINCT model FROM pauses")]
 
 
@@ -101,7 +96,7 @@ class Record:
         self._state = state
         self.folder: str | None = None
         self._databases: dict[str, sqlite3.Connection] = {}
-        self._threads = {file: ThreadPoolExecutor(1) for file in _SCHEMAS}
+        self._threads = {file: ThreadPoolExecutor(1) for file in (PAUSES, EDITS)}
         if state.is_made:
             self._open()
 
@@ -133,8 +128,8 @@ class Record:
 
     def _open(self) -> None:
         self._state.writable()
-        for file in _SCHEMAS.keys() - self._databases.keys():
-            self._databases[file] = open_database(self._state.folder / file, _SCHEMAS[file], SCHEMA_VERSION)
+        for file in self._threads.keys() - self._databases.keys():
+            self._databases[file] = open_database(self._state.folder / file)
         self.folder = str(self._state.folder)
 
     async def _run(self, file: str, write: Callable[[], None]) -> None:

@@ -8,26 +8,16 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from silvergrace.errors import InputError
+from silvergrace.serving.databases import EXPERIMENTS, open_database, snapshot
 from silvergrace.serving.experiments.analysis import TOTAL, USER, Counts, analyse
 from silvergrace.serving.experiments.assignment import user_key
 from silvergrace.serving.experiments.forms import Analysis, Experiment, Outcome, Receipt
 from silvergrace.serving.logs import log
-from silvergrace.serving.state import State, open_database, snapshot
+from silvergrace.serving.state import State
 from silvergrace.serving.wire import Applied, Channel, Exposures, Failure
 
-FILE, SCHEMA_VERSION = "experiments.db", 1
 MOST_METRICS = 100  # of one experiment
 
-# A user is a `user_key`, and an arm or a period is its position. An exposure is the user's first.
-_SCHEMA = """
-CREATE TABLE exposures (experiment INT, user INT, period INT, arm INT, PRIMARY KEY (experiment, user)) WITHOUT ROWID;
-CREATE TABLE counts (
-    experiment INT, arm INT, name TEXT, bucket INT, count INT, PRIMARY KEY (experiment, arm, name, bucket)
-) WITHOUT ROWID;
-CREATE TABLE metrics (id INTEGER PRIMARY KEY, experiment INT, name TEXT, UNIQUE (experiment, name));
-CREATE TABLE outcomes (metric INT, user INT, total REAL, PRIMARY KEY (metric, user)) WITHOUT ROWID;
-CREATE TABLE outcome_ids (metric INT, user INT, id TEXT, PRIMARY KEY (metric, user, id)) WITHOUT ROWID;
-"""
 _EXPOSE = """
 INSERT INTO exposures VALUES (?, ?, ?, ?)
 ON CONFLICT (experiment, user) DO UPDATE SET period = excluded.period, arm = excluded.arm WHERE excluded.period < period
@@ -42,7 +32,7 @@ _METRICS = "SELECT name, id FROM metrics WHERE experiment = ? ORDER BY name"
 
 class Ledger:
     def __init__(self, state: State) -> None:
-        self._state, self._path = state, state.folder / FILE
+        self._state, self._path = state, state.folder / EXPERIMENTS
         self._database: sqlite3.Connection | None = None
         self._writer, self._reader = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
         if state.read("SELECT 1 FROM experiments"):
@@ -52,7 +42,7 @@ class Ledger:
         """Makes the file, and so is called before an experiment starts."""
         if self._database is None:
             self._state.writable()
-            self._database = open_database(self._path, _SCHEMA, SCHEMA_VERSION)
+            self._database = open_database(self._path)
         return self._database
 
     def close(self) -> None:

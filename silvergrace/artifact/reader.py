@@ -72,7 +72,15 @@ def _load(path: str | Path, device: torch.device | str) -> tuple[dict[str, Any],
                 "Give the file that `silvergrace publish --out` wrote."
             )
         extra = {MANIFEST: ""}
-        scripted = jit_load(path, device, extra)
+        try:
+            scripted = jit_load(path, device, extra)
+        except RuntimeError as error:
+            if manifest["torch_version"] == str(torch.__version__):
+                raise
+            raise InputError(
+                f"{path} was published with torch {manifest['torch_version']}, and torch {torch.__version__} cannot "
+                f"load it. Install that release of torch, or publish it again with this one."
+            ) from error
         # Torch opens the path anew, and a publish may have renamed another file onto it since the check.
         if json.loads(extra[MANIFEST])["model_version"] == manifest["model_version"]:
             return manifest, scripted

@@ -1,10 +1,14 @@
+import io
+import json
 import os
+import zipfile
 
 import pytest
 import torch
 
 from silvergrace import InputError, artifact
 from silvergrace.artifact import reader
+from silvergrace.artifact.archive import seal
 from silvergrace.indexing.strings import string_table
 from tests.artifact import toys
 
@@ -54,6 +58,16 @@ def test_the_packages_own_layers_are_found(tmp_path):
 def test_a_layer_that_this_version_lacks_is_refused(path, monkeypatch):
     monkeypatch.setattr(reader, "layer_classes", lambda: {"Toy": toys.Toy, "Double": toys.Double})
     with pytest.raises(InputError, match=r"do not fit.*Shift"):
+        artifact.read(path)
+
+
+def test_a_file_that_only_another_torch_loads_is_refused(path):
+    manifest = artifact.read_manifest(path) | {"torch_version": "9.0"}
+    with zipfile.ZipFile(io.BytesIO(path.read_bytes())) as source, zipfile.ZipFile(path, "w") as target:
+        for name in source.namelist():
+            target.writestr(name, source.read(name).replace(b"torch.mul(", b"torch.future_mul("))
+    seal(path, json.dumps(manifest))
+    with pytest.raises(InputError, match=r"published with torch 9\.0.*Install"):
         artifact.read(path)
 
 

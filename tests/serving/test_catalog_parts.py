@@ -1,13 +1,11 @@
 """The record of changes and their leader, in this process."""
 
 import asyncio
-import sqlite3
 from contextlib import closing, suppress
 
 import msgspec
 import pytest
 
-from silvergrace import InputError
 from silvergrace.live.edits import Names
 from silvergrace.serving import limits
 from silvergrace.serving.catalog import batches, orders, record
@@ -74,12 +72,3 @@ def test_a_worker_that_hangs_is_killed_and_the_others_agree_with_the_state(tmp_p
         asyncio.run(edit(Leader("ads", writer)))
     assert (workers["3"].orders[-2:], workers["3"].stopped) == ([last, "Pause"], True)
     assert bool(record.read_edits(tmp_path)) == (last == "Install")
-
-
-def test_the_edits_of_another_folder_or_a_newer_host_are_refused(tmp_path):
-    with pytest.raises(InputError, match="not the state of a host"):
-        record.read_edits(tmp_path)
-    with closing(sqlite3.connect(tmp_path / record.EDITS)) as database:
-        database.execute(f"PRAGMA user_version = {record.SCHEMA_VERSION + 1}")
-    with pytest.raises(InputError, match="newer"):
-        record.read_edits(tmp_path)

@@ -6,17 +6,16 @@ from contextlib import closing
 import pytest
 
 from silvergrace import InputError
-from silvergrace.serving import state as state_file
-from silvergrace.serving.experiments import ledger as ledger_file
-from silvergrace.serving.experiments.ledger import Ledger
-from silvergrace.serving.state import State, snapshot
+from silvergrace.serving.catalog.record import read_edits
+from silvergrace.serving.databases import SCHEMA_VERSION, SCHEMAS, STATE, snapshot
+from silvergrace.serving.state import State
 
 
 def test_another_process_reads_while_the_host_writes(host, store):
-    with snapshot(store / ".state" / state_file.FILE) as before:
+    with snapshot(store / ".state" / STATE) as before:
         assert before.execute("SELECT * FROM defaults").fetchall() == [("ads", "9")]
         assert host.promote(10).status == 200
-        with snapshot(store / ".state" / state_file.FILE) as after:
+        with snapshot(store / ".state" / STATE) as after:
             assert after.execute("SELECT * FROM defaults").fetchall() == [("ads", "10")]
     held = [file.path for child in host.children() for file in child.open_files()]
     assert not [path for path in held if path.endswith(".state/lock")]
@@ -44,9 +43,26 @@ def test_a_folder_that_cannot_be_made_fails_only_a_change(tmp_path):
         state.remember("ads", "1", as_default=True)
 
 
-@pytest.mark.parametrize("module", [state_file, ledger_file])
-def test_a_newer_schema_is_refused(tmp_path, module):
-    with closing(sqlite3.connect(tmp_path / module.FILE)) as database:
-        database.execute(f"PRAGMA user_version = {module.SCHEMA_VERSION + 1}")
-    with pytest.raises(InputError, match=f"{module.FILE} was written by a newer"), closing(State(tmp_path)) as state:
-        Ledger(state).open()
+@pytest.mark.parametrize("reader", [State, read_edits])
+@pytest.mark.parametrize("file", SCHEMAS)
+def test_a_newer_schema_in_any_file_is_refused_and_no_database_is_touched(tmp_path, file, reader):
+    with closing(sqlite3.connect(tmp_path / file)) as database:
+        database.execute(f"PRAGMA user_version = {SCHEMA_VERSION + 1}")
+    before = (tmp_path / file).read_bytes()
+    with pytest.raises(InputError, match=f"{file} has schema version {SCHEMA_VERSION + 1}, which is newer.*Upgrade"):
+        reader(tmp_path)
+    assert {path.name: path.read_bytes() for path in tmp_path.glob("*.db")} == {file: before}
+
+
+@pytest.mark.parametrize("kept", [0, 4096])
+def test_a_damaged_database_is_named(tmp_path, kept):
+    State(tmp_path).close()
+    data = (tmp_path / STATE).read_bytes()
+    (tmp_path / STATE).write_bytes(data[:kept].ljust(len(data), b"?"))
+    with pytest.raises(InputError, match=f"{STATE} cannot be read"), closing(State(tmp_path)) as state:
+        state.defaults()
+
+
+def test_the_edits_of_a_folder_that_is_no_state_are_refused(tmp_path):
+    with pytest.raises(InputError, match="not the state of a host"):
+        read_edits(tmp_path)
