@@ -24,6 +24,7 @@ from silvergrace.items.records import Items
 from silvergrace.items.selection import join_items
 from silvergrace.layers.cache import EmbeddingCache
 from silvergrace.layers.codec import largest_element
+from silvergrace.layers.filter import Column
 from silvergrace.layers.retriever import Retriever
 from silvergrace.live.edits import Row
 from silvergrace.live.rows import items_of, locator
@@ -53,6 +54,9 @@ class Stocker:
         self._load = functools.cache(sentence_model)
         self._numeric = [step.name for step in formula_columns(config)]
         self._taken = formula_names(config) - set(self._numeric)
+        compiler = module.codec.constraints.compiler
+        columns = zip(compiler.names, compiler.columns.tolist())
+        self._cappable = {name for name, fields in columns if not Column(*fields).lists}
 
     def empty(self) -> Stock:
         sids, rules = torch.zeros(0, len(self.codes), dtype=torch.int64), RuleBook(self._config.user_attributes)
@@ -111,6 +115,12 @@ class Stocker:
                 len(keys) != 1 or (keys[0] not in ("true", "false") and math.isnan(number(keys[0])))
             ):
                 return f"field {name}: value.formula reads this column, so give one number, a boolean or null."
+        for name, keys in row.attributes.items():
+            if keys and len(keys) > 1 and name in self._cappable:
+                return (
+                    f"field {name}: no published item has several values here, and one that had would fail every "
+                    "request that caps by this column. Give one value, or publish a catalog with such a list."
+                )
         return self._embedding_fault(row) or self._sid_fault(row)
 
     def sample(self) -> Row:

@@ -76,3 +76,11 @@ def test_a_bad_cap_is_refused(path):
     ]:
         with pytest.raises(silvergrace.InputError, match=f"field cap: .*{message}"):
             model.retrieve([{"cap": cap}])
+
+
+def test_an_upsert_cannot_take_a_cap_away_from_everyone(path):
+    model, row = silvergrace.load(path, "cpu"), {"item_id": "new", "text": "topic1", "tags": ["x", "z"], "n": -1}
+    with pytest.raises(silvergrace.InputError, match=r"items\[0\], field tier: .*caps"):
+        model.upsert([row | {"tier": [0, 1]}])
+    model.upsert([row | {"tier": [1]}])
+    assert model.retrieve([{"filter": "n < 0", "cap": {"tier": 1}}])[0].ids == ["new"]
