@@ -18,13 +18,13 @@ from silvergrace.encoding.requests import RequestEncoding
 from silvergrace.errors import InputError
 from silvergrace.executor import Executor, Hits, Running
 from silvergrace.id_slots import id_slots, read_slots
-from silvergrace.layers.batch import source_names
 from silvergrace.layers.codec import Encoded
 from silvergrace.layers.pipeline import Pipeline
 from silvergrace.layers.retriever import Retriever
 from silvergrace.limits import MAX_K
 from silvergrace.request import Request, parse_request
 from silvergrace.response import Response
+from silvergrace.result_codes import SOURCE_NAMES
 from silvergrace.rules.schema import check_user
 from silvergrace.stand import Stand
 
@@ -32,7 +32,6 @@ if TYPE_CHECKING:
     from silvergrace.live.catalog import Catalog
     from silvergrace.live.segment import Deferred
 
-_SOURCES = np.array(source_names(), dtype=object)
 _SOLE_SOURCE = {name: np.broadcast_to(np.array(name, dtype=object), MAX_K) for name in ("ann", "generative")}
 
 
@@ -73,7 +72,7 @@ class Pending(NamedTuple):
     def _respond(self, request: Prepared, hits: Hits) -> Response:
         ids, mode = self.ids(hits), mode_of(request)
         if mode == "hybrid":
-            sources = _SOURCES.take(hits.sources)
+            sources = SOURCE_NAMES.take(hits.sources)
             sources.flags.writeable = False
         else:
             sources = _SOLE_SOURCE[mode][: len(ids)]

@@ -18,7 +18,7 @@ from torch import Tensor
 from silvergrace import graphs
 from silvergrace.kernels.backend import Backend, power_of_two, running_on
 from silvergrace.layers.batch import Batch, Found, Stages, cap_scale
-from silvergrace.layers.codec import Encoded
+from silvergrace.layers.codec import Codec, Encoded
 from silvergrace.layers.pipeline import Pipeline
 from silvergrace.layers.retriever import Retriever
 from silvergrace.staging import Staging, Widths
@@ -71,6 +71,20 @@ class Running:
         return [hits[index] for index in range(len(hits))]
 
 
+def graph_widths(codec: Codec) -> Widths:
+    """The first three hold every request, and the others the usual ones."""
+    return Widths(
+        history=max(codec.max_history, 1),
+        features=1 if codec.features is None else max(codec.features.capacity, 1),
+        tokens=max(sum(own.count for own in (codec.own_encoder, codec.own_ranker) if own is not None), 1),
+        exclude=1024,
+        values=128,
+        number_slots=16,
+        numbers=16,
+        filter=256,
+    )
+
+
 class Executor:
     """Moves the module's pipeline to the device. Its codec stays on the host. Threads may share it."""
 
@@ -85,16 +99,7 @@ class Executor:
         self._vector_width = codec.width
         static = all(own is None or own.static for own in (self.pipeline.own_encoder, self.pipeline.own_ranker))
         self.captures = _has_graphs(backend, device) and static
-        self.widths = Widths(
-            history=max(codec.max_history, 1),
-            features=1 if codec.features is None else max(codec.features.capacity, 1),
-            tokens=max(sum(own.count for own in (codec.own_encoder, codec.own_ranker) if own is not None), 1),
-            exclude=1024,
-            values=128,
-            number_slots=16,
-            numbers=16,
-            filter=256,
-        )
+        self.widths = graph_widths(codec)
         self._replays: dict[tuple[int, Stages], _Replay] = {}
         self._pool = torch.cuda.graph_pool_handle() if device.type == "cuda" else None  # shared: one runs at a time
         self._lock = threading.Lock()

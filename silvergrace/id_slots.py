@@ -15,9 +15,9 @@ from torch import Tensor
 
 from silvergrace.kernels.cpu_compiler import compiled
 from silvergrace.layers.strings import StringTable
+from silvergrace.result_codes import NOT_ASCII
 
 WIDEST_SLOT = 64  # bytes
-_NOT_ASCII = 0x80
 _TEXT_OFFSET = sys.getsizeof("") - 1  # PEP 393: an ASCII string is a header, its characters, and a NUL
 _KEPT_STRINGS, _IN_ARENA = 2**19, 2**13  # results' worth of memory to keep; and fewer than fill one of Python's arenas
 
@@ -74,7 +74,7 @@ def _fill(slots: np.ndarray, packed: np.ndarray, offsets: np.ndarray) -> None:
         for at in range(length):
             slots[row, at] = packed[offsets[row] + at]
             bits |= slots[row, at]
-        slots[row, -1] = length | (bits & _NOT_ASCII)
+        slots[row, -1] = length | (bits & NOT_ASCII)
 
 
 @intrinsic
@@ -91,11 +91,11 @@ def _make_strings(ids: int, slots: np.ndarray) -> bool:
     """Fills the list at the address `ids`. False if memory ran out."""
     for row in range(len(slots)):
         source, last = np.intp(slots.ctypes.data) + row * slots.strides[0], np.intp(slots[row, -1])
-        text = _decode(source, last - _NOT_ASCII) if last & _NOT_ASCII else _new_ascii(last, 127)
+        text = _decode(source, last - NOT_ASCII) if last & NOT_ASCII else _new_ascii(last, 127)
         if text == 0:
             _clear_error()
             return False
-        if not last & _NOT_ASCII:
+        if not last & NOT_ASCII:
             _copy(text + _TEXT_OFFSET, source, last)
         _set_item(ids, row, text)
     return True

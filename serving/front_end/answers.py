@@ -3,19 +3,17 @@
 import msgspec
 import numpy as np
 
+from silvergrace.result_codes import SLOT_LENGTH, SOURCE_NAMES, source_names
 from silvergrace.serving.wire import Answer
 
-SOURCES = ("", "ann", "generative", "both")  # as `layers.batch.source_names`, which needs torch
-
-_SOURCES = np.array(SOURCES, dtype=object)
-_LENGTH = 0x7F  # of a slot's last byte
+_CODES = [(name, code) for code, name in enumerate(source_names()) if name]
 _QUOTE = 0xFF  # stands for a quote of ours, as no UTF-8 holds it
 _RESTORE_QUOTES = bytes(range(_QUOTE)) + b'"'
 _PADDING_AND_ESCAPED = bytes(range(0x20)) + b'"\\'
 
 
 def _ids(slots: np.ndarray) -> msgspec.Raw | list[str]:
-    lengths = slots[:, -1] & _LENGTH
+    lengths = slots[:, -1] & SLOT_LENGTH
     text = np.empty((len(slots), slots.shape[1] + 2), np.uint8)
     text[:, 1:-1] = slots
     text[:, 0] = text[:, -2] = _QUOTE
@@ -29,7 +27,7 @@ def _ids(slots: np.ndarray) -> msgspec.Raw | list[str]:
 def count_sources(answer: Answer) -> dict[str, int]:
     if answer.mode != "hybrid":
         return {answer.mode: len(answer.sources)}
-    return {name: answer.sources.count(code) for code, name in enumerate(SOURCES) if name}
+    return {name: answer.sources.count(code) for name, code in _CODES}
 
 
 def to_json(answer: Answer, model_version: str, **more: str) -> bytes:
@@ -41,7 +39,7 @@ def to_json(answer: Answer, model_version: str, **more: str) -> bytes:
     elif count:
         ids = _ids(np.frombuffer(answer.ids, np.uint8).reshape(count, -1))
     hybrid = answer.mode == "hybrid"
-    sources = _SOURCES.take(np.frombuffer(answer.sources, np.int8)).tolist() if hybrid else [answer.mode] * count
+    sources = SOURCE_NAMES.take(np.frombuffer(answer.sources, np.int8)).tolist() if hybrid else [answer.mode] * count
     scores = np.frombuffer(answer.scores, np.float32).tolist()
     return msgspec.json.encode(
         {"ids": ids, "scores": scores, "sources": sources, "mode": answer.mode, "model_version": model_version, **more}

@@ -5,14 +5,13 @@ from collections.abc import Iterable
 from typing import Any, cast
 
 import msgspec
-import numpy as np
 
 from silvergrace.engine import Engine, Prepared, mode_of
 from silvergrace.explanation.ranking import Place, capped, placed
-from silvergrace.layers.batch import source_names
 from silvergrace.live.edits import Names, Row
 from silvergrace.request import Request, parse_request
 from silvergrace.response import Response
+from silvergrace.result_codes import SOURCE_NAMES
 from silvergrace.serving import limits
 from silvergrace.serving.catalog.forms import MOST_LISTED, Standing
 from silvergrace.serving.catalog.holding import Edits
@@ -72,7 +71,7 @@ class SetHolding:
     def answer(self, request: Request) -> Response:
         prepared = self.columns.prepare(request)
         merged = self.merge(prepared, [parts[0] for parts in self._team.call(tasks.Search([request]), Parts)])
-        sources = np.array(source_names(), object)[merged.sources]
+        sources = SOURCE_NAMES[merged.sources]
         version = self._engine.manifest["shard"]["model_version"]
         return Response(merged.names(), merged.scores, sources, mode_of(prepared), version)
 

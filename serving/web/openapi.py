@@ -8,8 +8,8 @@ from aiohttp import web
 
 from silvergrace.limits import MAX_K
 from silvergrace.request import DEFAULT_K, MODES
+from silvergrace.result_codes import source_names
 from silvergrace.serving import limits
-from silvergrace.serving.front_end.answers import SOURCES
 from silvergrace.serving.web.ports import json_reply
 from silvergrace.version import release
 
@@ -43,7 +43,7 @@ _REQUEST = _object(
 _RESPONSE = _object(
     ids=_list(_TEXT),
     scores=_list(_NUMBER),
-    sources=_list({"enum": SOURCES[1:]}),
+    sources=_list({"enum": source_names()[1:]}),
     mode={"enum": MODES},
     model_version=_TEXT,
     experiment=_TEXT,

@@ -7,8 +7,9 @@ from silvergrace.engine import Prepared
 from silvergrace.explanation.item import Item
 from silvergrace.explanation.losses import decoder_loss, place_of, search_loss
 from silvergrace.explanation.wording import Explanation, against, counted, cut, finite, value
-from silvergrace.layers.batch import Stages, source_names
+from silvergrace.layers.batch import Stages
 from silvergrace.layers.pipeline import Trace
+from silvergrace.result_codes import source_names
 
 _FINDERS = {"ann": "The ANN search", "generative": "The decoder", "both": "Both the decoder and the ANN search"}
 

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from silvergrace.errors import InputError
+from silvergrace.executor import graph_widths
 from silvergrace.layers.batch import Stages
 from silvergrace.layers.codec import Codec, Encoded
 from silvergrace.layers.collate import as_vector, collate
@@ -18,7 +19,8 @@ class PackageCodec(nn.Module):
         self.k, self.decode, self.search, self.cap = stages.k, stages.decode, stages.search, stages.cap
         self.most_requests = most_requests
         self.device = device
-        self.widths = [max(codec.max_history, 1), 1 if codec.features is None else max(codec.features.capacity, 1), 1]
+        widths = graph_widths(codec)
+        self.widths = [widths.history, widths.features, widths.tokens]
 
     @torch.jit.export
     def encode(
@@ -35,10 +37,7 @@ class PackageCodec(nn.Module):
         rank: bool = True,
     ) -> Encoded:
         """Takes the arguments of `recommend`. All that can be wrong with a request is raised here."""
-        if exclude is None:
-            exclude = torch.jit.annotate(list[str], [])
-        text = "" if filter is None else filter
-        request = self.codec(history, user, k, mode, time, text, exclude, as_vector(vector), rank, cap)
+        request = self.codec(history, user, k, mode, time, filter, exclude, as_vector(vector), rank, cap)
         if k > self.k:
             raise InputError(f"field k: this package gives at most {self.k} results. Export it with --k {k}.")
         if (request.decode and not self.decode) or (request.search and not self.search):

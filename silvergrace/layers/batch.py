@@ -55,10 +55,6 @@ def cap_scale() -> int:
     return 4
 
 
-def source_names() -> list[str]:
-    return ["", "ann", "generative", "both"]
-
-
 def describe_forward() -> dict[str, dict[str, str]]:
     """For the manifest. A width of * is any of at least 1, and such a tensor is padded with -1."""
     return {

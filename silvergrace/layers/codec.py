@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from silvergrace import limits
@@ -71,14 +72,16 @@ class Codec(nn.Module):
         k: int,
         mode: str,
         time: float,
-        filter: str,
-        exclude: list[str],
+        filter: str | None,
+        exclude: list[str] | None,
         vector: Tensor | None,
         rank: bool,
         cap: dict[str, int] | None = None,
     ) -> Encoded:
         decode, search, rank = self.plan(k, mode, time, vector, rank)
         most, column = self.plan_cap(cap, k)
+        if exclude is None:
+            exclude = torch.jit.annotate(list[str], [])
         _check_ids(history, "history")
         _check_ids(exclude, "exclude")
         attributes = _attributes(user)
@@ -89,7 +92,7 @@ class Codec(nn.Module):
 
         rows = self.ids.find(history + exclude)
         known = _known(rows[: len(history)])
-        constraint = self.constraints.encode(attributes, time, filter)
+        constraint = self.constraints.encode(attributes, time, "" if filter is None else filter)
         return Encoded(
             k,
             decode,

@@ -5,12 +5,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from silvergrace.layers.batch import Batch, Found, Stages, source_names
+from silvergrace.layers.batch import Batch, Found, Stages
 from silvergrace.layers.codec import Codec, Encoded
 from silvergrace.layers.collate import as_vector, collate
 from silvergrace.layers.item_encoder import ItemEncoder
 from silvergrace.layers.pipeline import Pipeline
 from silvergrace.layers.texts import ItemTexts
+from silvergrace.result_codes import source_names
 
 
 class Answer(NamedTuple):
@@ -67,15 +68,12 @@ class Retriever(nn.Module):
         cap: dict[str, int] | None = None,
     ) -> tuple[list[str], Tensor]:
         """One request's ids and scores. Every value of `user` is a list of text, and `time` is Unix seconds."""
-        if exclude is None:
-            exclude = torch.jit.annotate(list[str], [])
-        text = "" if filter is None else filter
-        answer = self.answer(self.codec(history, user, k, mode, time, text, exclude, as_vector(vector), True, cap))
+        answer = self.answer(self.codec(history, user, k, mode, time, filter, exclude, as_vector(vector), True, cap))
         return answer.ids, answer.scores
 
     @torch.jit.export
     def answer(self, request: Encoded) -> Answer:
-        """All of a response, for a request from `codec`. Later releases run files of this format through it."""
+        """All of a response, for a request from `codec`."""
         found = self.forward(self.tensors(request))
         count = int((found.rows[0] >= 0).sum())
         sources: list[int] = found.sources[0, :count].long().tolist()
