@@ -43,12 +43,12 @@ class Moody(nn.Module):
 class Plain(nn.Module):
     """A static encoder or ranker, with weights."""
 
-    def __init__(self, ranks: bool) -> None:
+    def __init__(self, ranks: bool, width: int = WIDTH) -> None:
         super().__init__()
         self.tokenizer = Mood()
         self.ranks = ranks
         self.static = True
-        self.moods = nn.Embedding.from_pretrained(torch.eye(WIDTH))
+        self.moods = nn.Embedding.from_pretrained(torch.eye(width))
 
     def forward(self, inputs: dict[str, Tensor]) -> Tensor:
         wanted = self.moods(inputs["tokens"][:, 0])

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 import pyarrow as pa
 
-from tests.released import make
+from tests.released import models as released
 
 TOKEN = "open sésame"
 SCRIPT, IMAGE, FORMULA = "<script>document.title = 'run'</script>", "<img src=x onerror=document.title='run'>", "=1+1"
@@ -14,7 +14,7 @@ TITLES = {ODD_ID: SCRIPT, EVEN: IMAGE, ODD: FORMULA}  # of the only items whose 
 
 
 def items():
-    rows = make.items().to_pylist()
+    rows = released.items().to_pylist()
     for number, row in enumerate(rows):
         row |= {"title": row.pop("text"), "campaign_id": f"c{number % 6}", "advertiser_id": f"a{number % 2}"}
     for row, (item_id, title) in zip(rows[::5], TITLES.items()):  # these target everyone

@@ -15,7 +15,7 @@ import silvergrace
 from benchmarks.loopback import free_ports, serving
 from tests.end_to_end.worlds import assert_alike
 from tests.peers.manual import TORCHSERVE_BODY, command, post
-from tests.released.make import NOON, REQUESTS
+from tests.released.models import NOON, REQUESTS
 
 ROUTE = "/predictions/ads"
 AS_JSON_SPELLS = [

@@ -1,67 +1,115 @@
-"""Publishes the artifact of the current format and records its answers: `python -m tests.released.make`.
+"""Writes the files of the present formats, and records their answers: `python -m tests.released.make`.
 
-The files of a format that has been released are never made again.
+It leaves a file that exists, as those of a released format are never made again. Before that, delete one to remake it.
 """
 
 import json
-import random
+import shutil
+import tempfile
 from pathlib import Path
-
-import pyarrow as pa
 
 import silvergrace
 from silvergrace.artifact.archive import FORMAT_VERSION
+from silvergrace.serving.databases import SCHEMA_VERSION
+from tests.released.models import AS_OF, KINDS, NOON, REQUESTS, UPSERT, artifact_path, files_of, record_of, state_path
+from tests.serving.hosts import serving, wait_until
 
-NOON = 1772366400
-CONFIG = {
-    "content": {"width": 8},
-    "encoder": {"width": 8, "layers": 1, "heads": 1, "max_history": 6},
-    "decoder": {"width": 8, "layers": 2, "heads": 1, "feed_forward": 16},
-    "training": {"epochs": 3, "learning_rate": 0.01},
-    "index": {"lists": 4, "probes": 1, "scanned": 0},
-    "retrieval": {"beams": [4, 6, 8], "min_candidates": 8},
-}
-RULES = ["", "country = 'US'", "age BETWEEN 21 AND 35", "interests = 'café' OR age IS NULL", "NOT country = 'US'"]
-REQUESTS = [
-    {"history": [], "user": {}},
-    {"history": ["sku-4", "unknown", "sku-9"], "user": {"country": ["US"], "age": ["31"]}},
-    {"history": ["sku-1"], "user": {"country": ["FR"], "interests": ["café"]}, "time": NOON - 1},
-    {"history": ["sku-2"], "user": {"age": ["21"]}, "filter": "price < 20 AND brand != 'b1'", "exclude": ["sku-0"]},
-    {"history": ["sku-3"], "user": {"country": ["US"]}, "vector": [float(i % 5 - 2) for i in range(8)]},
-    {"history": [], "user": {}, "filter": "price < 0"},
-]
+STOPPED, RUNNING = "/experiments/ads/stopped", "/experiments/ads/running"
+ARMS = [{"name": "old", "weight": 1}, {"name": "né", "weight": 1, "mode": "ann"}]
+USERS = [{"user_id": f"u{user}", "k": 1, "time": NOON} for user in range(120)]
+EVERYTHING = {"k": 100, "mode": "ann", "time": NOON, "user": {"country": "US", "age": 31, "tier": "gold"}}
 
 
-def items():
+def write(path, entries):
+    record_of(path).write_text("[\n" + ",\n".join(map(json.dumps, entries)) + "\n]\n")
+
+
+def make_artifact(path, kind):
+    silvergrace.publish.build(out=path, device="cpu", catalog_as_of=AS_OF, **KINDS[kind]())
+    entries = []
+    for file in files_of(path):
+        model = silvergrace.load(file, "cpu")
+        usual = {"k": 4, "time": NOON} | ({} if model.manifest["training"] else {"vector": UPSERT["embedding"]})
+        requests = [usual | {"mode": mode} | request for request in REQUESTS for mode in model.manifest["modes"]]
+        if model.manifest["compression"]:  # only its own scores show the decoder's weights
+            requests += [request | {"rank": False} for request in requests if request["mode"] == "generative"]
+        entries += [answered(model, file, request) for request in requests]
+        model.upsert([UPSERT])
+        entries += [answered(model, file, request | {"filter": "price < 2"}, upsert=UPSERT) for request in requests[:3]]
+    write(path, entries)
+
+
+def answered(model, file, request, **more):
+    return {"file": file.name, **more, "request": request, "response": model.retrieve([request])[0].to_dict()}
+
+
+def change_everything(host):
+    """Leaves rows in every table, and every field of a stored row or experiment set. Returns the outcomes."""
+
+    def manage(method, path, body=None):
+        reply = host.manage(method, path, body=body)
+        assert reply.status == 200, reply.body
+        return reply.json
+
+    manage("POST", "/models?url=ads/3.pt")
+    manage("PUT", "/models/ads/1/set-default")
+    flight = {"start": NOON - 60, "end": NOON + 60, "targeting": "tier = 'gold'"}
     rows = [
-        {
-            "item_id": f"sku-{i}",
-            "text": f"topic{i % 4} kind{i % 7} word{i % 11}",
-            "targeting": RULES[i % 5],
-            "start": "2026-03-01T12:00:00Z" if i % 3 == 0 else None,
-            "price": i * 7 % 40 + 0.5,
-            "brand": f"b{i % 3}",
-        }
-        for i in range(48)
+        UPSERT | flight | {"item_id": "café", "sid": [1, 0, 1], "tags": ["a", 7], "offer": True, "note": None},
+        UPSERT | {"item_id": "sku-5", "campaign_id": 7},
+        UPSERT | {"item_id": "007", "advertiser_id": "acme"},
+        UPSERT | {"item_id": "over", "end": NOON},
     ]
-    return pa.Table.from_pylist(rows)
+    manage("POST", "/catalog/ads/upsert", {"items": rows})
+    manage("POST", "/catalog/ads/delete", {"item_ids": ["sku-10"]})
+    manage("POST", "/catalog/ads/pause", {"item_ids": ["sku-15"], "campaign_ids": [7], "advertiser_ids": ["acme"]})
+
+    manage("PUT", STOPPED, {"arms": [ARMS[0], ARMS[1] | {"version": "3"}], "salt": "pepper"})
+    host.infer(USERS[:5])
+    wait_until(lambda: any(arm["users"] for arm in manage("GET", STOPPED)["analysis"]["arms"]))
+    manage("POST", f"{STOPPED}/stop")
+    for weight, users in ((1, USERS[:90]), (1.5, USERS[90:])):
+        manage("PUT", RUNNING, {"arms": [ARMS[0], ARMS[1] | {"weight": weight}]})
+        host.infer([*users, users[0] | {"filter": "price <"}])
+    outcomes = [{"user_id": f"u{user}", "metric": "spend", "value": user % 7, "id": 1} for user in range(0, 130, 2)]
+    manage("POST", f"{RUNNING}/outcomes", {"outcomes": outcomes})
+    return outcomes
+
+
+def record_answers(host, outcomes):
+    """The reports come first in the record, and count its requests, which a replay would count again."""
+    requests = [EVERYTHING, EVERYTHING | {"filter": "tags = 7 AND offer = true AND note IS NULL"}, *USERS[:8]]
+    answers = [{"request": request, "response": host.predict(request).json} for request in requests]
+
+    def logged():
+        return sum(arm["requests"] for arm in host.manage("GET", RUNNING).json["analysis"]["arms"])
+
+    wait_until(lambda: logged() == len(USERS) + 2 + 8)
+    calls = [("GET", route, None) for route in ("/models", "/catalog/ads", "/experiments/ads", STOPPED, RUNNING)]
+    calls.append(("POST", f"{RUNNING}/outcomes", {"outcomes": outcomes[:2]}))  # which are duplicates
+    return [{"call": call, "reply": host.manage(*call[:2], body=call[2]).json} for call in calls] + answers
+
+
+def make_state(path):
+    """The answers are those of the host that wrote the state, so that a later one is held to all that it knew."""
+    versions = dict.fromkeys(["ads/1.pt", "ads/3.pt"], artifact_path(FORMAT_VERSION).name)
+    with tempfile.TemporaryDirectory() as store:
+        Path(store, "ads").mkdir()
+        for url, name in versions.items():
+            shutil.copy(path.with_name(name), Path(store, url))
+        with serving(store) as host:
+            entries = record_answers(host, change_everything(host))
+        shutil.copytree(Path(store, ".state"), path, ignore=shutil.ignore_patterns("lock"))
+    write(path, [{"store": versions}, *entries])
 
 
 def main():
-    rng = random.Random(0)
-    events = [
-        {"user_id": f"u{user}", "item_id": f"sku-{(user + step) % 4 + 4 * rng.randrange(12)}", "position": step}
-        for user in range(200)
-        for step in range(5)
-    ]
-    users = [{"user_id": f"u{user}", "country": ["US", "FR"][user % 2], "age": 18 + user % 40} for user in range(200)]
-    path = Path(__file__).with_name(f"format-{FORMAT_VERSION}.pt")
-    tables = {"events": pa.Table.from_pylist(events), "users": pa.Table.from_pylist(users)}
-    manifest = silvergrace.publish.build(items(), out=path, config=CONFIG, device="cpu", **tables)
-    requests = [{"k": 4, "mode": mode, "time": NOON} | request for request in REQUESTS for mode in manifest["modes"]]
-    responses = silvergrace.load(path, "cpu").retrieve(requests)
-    lines = [json.dumps({"request": one, "response": other.to_dict()}) for one, other in zip(requests, responses)]
-    path.with_suffix(".json").write_text("[\n" + ",\n".join(lines) + "\n]\n")
+    makers = {artifact_path(FORMAT_VERSION, kind): (make_artifact, kind) for kind in KINDS}
+    for path, (make, *arguments) in (makers | {state_path(SCHEMA_VERSION): (make_state,)}).items():
+        if path.exists():
+            print(f"{path.name} exists, and is left as it is.")
+        else:
+            make(path, *arguments)
 
 
 if __name__ == "__main__":

@@ -4,44 +4,80 @@ import json
 from pathlib import Path
 
 import pytest
+import torch
 
 import silvergrace
 from silvergrace.artifact.archive import FORMAT_VERSION
+from silvergrace.artifact.reader import layer_classes
+from silvergrace.shards import read_set, shard_of
 from tests.end_to_end.bare import recommend_call, run_bare
 from tests.end_to_end.worlds import assert_alike
-from tests.released import make
+from tests.released.models import KINDS, artifact_path, files_of, record_of
+
+VERSIONS = range(1, FORMAT_VERSION + 1)
+PATHS = sorted(Path(__file__).parent.glob("format-*.pt"))
+NEVER_SAVED = {"Opaque", "Projection", "Decoder", "DecoderBlock"}  # an interface, a base, and those that are packed
+
+every_path = pytest.mark.parametrize("path", PATHS, ids=lambda path: path.stem)
 
 
-@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
-def path(request):
-    return Path(__file__).with_name(f"format-{request.param}.pt")
+def cases_of(path, upserted=False):
+    return [case for case in json.loads(record_of(path).read_text()) if ("upsert" in case) == upserted]
 
 
-@pytest.fixture
-def cases(path):
-    return json.loads(path.with_suffix(".json").read_text())
-
-
-def test_load_answers_as_recorded(path, cases, device):
-    responses = silvergrace.load(path, device).retrieve([case["request"] for case in cases])
-    for response, case in zip(responses, cases, strict=True):
+def assert_as_recorded(model, cases):
+    assert cases
+    for response, case in zip(model.retrieve([case["request"] for case in cases]), cases, strict=True):
         found, expected = response.to_dict(), case["response"]
-        assert_alike(found, expected)
+        assert_alike(found, expected, 1e-3 if case["request"].get("rank", True) else 0.05)
         assert sorted(found["sources"]) == sorted(expected["sources"])
         assert (found["mode"], found["model_version"]) == (expected["mode"], expected["model_version"])
 
 
-def test_a_host_with_only_torch_answers_as_recorded(path, cases, device):
-    results = run_bare(path, device, [recommend_call(case["request"]) for case in cases])
-    for found, case in zip(results, cases, strict=True):
+def test_every_format_has_its_files_and_those_of_the_newest_hold_every_layer():
+    """If not, run `python -m tests.released.make`. A new layer also needs a place in models.py."""
+    wanted = [*map(artifact_path, VERSIONS), *(artifact_path(FORMAT_VERSION, kind) for kind in KINDS)]
+    assert [path.name for path in wanted if path not in PATHS] == []
+    files = [file for kind in KINDS for file in files_of(artifact_path(FORMAT_VERSION, kind))]
+    held = {layer.original_name for file in files for layer in torch.jit.load(file).modules()}
+    assert layer_classes().keys() - held == NEVER_SAVED
+
+
+@every_path
+def test_load_answers_as_recorded_and_takes_an_upsert(path, device):
+    for file in files_of(path):
+        model = silvergrace.load(file, device)
+        assert model.manifest["format_version"] == int(path.stem.split("-")[1])
+        before, after = ([one for one in cases_of(path, later) if one["file"] == file.name] for later in (False, True))
+        assert_as_recorded(model, before)
+        model.upsert([after[0]["upsert"]])
+        assert_as_recorded(model, after)
+
+
+@pytest.mark.parametrize("path", [path for path in PATHS if path.is_dir()], ids=lambda path: path.stem)
+def test_a_set_is_whole_and_its_items_lie_where_edits_are_sent(path):
+    count = len(read_set(path))
+    homes = {(case["file"], shard_of(id, count)) for case in cases_of(path) for id in case["response"]["ids"]}
+    assert homes == {(f"shard-{index}.pt", index) for index in range(count)}
+
+
+@pytest.mark.parametrize("path", list(map(artifact_path, VERSIONS)), ids=lambda path: path.stem)
+def test_a_host_with_only_torch_answers_as_recorded(path, device):
+    cases = cases_of(path)
+    for found, case in zip(
+        run_bare(path, device, [recommend_call(one["request"]) for one in cases]), cases, strict=True
+    ):
         assert_alike(found, case["response"])
 
 
-def test_publishing_from_it_gives_the_newest_format(path, cases, tmp_path):
-    manifest = silvergrace.publish.build(make.items(), from_model=path, out=tmp_path / "model.pt")
+@every_path
+def test_publishing_from_it_gives_the_newest_format(path, tmp_path):
+    items = KINDS[path.stem.partition("-")[2].partition("-")[2]]()["items"]
+    manifest = silvergrace.publish.build(items, from_model=path, out=tmp_path / "model.pt")
     assert manifest["format_version"] == FORMAT_VERSION
     # Another index may find other items, but the weights must score them alike.
+    cases = [case for case in cases_of(path) if case["request"].get("rank", True)]
     requests = [case["request"] | {"mode": "ann", "k": 100} for case in cases]
-    for response, case in zip(silvergrace.load(tmp_path / "model.pt").retrieve(requests), cases):
+    for response, case in zip(silvergrace.load(tmp_path / "model.pt").retrieve(requests), cases, strict=True):
         scores = dict(zip(response.ids, response.scores))
         assert [scores[id] for id in case["response"]["ids"]] == pytest.approx(case["response"]["scores"], abs=0.01)

@@ -10,6 +10,8 @@ import typer.main
 import silvergrace
 import silvergrace.torchrec
 from silvergrace.cli.commands import app
+from silvergrace.export.codec import PackageCodec
+from silvergrace.layers.retriever import Retriever
 from silvergrace.request import Request
 
 
@@ -72,6 +74,10 @@ def test_recommend(path):
         ("cap", "Optional[Dict[str, int]]", True),
     ]
     assert [one.type.annotation_str for one in schema.returns] == ["Tuple[List[str], Tensor]"]
+
+
+def test_a_packages_codec_takes_the_arguments_of_recommend():
+    assert signature(PackageCodec.encode) == signature(Retriever.recommend).replace(")", ", rank=True)")
 
 
 def test_requests_and_responses(path):

@@ -5,7 +5,7 @@ import pytest
 
 import silvergrace
 from silvergrace.publish import build
-from tests.released import make
+from tests.released import models as released
 from tests.serving.hosts import ROOT, serving
 
 
@@ -13,7 +13,7 @@ from tests.serving.hosts import ROOT, serving
 def files(tmp_path_factory):
     """Two versions that share no id. One of the second's is too long for a slot."""
     first, second = ROOT / "tests/released/format-1.pt", tmp_path_factory.mktemp("serving") / "second.pt"
-    items = make.items()
+    items = released.items()
     ids = pa.array([f'né"w-{index}' + "x" * 70 * (index == 0) for index in range(len(items))])
     build(items.set_column(0, "item_id", ids), from_model=first, out=second, device="cpu")
     return {"9": first, "10": second}

@@ -10,7 +10,7 @@ import pytest
 
 import silvergrace
 from silvergrace.serving import limits
-from tests.released.make import REQUESTS
+from tests.released.models import REQUESTS
 from tests.serving.hosts import REQUEST, has_role, serving, tensor
 
 MIXED = [

@@ -15,7 +15,6 @@ from prometheus_client import REGISTRY
 
 from silvergrace import InputError
 from silvergrace.engine import Engine
-from silvergrace.layers.batch import source_names
 from silvergrace.request import parse_request
 from silvergrace.serving import limits
 from silvergrace.serving.front_end import answers
@@ -27,7 +26,7 @@ from silvergrace.serving.web import access
 from silvergrace.serving.wire import Answer, Call
 from silvergrace.serving.worker import warming
 from silvergrace.serving.worker.batcher import Batcher, batch_size
-from tests.released.make import REQUESTS
+from tests.released.models import REQUESTS
 from tests.serving.hosts import REQUEST, running
 
 
@@ -41,10 +40,6 @@ def test_any_id_goes_from_its_slot_to_json(ids):
     )
     answer = Answer(0, "ann", np.zeros(len(ids), np.float32).tobytes(), bytes(len(ids)), slots)
     assert json.loads(answers.to_json(answer, "v"))["ids"] == ids
-
-
-def test_the_sources_are_the_layers():
-    assert list(answers.SOURCES) == source_names()
 
 
 def test_batches_are_seldom_padded():

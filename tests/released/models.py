@@ -1,0 +1,106 @@
+"""What the files of the present format are published from. Between them they hold every kind of layer."""
+
+import random
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from tests.own_modules import Plain
+
+NOON, AS_OF = 1772366400, "2026-01-01T00:00:00Z"
+CONFIG = {
+    "content": {"width": 8},
+    "encoder": {"width": 8, "layers": 1, "heads": 1, "max_history": 6},
+    "decoder": {"width": 8, "layers": 2, "heads": 1, "feed_forward": 16},
+    "training": {"epochs": 3, "learning_rate": 0.01},
+    "index": {"lists": 4, "probes": 1, "scanned": 0},
+    "retrieval": {"beams": [4, 6, 8], "min_candidates": 8},
+}
+RULES = ["", "country = 'US'", "age BETWEEN 21 AND 35", "interests = 'café' OR age IS NULL", "NOT country = 'US'"]
+REQUESTS = [
+    {"history": [], "user": {}},
+    {"history": ["sku-4", "unknown", "sku-9"], "user": {"country": ["US"], "age": ["31"]}},
+    {"history": ["sku-1"], "user": {"country": ["FR"], "interests": ["café"]}, "time": NOON - 1},
+    {"history": ["sku-2"], "user": {"age": ["21"]}, "filter": "price < 20 AND brand != 'b1'", "exclude": ["sku-0"]},
+    {"history": ["sku-3"], "user": {"country": ["US"]}, "vector": [float(i % 5 - 2) for i in range(8)]},
+    {"history": [], "user": {}, "filter": "price < 0"},
+]
+UPSERT = {"item_id": "new", "title": "topic1 kind2", "embedding": [1.0, -1.0, 0.5, 0.0] * 2, "price": 1.25}
+
+
+def artifact_path(version, kind=""):
+    return Path(__file__).with_name(f"format-{version}{'-' * bool(kind)}{kind}.pt")
+
+
+def state_path(version):
+    return Path(__file__).with_name(f"state-{version}")
+
+
+def record_of(path):
+    return path.with_suffix(".json")
+
+
+def files_of(path):
+    return sorted(path.glob("shard-*.pt")) if path.is_dir() else [path]
+
+
+def items():
+    rows = [
+        {
+            "item_id": f"sku-{i}",
+            "text": f"topic{i % 4} kind{i % 7} word{i % 11}",
+            "targeting": RULES[i % 5],
+            "start": "2026-03-01T12:00:00Z" if i % 3 == 0 else None,
+            "price": i * 7 % 40 + 0.5,
+            "brand": f"b{i % 3}",
+        }
+        for i in range(48)
+    ]
+    return pa.Table.from_pylist(rows)
+
+
+def vector_items():
+    vectors = np.random.default_rng(0).normal(size=(len(items()), 8)).round(2)
+    return items().append_column("embedding", [vectors.tolist()])
+
+
+def trained(items, **config):
+    rng = random.Random(0)
+    events = [
+        {"user_id": f"u{user}", "item_id": f"sku-{(user + step) % 4 + 4 * rng.randrange(12)}", "position": step}
+        | ({"click": (user + step) % 3 == 0} if "ranker" in config else {})
+        for user in range(200)
+        for step in range(5)
+    ]
+    users = [{"user_id": f"u{user}", "country": ["US", "FR"][user % 2], "age": 18 + user % 40} for user in range(200)]
+    tables = {"items": items, "events": pa.Table.from_pylist(events), "users": pa.Table.from_pylist(users)}
+    return tables | {"config": CONFIG | config}
+
+
+def compressed(weights, sparsity, **retrieval):
+    """Its beams hold every Semantic ID, as machines round bfloat16 differently, and would prune differently."""
+    decoder = {"width": 16, "layers": 1, "heads": 1, "feed_forward": 16}
+    compression = {"weights": weights, "sparsity": sparsity, "recovery_epochs": 0, "max_recall_loss": 1}
+    return {"decoder": decoder, "compression": compression, "retrieval": {"beams": [64], **retrieval}}
+
+
+def int4():
+    """With embeddings as content, the prefix matcher, a task and a value formula."""
+    ranking = {"ranker": {"tasks": ["click"]}, "value": {"formula": "score + click * log(price)"}}
+    return trained(vector_items(), **compressed("int4", "2:4", matcher="prefix"), **ranking)
+
+
+def fp8():
+    """With no content, hierarchical Semantic IDs, parallel verification, and a user's own ranker."""
+    config = compressed("fp8", "none", tree=[16, 0]) | {"sid": {"method": "hierarchical"}}
+    return trained(items().drop_columns("text"), **config) | {"ranker": Plain(ranks=True, width=8)}
+
+
+# The arguments of `build`, by what follows the version in the file's name.
+KINDS = {
+    "": lambda: trained(items()),
+    "int4": int4,
+    "fp8": fp8,
+    "shards": lambda: {"items": vector_items(), "shards": 2},  # and without events
+}
