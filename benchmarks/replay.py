@@ -56,7 +56,7 @@ def _matchers(model: Path, requests: list[dict[str, Any]], items: Path, device: 
     module, config = cast(Retriever, loaded), load_config(manifest["config"])
     if module.pipeline.generator is None:
         raise silvergrace.InputError(f"{model} has no decoder, so it has no matchers to compare. Leave out --items.")
-    catalog = read_items(items, config.columns.items)
+    catalog = read_items(items, config)
     rules, trie, nodes = compile_rules(catalog, config), module.pipeline.generator.trie, manifest["sizes"]["trie_nodes"]
     item_of_row = torch.tensor(module.codec.ids.find(catalog.ids.to_pylist())).argsort()
     rule_of = torch.tensor(rules.rule_of)[item_of_row[trie.rows]]

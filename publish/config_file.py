@@ -1,20 +1,25 @@
 """A `Config` from a TOML file or a mapping. Nothing here knows the settings: they are read off the dataclasses."""
 
 import dataclasses
+import functools
 import math
 import os
+import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, get_args, get_origin, get_type_hints
+from typing import Any, ParamSpec, TypeVar, get_args, get_origin, get_type_hints
 
 import msgspec
 from msgspec import inspect
 
-from silvergrace.charsets import to_utf8
+from silvergrace.charsets import read_short_text
 from silvergrace.config import Config
 from silvergrace.errors import InputError
 from silvergrace.messages import shown, suggest
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 def load_config(source: str | os.PathLike[str] | Mapping[str, Any] | Config | None) -> Config:
@@ -35,6 +40,21 @@ def load_config(source: str | os.PathLike[str] | Mapping[str, Any] | Config | No
         raise InputError(f"{name}, {error}") from None
 
 
+def naming_the_config(function: Callable[P, R]) -> Callable[P, R]:
+    """A check that meets a `Config` can only say "the config". If the argument `config` is a file, this names it."""
+
+    @functools.wraps(function)
+    def naming(*args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            return function(*args, **kwargs)
+        except InputError as error:
+            if isinstance(path := kwargs.get("config"), str | os.PathLike):
+                error.args = (re.sub(r"\bthe config\b", lambda _: str(path), str(error)),)
+            raise
+
+    return naming
+
+
 def config_to_dict(config: Config) -> dict[str, Any]:
     """Every setting, in JSON's types. `load_config` reads it back."""
     return msgspec.json.decode(msgspec.json.encode(config))
@@ -42,14 +62,19 @@ def config_to_dict(config: Config) -> dict[str, Any]:
 
 def _read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(b"\n".join(to_utf8(path.read_bytes(), str(path)).splitlines()).decode())
+        with path.open("rb") as file:
+            text = read_short_text(file, str(path))
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror or error}. Check the path of the config.") from None
+        raise InputError(f"{path}: {error.strerror or error}. Check the path given as --config.") from None
+    try:
+        return tomllib.loads(b"\n".join(text.splitlines()).decode())
     except tomllib.TOMLDecodeError as error:
         advice = (
             "Write sections as [index], settings as lists = 64, and text in straight double quotes; use plain spaces."
         )
         raise InputError(f"{path}: this is not valid TOML: {error}. {advice}") from None
+    except (ValueError, RecursionError):
+        raise InputError(f"{path}: this TOML is nested too deeply, or has an integer of thousands of digits.") from None
 
 
 def _convert(value: Any, kind: Any, key: str) -> Any:
@@ -71,12 +96,16 @@ def _convert(value: Any, kind: Any, key: str) -> Any:
 def _section(settings: Mapping[str, Any], kind: type, key: str) -> Any:
     kinds = get_type_hints(kind, include_extras=True)
     prefix = f"{key}." if key else ""
-    for name in settings:
+    values = {}
+    for written, value in settings.items():
+        name = str(written).strip().lower()
+        if name in values:
+            raise InputError(f"key {prefix}{written}: this is given twice, as keys ignore case. Keep one.")
         if name not in kinds:
             homes = [f"[{home}]" for home, setting in _settings(Config, "") if setting == name and home]
-            advice = f"It belongs under {' or '.join(homes)}." if homes else suggest(str(name), kinds)
-            raise InputError(f"key {prefix}{name}: there is no such setting. {advice}")
-    values = {name: _convert(value, kinds[name], prefix + name) for name, value in settings.items()}
+            advice = f"It belongs under {' or '.join(homes)}." if homes else suggest(name, kinds)
+            raise InputError(f"key {prefix}{written}: there is no such setting. {advice}")
+        values[name] = _convert(value, kinds[name], prefix + name)
     try:
         return kind(**values)
     except (TypeError, ValueError) as error:  # a section's own check of how its settings go together
@@ -110,7 +139,5 @@ def _describe(kind: inspect.Type) -> str:
             return "true or false"
         case inspect.StrType():
             return "text in quotes"
-        case inspect.DateTimeType() | inspect.DateType():
-            return "a date in ISO 8601"
         case _:
             return "a table of settings"

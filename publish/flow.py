@@ -15,14 +15,14 @@ from torch import Tensor
 from silvergrace.config import Config
 from silvergrace.devices import choose_device
 from silvergrace.errors import InputError
-from silvergrace.indexing.eligibility import compile_rules
 from silvergrace.indexing.value import check_value
 from silvergrace.items.placing import own_vectors
 from silvergrace.items.records import Items
+from silvergrace.layers.value_table import ValueTable
 from silvergrace.progress import stage
 from silvergrace.publish.comparison.provenance import describe_log
 from silvergrace.publish.compression.stage import check_compression, compress
-from silvergrace.publish.config_file import config_to_dict, load_config
+from silvergrace.publish.config_file import config_to_dict, load_config, naming_the_config
 from silvergrace.publish.destination import check_out
 from silvergrace.publish.earlier import Earlier, read_earlier, reuse
 from silvergrace.publish.folding import Edited
@@ -32,6 +32,8 @@ from silvergrace.publish.own_parts import ModuleSource, take_parts
 from silvergrace.publish.own_trials import try_parts
 from silvergrace.publish.sharding import split_rows
 from silvergrace.publish.tables import Source, read_events, read_items, read_users
+from silvergrace.publish.tables.letter_case import warn_of_case_between
+from silvergrace.publish.tables.targeting import compile_targeting
 from silvergrace.publish.training import replicas
 from silvergrace.publish.training.checkpoint import Checkpoint
 from silvergrace.publish.training.flow import train
@@ -44,6 +46,7 @@ FilePath = str | os.PathLike[str]
 
 
 @out_of_memory_refused()
+@naming_the_config
 def build(
     items: Source,
     *,
@@ -78,7 +81,7 @@ def build(
     learn = functools.partial(_learn, users=users, epochs=epochs, holdout=holdout, seed=seed, device=target)
     if not replicas.leads():  # the other ranks only help to train
         if events is not None:
-            learn(read_items(items, asked.columns.items), events, asked, checkpoint=Checkpoint())
+            learn(read_items(items, asked), events, asked, checkpoint=Checkpoint())
         return {}
     check_out(out, shards, [items, events, users, config, encoder, ranker])
     earlier = Earlier(asked)
@@ -91,7 +94,7 @@ def build(
     own = take_parts(encoder, ranker, earlier.own, trained)
 
     with stage("read", "Reading the items"):
-        catalog = read_items(items, settings.columns.items)
+        catalog = read_items(items, settings)
     log.info("Read %s items from %s.", f"{len(catalog.ids):,}", catalog.name)
     earlier.check_columns(catalog)
     if fold is not None:
@@ -102,7 +105,7 @@ def build(
     try_parts(own, catalog, settings, trained, target)
     check_value(catalog, settings, trained)
     with stage("rules", "Compiling the rules"):  # before training, so that a bad rule is reported at once
-        rules = compile_rules(catalog, settings)
+        rules = compile_targeting(catalog, settings)
     checkpoint = Checkpoint(Path(f"{out}.checkpoint"))
     source: Trained | Tensor
     report, compression = earlier.training, earlier.compression
@@ -111,7 +114,7 @@ def build(
             source = reuse(towers, catalog, settings, target)
         report = {**(report or {}), **source.report}
     elif events is not None:
-        source, report, compression = learn(catalog, events, settings, checkpoint=checkpoint)
+        source, report, compression = learn(catalog, events, settings, checkpoint=checkpoint, named=rules.values)
     else:
         source = own_vectors(catalog)
         if settings.retrieval.tree or settings.sid.method != "residual":
@@ -151,11 +154,14 @@ def _learn(
     seed: int,
     device: torch.device,
     checkpoint: Checkpoint,
+    named: ValueTable | None = None,
 ) -> tuple[Trained, dict[str, Any], dict[str, Any] | None]:
-    """Also gives the reports of training and of compression."""
+    """Also gives the reports of training and of compression. `named` holds the values that the rules name."""
     settings.retrieval.beam_widths(settings.sid.levels if catalog.sid is None else catalog.sid.shape[1])
-    history = read_events(events, catalog, settings.columns.events, settings.ranker.tasks)
-    people = None if users is None else read_users(users, settings.columns.users, settings.user_attributes)
+    history = read_events(events, catalog, settings, settings.ranker.tasks)
+    people = None if users is None else read_users(users, settings)
+    if people is not None and named is not None:
+        warn_of_case_between(named, people)
     trained = train(
         catalog,
         history,

@@ -22,7 +22,7 @@ from silvergrace.live.rows import items_of
 from silvergrace.live.stock import Stocker
 from silvergrace.messages import shown
 from silvergrace.publish.tables import Source
-from silvergrace.publish.tables.table import TEXT, flags
+from silvergrace.publish.tables.cells import TEXT, flags
 
 log = logging.getLogger("silvergrace")
 

@@ -1,27 +1,42 @@
-"""Text files in the encodings that editors and spreadsheets save them in."""
+"""Text files as editors, spreadsheets and gzip save them."""
 
 import codecs
+import gzip
+import io
+import json
 import logging
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from silvergrace.errors import InputError
 
 log = logging.getLogger("silvergrace")
 
-GZIP_MAGIC = b"\x1f\x8b"
+MOST_BYTES = 8 << 20  # of a config or of one request, once it is unzipped
+TOO_LONG = f"this is longer than the limit of {MOST_BYTES >> 20} MB."
 
 
-def wide_encoding(start: bytes) -> str | None:
-    """The codec of a UTF-16 or UTF-32 file, from its first four bytes. None for any other file."""
-    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    return {(False, True): "utf-16-le", (True, False): "utf-16-be"}.get((start[:1] == b"\0", start[1:2] == b"\0"))
+@contextmanager
+def unzipped(file: io.BufferedReader, name: str) -> Iterator[io.BufferedIOBase]:
+    try:
+        yield gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+    except (EOFError, zlib.error, gzip.BadGzipFile):
+        raise InputError(f"{name}: this file is damaged or cut short. Write or copy it again.") from None
+
+
+def read_short_text(file: io.BufferedReader, name: str) -> bytes:
+    """A config or a request, as UTF-8."""
+    with unzipped(file, name) as stream:
+        data = stream.read(MOST_BYTES + 1)
+    if len(data) > MOST_BYTES:
+        raise InputError(f"{name}: {TOO_LONG} Check that it is the right file.")
+    return to_utf8(data, name)
 
 
 def to_utf8(data: bytes, name: str) -> bytes:
     """The text as valid UTF-8 with no byte-order mark. `name` says where it is from, for messages."""
-    if encoding := wide_encoding(data[:4]):
+    if not (encoding := json.detect_encoding(data)).startswith("utf-8"):
         try:
             return data.decode(encoding).encode()
         except UnicodeError:

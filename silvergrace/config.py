@@ -8,7 +8,9 @@ from msgspec import Meta
 from silvergrace.errors import InputError
 from silvergrace.formula import parse_formula
 from silvergrace.layers.tasks import ESTIMATES
+from silvergrace.limits import MAX_WIDTH
 from silvergrace.rules.values import fold
+from silvergrace.times import DateOrder
 
 MAX_LEVELS = 8
 MAX_CODES = 16_384
@@ -20,7 +22,7 @@ Positive = Annotated[int, Meta(ge=1)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Dropout = Annotated[float, Meta(ge=0, lt=1)]
 Codes = Annotated[int, Meta(ge=2, le=MAX_CODES)]
-Width = Annotated[int, Meta(ge=1, le=8192)]
+Width = Annotated[int, Meta(ge=1, le=MAX_WIDTH)]
 Layers = Annotated[int, Meta(ge=1, le=64)]
 
 
@@ -31,6 +33,7 @@ class Columns:
     items: dict[str, str] = field(default_factory=dict)
     events: dict[str, str] = field(default_factory=dict)
     users: dict[str, str] = field(default_factory=dict)
+    date_order: DateOrder | None = None  # of dates such as 03/04/2026; by default, a table's dates must settle it
 
 
 @dataclass(frozen=True)
@@ -173,9 +176,7 @@ class Filter:
 class Retrieval:
     """How many candidates reach the ranker, and from where."""
 
-    beams: tuple[Annotated[int, Meta(ge=1, le=16_384)], ...] | None = (
-        None  # the beam's width after each level; 256 by default
-    )
+    beams: tuple[Annotated[int, Meta(ge=1, le=16_384)], ...] | None = None  # the beam's width after each level
     min_candidates: Annotated[int, Meta(ge=1, le=65_536)] = 256
     candidates_per_result: Annotated[int, Meta(ge=1, le=64)] = 2
     ann_share: Share = 0.5  # of a hybrid request's candidate budget
@@ -221,8 +222,7 @@ class Config:
     retrieval: Retrieval = Retrieval()
 
     def __post_init__(self) -> None:
-        written: dict[bytes, str] = {}
+        written: dict[str, str] = {}
         for name in self.user_attributes:
-            folded = name.encode(errors="surrogatepass").lower()  # ASCII case alone, as in rules
-            if (first := written.setdefault(folded, name)) != name:
+            if (first := written.setdefault(fold(name), name)) != name:
                 raise InputError(f"user_attributes has both {first} and {name}, but names ignore case. Keep one.")

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 
 from silvergrace import InputError
+from silvergrace.config import Columns, Config
 from silvergrace.live.edits import Row, parse_names, parse_rows
 from silvergrace.live.rows import items_of
 from silvergrace.publish.tables import read_items
@@ -45,7 +46,7 @@ def test_a_row_is_read_as_a_table_of_it(tmp_path):
     for _ in range(120):
         item = {"Item Id": rng.choice(["007", 7, "NA"])} | {name: rng.choice(cells) for name, cells in CELLS.items()}
         (tmp_path / "items.jsonl").write_text(json.dumps(item))
-        table, (row,) = read_items(tmp_path / "items.jsonl", renames), parse_rows([item], renames)
+        table, (row,) = read_items(tmp_path / "items.jsonl", Config(Columns(renames))), parse_rows([item], renames)
         ours, theirs = described(items_of([row], row.attributes, content=True)), described(table)
         assert (ours[0], ours[1].split(), *ours[2:]) == (theirs[0], theirs[1].split(), *theirs[2:]), item
         assert row.targeting == (table.targeting[0].as_py() or "")

@@ -65,8 +65,8 @@ def measure(data: Path, small: bool, device: torch.device) -> Rows:
     base = [_SMALL, _COMMON] if small else [_COMMON]
     config, epochs = _merged(*base), 2 if small else None
     tables = _generated() if small else (data / "items.parquet", data / "events.parquet")
-    items = read_items(tables[0], config.columns.items)
-    events = read_events(tables[1], items, config.columns.events)
+    items = read_items(tables[0], config)
+    events = read_events(tables[1], items, config)
     trained = train(items, events, None, config, epochs=epochs, seed=0, holdout=True, device=device)
     replay = _Replay(items, events, config, device)
     plain = replay.figures(trained, config)

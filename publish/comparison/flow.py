@@ -53,8 +53,8 @@ def compare(
         raise InputError(f"{model} was published without events, so it has no modes to compare. Publish it with them.")
 
     ids = strings_of(engine.module.codec.ids)
-    history = read_events(events, _catalog(ids, str(model)), settings.columns.events)
-    people = None if users is None else read_users(users, settings.columns.users, settings.user_attributes)
+    history = read_events(events, _catalog(ids, str(model)), settings)
+    people = None if users is None else read_users(users, settings)
     available = choose_users(unseen_users(str(model), training, history, ids, validation), history, validation)
     if not len(available):
         raise InputError(f"{history.name} has no user with an event to score. Give longer histories.")

@@ -6,57 +6,84 @@ Text is rewritten for each distinct value and not for each row.
 """
 
 import json
-from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from silvergrace.errors import InputError
 from silvergrace.items.names import OWNERS
 from silvergrace.items.records import Attribute
 from silvergrace.messages import shown
-from silvergrace.publish.tables.ids import as_ids
+from silvergrace.publish.tables.cells import (
+    TEXT,
+    all_match,
+    flags,
+    is_list,
+    matches,
+    nulled,
+    replaced,
+    rows_of,
+    without_nan,
+)
+from silvergrace.publish.tables.ids import as_ids, without_points
+from silvergrace.publish.tables.letter_case import warn_of_case
 from silvergrace.publish.tables.objects import from_objects, uniform_json
-from silvergrace.publish.tables.spreadsheets import refuse_thousands_points, warn_of_numbers_as_text
-from silvergrace.publish.tables.table import TEXT, Column, all_match, flags, is_list, matches, replaced
+from silvergrace.publish.tables.spreadsheets import (
+    grouped,
+    note_thousands_points,
+    note_unsettled_mark,
+    warn_of_numbers_as_text,
+)
+from silvergrace.publish.tables.table import Column
 from silvergrace.rules.spelling import spell
 
 _NUMBER = r"-?((0|[1-9]\d{0,99})(\.\d+)?|\.\d+)([eE]([-+]?\d\d?|-\d{3}))?"
-_DECIMAL_COMMA = r"-?(0|[1-9]\d*)(,\d+)?([eE][-+]\d\d?)?"
+_WHOLE = r"-?(0|[1-9]\d*)"
+_DECIMAL_COMMA = rf"{_WHOLE}(,\d+)?([eE][-+]\d\d?)?"
+# The mark of thousands, that of decimals, and a cell that proves them: 100,200,300 may be a list, and 612 345 a phone.
+_GROUPINGS = [
+    (",", ".", r".*,.*\..*|.*\.(\d\d?|\d{4,})|-?\d\d?(,\d{3}){2,}"),
+    (r"[. \x{a0}\x{202f}]", ",", r".*[. ].*,.*|.*,(\d\d?|\d{4,})|.*[\x{a0}\x{202f}].*"),
+]
 
 
 def read_attribute(name: str, column: Column) -> Attribute:
-    cells = column.read()
+    cells = without_nan(column.read())
     if name in OWNERS and not is_list(cells) and not _arrays(column, cells).true_count:
         cells = as_ids(column, cells)
+        cells = without_points(cells) if column.sheet.delimiter else cells
     elif column.sheet.delimiter:
         cells = _infer(column, cells)
-    elif pa.types.is_floating(cells.type):  # NaN is how pandas writes null
-        cells = pc.if_else(pc.is_nan(cells), pa.scalar(None, cells.type), cells)
 
     present = flags(cells.is_valid())
     lengths = pc.list_value_length(cells).fill_null(0).to_numpy() if is_list(cells) else present
     offsets = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
     flat = column.plain(cells.flatten()) if is_list(cells) else cells.drop_null()
 
-    def refuse(bad: pa.Array, advice: str) -> None:
-        rows = np.zeros(len(cells), bool)
-        rows[np.searchsorted(offsets, np.flatnonzero(flags(bad)), side="right") - 1] = True
-        column.refuse(rows, lambda row: f"{shown(cells[row].as_py())} cannot be an attribute. {advice}")
+    def note(bad: pa.Array, advice: str) -> None:
+        if bad.true_count:
+            rows = rows_of(offsets, flags(bad))
+            column.note(rows, lambda row: f"{shown(cells[row].as_py())} cannot be an attribute.", advice)
 
-    refuse(flat.is_null(), "Take the null out of the list.")
+    note(flat.is_null(), "Take the null out of the list.")
     if pa.types.is_floating(flat.type):
-        refuse(pc.invert(pc.is_finite(flat)), "Numbers must be finite; leave the cell empty if it is unknown.")
+        endless = pc.invert(pc.is_finite(flat))
+        note(endless, "Numbers must be finite; leave the cell empty if it is unknown.")
+        flat = nulled(flat, endless)
     if pa.types.is_nested(flat.type):
-        refuse(flat.is_valid(), "Give text, a number, a boolean or a flat list of them, or leave the column out.")
-        flat = pa.array([], TEXT)
+        note(flat.is_valid(), "Give text, a number, a boolean or a flat list of them, or leave the column out.")
+        flat = pa.nulls(len(flat), TEXT)
+    if flat.null_count:  # they have been noted, and the attribute will not be used
+        flat = pa.repeat(pa.scalar("0", TEXT), len(flat))
     try:
         written = flat.dictionary_encode()
         keys = _keys(written.dictionary).dictionary_encode()  # two spellings may give one key
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
         raise column.error(f"{flat.type} cannot be an attribute. Write it as text, or leave it out.") from None
-    return Attribute(keys.dictionary, keys.indices.take(written.indices).to_numpy().copy(), offsets, present)
+    attribute = Attribute(keys.dictionary, keys.indices.take(written.indices).to_numpy().copy(), offsets, present)
+    if flat.type == TEXT:
+        warn_of_case(column, attribute)
+    return attribute
 
 
 def _keys(values: pa.Array) -> pa.LargeStringArray:
@@ -94,15 +121,16 @@ def _arrays(column: Column, cells: pa.Array) -> pa.Array:
 def _infer(column: Column, cells: pa.Array) -> pa.Array:
     encoded = cells.dictionary_encode()
     distinct = encoded.dictionary
-
-    def locate(index: int) -> str:
-        return column.locate(pc.index(encoded.indices, index).as_py())
-
     arrays = _arrays(column, distinct)
     if not arrays.true_count:
         return _infer_scalars(column, distinct).take(encoded.indices)
     listed, single = np.flatnonzero(flags(arrays)), np.flatnonzero(~flags(arrays))
-    lists = _parse_arrays(distinct.take(listed), lambda index: locate(int(listed[index])))
+    lists, bad = _parse_arrays(distinct.take(listed))
+    column.note(
+        pc.is_in(encoded.indices, pa.array(listed[bad], pa.int32())),
+        lambda row: f"{shown(cells[row].as_py())} is not a flat JSON array of text and finite numbers.",
+        'Write it as ["a", "b"].',
+    )
     scalars = pa.LargeListArray.from_arrays(np.arange(len(single) + 1), _infer_scalars(column, distinct.take(single)))
     order = pa.array(np.argsort(np.concatenate([listed, single])))
     return pa.concat_arrays([lists, scalars]).take(order.take(encoded.indices))
@@ -111,41 +139,48 @@ def _infer(column: Column, cells: pa.Array) -> pa.Array:
 def _infer_scalars(column: Column, text: pa.Array) -> pa.Array:
     if all_match(text, "(?i:true|false)"):
         return pc.ascii_lower(text)
-    refuse_thousands_points(column, text)
+    note_thousands_points(column, text)
     if all_match(text, _NUMBER):
         return _plain_numbers(text)
-    # Semicolons are what a spreadsheet saves where the comma is the decimal mark. Elsewhere 1,234 may be thousands.
+    # Unless the file shows that its comma marks decimals, a cell of the column must: 1,234 may be thousands.
     if all_match(text, _DECIMAL_COMMA) and (
-        column.sheet.delimiter == ";" or matches(text, r"-?0,\d+|.*,(\d\d?|\d{4,})").true_count
+        column.sheet.decimal_comma or matches(text, r"-?0,\d+|.*,(\d\d?|\d{4,})|-?\d{4,},.*").true_count
     ):
         return _plain_numbers(pc.replace_substring(text, ",", "."))
-    warn_of_numbers_as_text(column, text)
+    for thousands, decimal, proof in _GROUPINGS:
+        if all_match(text, rf"({_WHOLE}|{grouped(thousands)})([{decimal}]\d+)?") and matches(text, proof).true_count:
+            return _plain_numbers(pc.replace_substring(pc.replace_substring_regex(text, thousands, ""), decimal, "."))
+    if all_match(text, f"{_WHOLE}|{grouped(',')}"):
+        note_unsettled_mark(column, ",")
+    else:
+        warn_of_numbers_as_text(column, text)
     return text
 
 
-def _parse_arrays(text: pa.Array, locate: Callable[[int], str]) -> pa.LargeListArray:
-    """JSON arrays as lists of keys."""
+def _parse_arrays(text: pa.Array) -> tuple[pa.LargeListArray, np.ndarray]:
+    """JSON arrays as lists of keys, and which of them could not be read."""
     whole = pa.LargeListArray.from_arrays([0, len(text)], text)
     joined = pc.binary_join(whole, pa.scalar('}\n{"cell":', TEXT))[0].as_buffer().to_pybytes()
     table = uniform_json(b'{"cell":' + joined + b"}\n", len(text))
     if table is not None and table.num_columns == 1:
         lists = table.column(0).combine_chunks()
     else:
-        lists = from_objects([_parse_array(cell, index, locate) for index, cell in enumerate(text.to_pylist())], locate)
+        lists, _ = from_objects([_parse_array(cell) for cell in text.to_pylist()])
+    if not is_list(lists):  # none was read
+        lists = pa.nulls(len(text), pa.large_list(TEXT))
     flat = lists.flatten()
-    offsets = np.concatenate([[0], np.cumsum(pc.list_value_length(lists).to_numpy(), dtype=np.int64)])
-    if len(flat) and pa.types.is_nested(flat.type):
-        index = int(np.argmax(offsets[1:] > 0))
-        raise InputError(f"{locate(index)}: {shown(text[index].as_py())} is nested. Give a flat list of values.")
-    if pa.types.is_floating(flat.type):  # as a null, it is refused with its row
-        flat = pc.if_else(pc.is_finite(flat), flat, pa.scalar(None, flat.type))
-    return pa.LargeListArray.from_arrays(offsets, _keys(flat))
+    offsets = np.concatenate([[0], np.cumsum(pc.list_value_length(lists).fill_null(0).to_numpy(), dtype=np.int64)])
+    if pa.types.is_nested(flat.type):
+        flat = pa.nulls(len(flat), TEXT)
+    if pa.types.is_floating(flat.type):
+        flat = nulled(flat, pc.invert(pc.is_finite(flat)))
+    bad = flags(lists.is_null()) | rows_of(offsets, flags(flat.is_null()))
+    return pa.LargeListArray.from_arrays(offsets, _keys(flat)), bad
 
 
-def _parse_array(cell: str, index: int, locate: Callable[[int], str]) -> object:
+def _parse_array(cell: str) -> object:
     try:
         return json.loads(cell)
     except (ValueError, RecursionError):
-        if not cell[1:].lstrip().startswith(tuple("\"'\u201c\u2018")):
-            return [cell]  # text in brackets, such as [2-pack]
-        raise InputError(f'{locate(index)}: {shown(cell)} is not a JSON array. Write it as ["a", "b"].') from None
+        quoted = cell[1:].lstrip().startswith(tuple("\"'\u201c\u2018"))
+        return None if quoted else [cell]  # text in brackets, such as [2-pack]

@@ -1,8 +1,12 @@
 """Delimited text, as spreadsheets save it. Every cell is read as text, so that `007` and `NA` stay what they are."""
 
 import csv
+import dataclasses
 import re
+from array import array
+from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -10,24 +14,22 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from silvergrace.errors import InputError
-from silvergrace.publish.tables.table import TEXT, Sheet, sheet_of
+from silvergrace.publish.tables.cells import TEXT, all_match, matches
+from silvergrace.publish.tables.table import ROW_BYTES, Sheet, sheet_of
 
 DELIMITERS = ",\t;|"
 TITLE_ROWS = 30  # the header is looked for this far down
-BLOCK_BYTES = 32 << 20  # the longest row that is sure to be read
+_SAMPLE_ROWS = 1000  # in which decimal commas are looked for
 
 
 def read_delimited(data: bytes, name: str, is_key: Callable[[str], bool]) -> Sheet:
     """`data` is UTF-8. The header is the first row with a cell that `is_key` accepts."""
     delimiter, headers, header_row, start = _find_header(data, is_key)
-    blank: list[int] = []
-    ragged: list[pyarrow.csv.InvalidRow] = []
+    # The numbers of the rows that have another count of cells than the header, by that count: 0 for a blank row.
+    ragged: dict[int, array[int]] = defaultdict(partial(array, "q"))
 
     def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
-        if row.text.replace(delimiter, "").strip():
-            ragged.append(row)
-            return "error"
-        blank.append(row.number - 1)
+        ragged[row.actual_columns if row.text.replace(delimiter, "").strip() else 0].append(header_row + row.number)
         return "skip"
 
     names = [str(position) for position in range(len(headers))]
@@ -36,7 +38,7 @@ def read_delimited(data: bytes, name: str, is_key: Callable[[str], bool]) -> She
         table = pyarrow.csv.read_csv(
             pa.BufferReader(body if body.size else b"\n"),
             # Arrow numbers a ragged row only when it reads on one thread.
-            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=BLOCK_BYTES),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=ROW_BYTES),
             pyarrow.csv.ParseOptions(
                 delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=on_ragged
             ),
@@ -44,20 +46,30 @@ def read_delimited(data: bytes, name: str, is_key: Callable[[str], bool]) -> She
         )
     except pa.ArrowInvalid as error:
         _check_quotes(body, delimiter, name, header_row)
-        if not ragged:
-            raise InputError(f"{name}: this cannot be read as delimited text ({error}).") from None
-        raise _ragged_error(ragged[0], headers, delimiter, f"{name}, row {header_row + ragged[0].number}") from None
-    if b'"' in data and any(pc.any(pc.match_substring(cells, "\n")).as_py() for cells in table.columns):
+        raise InputError(f"{name}: this cannot be read as delimited text ({error}).") from None
+    if b'"' in data and (
+        any(ragged) or any(pc.any(pc.match_substring(cells, "\n")).as_py() for cells in table.columns)
+    ):
         _check_quotes(body, delimiter, name, header_row)
 
     table = pa.table([pc.utf8_trim_whitespace(cells) for cells in table.columns], headers)
-    numbers = np.delete(np.arange(table.num_rows + len(blank)), blank) + header_row + 1
+    skipped = np.concatenate([np.zeros(0, np.int64), *ragged.values()])
+    numbers = np.delete(np.arange(table.num_rows + len(skipped)), skipped - header_row - 1) + header_row + 1
     filled = np.zeros(table.num_rows, bool)
     for cells in table.columns:
         filled |= pc.binary_length(cells).to_numpy() > 0
     if not filled.all():
         table, numbers = table.filter(filled), numbers[filled]
-    return sheet_of(table, name, numbers, delimiter)
+    decimal_comma = delimiter == ";" or (delimiter != "," and _shows_decimal_commas(table))
+    sheet = dataclasses.replace(sheet_of(table, name, numbers), delimiter=delimiter, decimal_comma=decimal_comma)
+    for count in filter(None, ragged):
+        _note_ragged(sheet, count, np.array(ragged[count]))
+    return sheet
+
+
+def _shows_decimal_commas(table: pa.Table) -> bool:
+    samples = (cells.combine_chunks() for cells in table.slice(0, _SAMPLE_ROWS).columns)
+    return any(all_match(cells, r"-?[\d.]*(,\d+)?") and matches(cells, r".*,\d\d?").true_count for cells in samples)
 
 
 def _find_header(data: bytes, is_key: Callable[[str], bool]) -> tuple[str, list[str], int, int]:
@@ -93,9 +105,11 @@ def _check_quotes(body: pa.Buffer, delimiter: str, name: str, header_row: int) -
         )
 
 
-def _ragged_error(row: pyarrow.csv.InvalidRow, headers: list[str], delimiter: str, place: str) -> InputError:
-    counts = f"this row has {row.actual_columns} cells and the header has {len(headers)}."
-    if row.actual_columns < len(headers):
-        # Padding the row would leave an ad that was cut short without its targeting.
-        return InputError(f"{place}, field {headers[row.actual_columns].strip()}: {counts} Add the missing cells.")
-    return InputError(f"{place}: {counts} Put double quotes around a cell that contains {delimiter!r}.")
+def _note_ragged(sheet: Sheet, count: int, numbers: np.ndarray) -> None:
+    """Padding a short row would leave an ad that was cut short without its targeting."""
+    if count < len(sheet.headers):
+        advice = f"Add the missing cells, from {sheet.headers[count].strip()} on."
+    else:
+        advice = f"Put double quotes around a cell that contains {sheet.delimiter!r}."
+    problem = f"the header has {len(sheet.headers)} cells and this row has {count}. {advice}"
+    sheet.problems.note(lambda number: f"{sheet.name}, row {number}", "", advice, numbers, problem)

@@ -15,7 +15,9 @@ import pyarrow.json
 from silvergrace.errors import InputError
 from silvergrace.json_lines import decode_object
 from silvergrace.messages import shown
-from silvergrace.publish.tables.table import TEXT, Sheet, is_list, row_namer, sheet_of
+from silvergrace.publish.tables.cells import TEXT, is_list
+from silvergrace.publish.tables.problems import Faults, Problems
+from silvergrace.publish.tables.table import ROW_BYTES, Column, Sheet, row_namer, sheet_of
 from silvergrace.rules.spelling import spell
 
 _LISTS = (list, tuple, set, frozenset, np.ndarray)
@@ -30,10 +32,22 @@ def read_json_lines(data: bytes, name: str) -> Sheet:
     table = uniform_json(data, len(numbers))
     if table is not None:
         return sheet_of(table, name, numbers)
-    place = row_namer(name, numbers)
-    rows = [_object(line, place(row)) for row, line in enumerate(filter(bytes.strip, data.split(b"\n")))]
+    rows, sound, problems = [], np.ones(len(numbers), bool), Problems()
+    faults = Faults()
+    for index, line in enumerate(filter(bytes.strip, data.split(b"\n"))):
+        try:
+            rows.append(decode_object(line))
+        except InputError as error:
+            faults.add(index, str(error))
+            sound[index] = False
+    for kind, (message, indices) in faults.items():
+        problems.note(row_namer(name, numbers), "", kind, np.array(indices), message)
     headers = list({header: None for row in rows for header in row})
-    return _sheet(name, headers, len(rows), lambda position: [row.get(headers[position]) for row in rows], place)
+
+    def cells(position: int) -> list[Any]:
+        return [row.get(headers[position]) for row in rows]
+
+    return _sheet(name, headers, len(rows), cells, numbers[sound], problems)
 
 
 def read_frame(frame: Any, name: str) -> Sheet:
@@ -49,12 +63,12 @@ def read_frame(frame: Any, name: str) -> Sheet:
                 series = series.astype(object)
         return series.where(series.notna(), None).tolist()
 
-    return _sheet(name, [str(header) for header in frame.columns], len(frame), cells, row_namer(name, None))
+    return _sheet(name, [str(header) for header in frame.columns], len(frame), cells, None, Problems())
 
 
 def uniform_json(data: bytes, rows: int) -> pa.Table | None:
     """Arrow's own, fast reading of JSON Lines; None where a column mixes types or that reading would lose digits."""
-    options = pyarrow.json.ReadOptions(block_size=32 << 20)
+    options = pyarrow.json.ReadOptions(block_size=ROW_BYTES)
     try:
         table = pyarrow.json.read_json(io.BytesIO(data), options)
         # Arrow takes text that looks like a date for one, and forgets how it was spelt.
@@ -74,8 +88,12 @@ def uniform_json(data: bytes, rows: int) -> pa.Table | None:
     return table if table.num_rows == rows else None
 
 
-def from_objects(cells: list[Any], locate: Callable[[int], str]) -> pa.Array:
-    """One Arrow column. Where types are mixed, each value becomes the text that rules take as equal to it."""
+def from_objects(cells: list[Any]) -> tuple[pa.Array, np.ndarray]:
+    """One Arrow column, and which cells could not be read and are null in it.
+
+    Where types are mixed, each value becomes the text that rules take as equal to it.
+    """
+    unread = np.zeros(len(cells), bool)
     kinds = set(map(type, cells)) - {type(None)}
     listed = any(issubclass(kind, _LISTS) for kind in kinds)
     if kinds == {list}:
@@ -84,7 +102,7 @@ def from_objects(cells: list[Any], locate: Callable[[int], str]) -> pa.Array:
         kinds = {object}
     if object not in kinds and (len(kinds) <= 1 or kinds == {int, float}):
         try:
-            return pa.table([pa.array(cells)], ["cells"]).column(0).combine_chunks()
+            return pa.table([pa.array(cells)], ["cells"]).column(0).combine_chunks(), unread
         except (pa.ArrowException, OverflowError, UnicodeError):
             pass  # the loop below keeps every digit, and finds the row at fault
 
@@ -98,9 +116,9 @@ def from_objects(cells: list[Any], locate: Callable[[int], str]) -> pa.Array:
             else:
                 spelt.append(_text(cell))
         except (TypeError, ValueError):
-            advice = "Give text, a finite number, a boolean, or a flat list of them."
-            raise InputError(f"{locate(row)}: {shown(cell)} cannot be read. {advice}") from None
-    return pa.array(spelt, pa.large_list(TEXT) if listed else TEXT)
+            spelt.append(None)
+            unread[row] = True
+    return pa.array(spelt, pa.large_list(TEXT) if listed else TEXT), unread
 
 
 def _text(value: Any) -> str | None:
@@ -114,21 +132,25 @@ def _text(value: Any) -> str | None:
     raise TypeError
 
 
-def _object(line: bytes, place: str) -> dict[str, Any]:
-    try:
-        return decode_object(line)
-    except InputError as error:
-        raise InputError(f"{place}: {error}") from None
-
-
-def _sheet(name: str, headers: list[str], rows: int, cells: Callable[[int], Any], place: Callable[[int], str]) -> Sheet:
+def _sheet(
+    name: str,
+    headers: list[str],
+    rows: int,
+    cells: Callable[[int], Any],
+    numbers: np.ndarray | None,
+    problems: Problems,
+) -> Sheet:
     """A column is converted when it is read, so one that nothing reads cannot be refused."""
 
     @lru_cache(maxsize=1)
     def column(position: int) -> Sheet:
-        found = cells(position)
+        found = converted = cells(position)
         if isinstance(found, list):
-            found = from_objects(found, lambda row: f"{place(row)}, field {headers[position].strip()}")
-        return sheet_of(pa.table([found], ["cells"]), name)
+            converted, unread = from_objects(found)
+            advice = "Give text, a finite number, a boolean, or a flat list of them."
+            Column(sheet, position).note(unread, lambda row: f"{shown(found[row])} cannot be read.", advice)
+        return sheet_of(pa.table([converted], ["cells"]), name)
 
-    return Sheet(name, headers, rows, lambda position: column(position).chunks(0), place)
+    place = row_namer(name, numbers)
+    sheet = Sheet(name, headers, rows, lambda position: column(position).chunks(0), place, problems=problems)
+    return sheet

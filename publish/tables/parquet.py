@@ -12,10 +12,12 @@ import pyarrow.parquet as pq
 
 from silvergrace.errors import InputError
 from silvergrace.parallel import in_threads
-from silvergrace.publish.tables.table import BATCH_ROWS, FIRST_ROW, TEXT, Sheet
+from silvergrace.publish.tables.cells import TEXT
+from silvergrace.publish.tables.table import BATCH_ROWS, FIRST_ROW, Sheet
 
 MAGIC = b"PAR1"
 _BYTES_AHEAD, _MOST_THREADS = 2**31, 8  # threads decode whole row groups; very large ones are streamed instead
+_BATCH_VALUES = 2**23  # so that a batch of very long lists is small too
 
 
 def read_parquet(path: Path) -> Sheet:
@@ -44,7 +46,8 @@ def read_parquet(path: Path) -> Sheet:
                         pa.scalar(partitions[index][header], TEXT), footers[index].row_group(group).num_rows
                     )
                     return
-                for batch in file.iter_batches(BATCH_ROWS, [group], [header], use_threads=False):
+                rows = _batch_rows(footers[index].row_group(group), header)
+                for batch in file.iter_batches(rows, [group], [header], use_threads=False):
                     yield batch.column(header)
         except (pa.ArrowException, OSError) as error:
             raise damaged(parts[index], error) from None
@@ -63,6 +66,12 @@ def read_parquet(path: Path) -> Sheet:
         return f"{parts[part]}, row {row - starts[part] + FIRST_ROW}"
 
     return Sheet(str(path), headers, int(starts[-1]), chunks, place)
+
+
+def _batch_rows(group: pq.RowGroupMetaData, header: str) -> int:
+    leaves = map(group.column, range(group.num_columns))
+    values = sum(leaf.num_values for leaf in leaves if leaf.path_in_schema.startswith(f"{header}."))
+    return max(1, min(BATCH_ROWS, _BATCH_VALUES * group.num_rows // max(values, 1)))
 
 
 def _parts(folder: Path) -> list[Path]:

@@ -1,24 +1,24 @@
 """Opens a table in any of its formats, and finds its columns by name."""
 
-import gzip
+import io
 import os
 import re
-import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from silvergrace.charsets import GZIP_MAGIC, to_utf8
+from silvergrace.charsets import to_utf8, unzipped
 from silvergrace.errors import InputError
 from silvergrace.items.names import column_name
 from silvergrace.messages import shown, suggest
+from silvergrace.publish.memory import require_memory
 from silvergrace.publish.tables import parquet
 from silvergrace.publish.tables.delimited import read_delimited
 from silvergrace.publish.tables.objects import read_frame, read_json_lines
-from silvergrace.publish.tables.table import Column, Sheet, sheet_of
+from silvergrace.publish.tables.table import ROW_BYTES, Column, Sheet, sheet_of
 
 Source: TypeAlias = Any  # a path, an Arrow table or a DataFrame
 
@@ -30,41 +30,50 @@ def open_table(source: Source, kind: str, required: list[str], renames: Mapping[
     renames = {column_name(ours): column_name(theirs) for ours, theirs in (renames or {}).items()}
     keys = {*required, *(renames[name] for name in required if name in renames)}
     sheet = _open(source, kind, keys)
-    if not sheet.rows and not any(header.strip() for header in sheet.headers):
-        raise InputError(f"{sheet.name} is empty. It needs a column {required[0]} and at least one row.")
+    if not sheet.rows:
+        sheet.raise_problems()  # every row may have had one
+        if not any(header.strip() for header in sheet.headers):
+            raise InputError(f"{sheet.name} is empty. It needs a column {required[0]} and at least one row.")
 
     found: dict[str, Column] = {}
     for position, header in enumerate(sheet.headers):
         name, column = column_name(header), Column(sheet, position)
         if name in found:
-            both = f"{shown(found[name].header)} and {shown(column.header)}"
-            raise column.error(f"the columns {both} have one name, as names ignore case and spaces. Rename one.")
-        if name and not name.startswith("__index_level_"):
-            found[name] = column
-
-    for ours, theirs in renames.items():
-        if theirs not in found:
-            raise InputError(
-                f"{sheet.name} has no column {shown(theirs)}, which the config names as columns.{kind}.{ours}. "
-                + suggest(theirs, found)
+            sheet.problems.add(
+                f"{sheet.name}, header: the columns {shown(found[name].header)} and {shown(column.header)} have one "
+                "name, as names ignore case and spaces. Rename one."
             )
+        elif name and not name.startswith("__index_level_"):
+            found[name] = column
+        elif not name and position and not column.is_empty():  # pandas writes its index first, with no name
+            sheet.problems.add(f"{sheet.name}: column {position + 1} has values but no header. Name it, or remove it.")
+
     columns = {name: column for name, column in found.items() if name not in renames.values()}
-    columns |= {ours: found[theirs] for ours, theirs in renames.items()}
+    for ours, theirs in renames.items():
+        if theirs in found:
+            columns[ours] = found[theirs]
+        else:
+            note_unknown_column(sheet, theirs, f"as columns.{kind}.{ours}", found)
     for name in required:
-        if name not in columns:
-            raise missing_column(sheet, kind, name)
+        if name not in columns and name not in renames:
+            note_missing_column(sheet, kind, name)
+    if not columns.keys() >= {*required, *renames}:
+        sheet.raise_problems()
     if not sheet.rows:
         raise InputError(f"{sheet.name} has a header but no rows. Add at least one.")
-    for position, header in enumerate(sheet.headers[1:], 1):  # pandas writes its index first, with no name
-        if not header.strip() and not Column(sheet, position).is_empty():
-            raise InputError(f"{sheet.name}: column {position + 1} has values but no header. Name it, or remove it.")
     return columns
 
 
-def missing_column(sheet: Sheet, kind: str, name: str, wanted: str | None = None) -> InputError:
-    return InputError(
+def note_missing_column(sheet: Sheet, kind: str, name: str, wanted: str | None = None) -> None:
+    sheet.problems.add(
         f"{sheet.name}, header: there is no column {wanted or name} among {shown(', '.join(sheet.headers))}. "
         f'Add it, or name yours in the config: under [columns.{kind}], write {name} = "your column".'
+    )
+
+
+def note_unknown_column(sheet: Sheet, name: str, where: str, known: Iterable[str]) -> None:
+    sheet.problems.add(
+        f"{sheet.name} has no column {shown(name)}, which the config names {where}. {suggest(name, known)}"
     )
 
 
@@ -92,12 +101,7 @@ def _open_file(path: Path, keys: set[str]) -> Sheet:
     with path.open("rb") as file:
         if path.is_file() and file.peek(4).startswith(parquet.MAGIC):
             return parquet.read_parquet(path)
-        data = file.read()
-    if data.startswith(GZIP_MAGIC):
-        try:
-            data = gzip.decompress(data)
-        except (OSError, EOFError, zlib.error):
-            raise InputError(f"{name}: this gzip file is damaged or cut short. Write or copy it again.") from None
+        data = _read_all(file, name)
     if data.startswith(parquet.MAGIC) or path.suffix.lower() == ".parquet":
         try:
             return sheet_of(pq.ParquetFile(pa.BufferReader(data)).read(), name)
@@ -114,3 +118,16 @@ def _open_file(path: Path, keys: set[str]) -> Sheet:
         line = data.count(b"\n", 0, nul) + 1
         raise InputError(f"{name}, line {line}: this holds a NUL byte, so it is not a text table. {_FORMATS}")
     return read_delimited(data, name, lambda header: column_name(header) in keys)
+
+
+def _read_all(file: io.BufferedReader, name: str) -> bytes:
+    """In pieces, as a small gzip file or a pipe may hold more than fits in memory."""
+    data = io.BytesIO()
+    with unzipped(file, name) as stream:
+        while piece := stream.read(ROW_BYTES):
+            if len(piece) == ROW_BYTES:
+                if b"\n" not in piece and b"\r" not in piece:
+                    raise InputError(f"{name}: a row is longer than {ROW_BYTES >> 20} MB. {_FORMATS}")
+                require_memory(data.tell(), f"{name}: reading it")  # its table takes as much again
+            data.write(piece)
+    return data.getvalue()

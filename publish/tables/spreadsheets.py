@@ -2,37 +2,55 @@
 
 import logging
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from silvergrace.errors import InputError
 from silvergrace.messages import shown
-from silvergrace.publish.tables.table import Column, all_match, matches
+from silvergrace.publish.tables.cells import all_match, matches
+from silvergrace.publish.tables.table import Column
 
 log = logging.getLogger("silvergrace")
 
 _DECIMAL = r"-?\d+(\.\d+)?"
-_POINTED = r"-?[1-9]\d{0,2}(\.\d{3})+"
 _DRESSED = (
     r"-?[$€£¥] ?-?\d[\d.,]*|-?\d[\d.,]*([ \x{a0}]?[$€£¥%]|[ \x{a0}][A-Z]{3})"
     r"|-?\d[\d. \x{a0}\x{202f}]*(,\d+)+(\.\d+)?"
 )
+_DAY_NUMBERS = (36_526, 73_051)  # the years 2000 and 2100, as a spreadsheet counts
 _TOTAL = r"(?i:(grand |sub-?)?totals?|sum):?"
 
 
-def refuse_thousands_points(column: Column, text: pa.Array) -> None:
-    """A spreadsheet that saves semicolons writes 1200 as 1.200. `text` is the column's cells, or its distinct ones."""
-    if column.sheet.delimiter == ";" and all_match(text, rf"-?\d+|{_POINTED}"):
-        cells = column.read()
+def grouped(mark: str) -> str:
+    """The pattern of a whole number with the pattern `mark` between its thousands."""
+    return rf"-?[1-9]\d{{0,2}}({mark}\d{{3}})+"
 
-        def problem(row: int) -> str:
-            cell = cells[row].as_py()
-            return (
-                f"in a file with semicolons, the point in {cell} may mark thousands or decimals. "
-                f"Write {cell.replace('.', '')}, or save the file with commas between its cells."
-            )
 
-        column.refuse(matches(cells, _POINTED), problem)
+def note_thousands_points(column: Column, text: pa.Array) -> None:
+    """Where the comma marks decimals, 1200 is written 1.200. `text` is the column's cells, or its distinct ones."""
+    if column.sheet.decimal_comma and all_match(text, r"-?\d+|" + grouped("[.]")):
+        note_unsettled_mark(column, ".")
+
+
+def note_unsettled_mark(column: Column, mark: str) -> None:
+    cells = column.read()
+
+    def problem(row: int) -> str:
+        cell = cells[row].as_py()
+        return f"the {mark!r} in {cell} may mark thousands or decimals. Write {cell.replace(mark, '')} for thousands."
+
+    advice = "For decimals, give one cell a fourth decimal place. For text, use JSON Lines or Parquet."
+    column.note(matches(cells, grouped(f"[{mark}]")), problem, advice)
+
+
+def note_day_numbers(column: Column, counts: np.ndarray) -> None:
+    days = (counts >= _DAY_NUMBERS[0]) & (counts <= _DAY_NUMBERS[1])
+    if days.sum() == np.isfinite(counts).sum():
+        column.note(
+            days,
+            lambda row: f"{counts[row]:g} looks like a spreadsheet's count of days, and as Unix seconds it is in 1970.",
+            "Format the column as dates such as 2026-03-01.",
+        )
 
 
 def warn_of_numbers_as_text(column: Column, distinct: pa.Array) -> None:
@@ -48,7 +66,7 @@ def warn_of_numbers_as_text(column: Column, distinct: pa.Array) -> None:
         )
 
 
-def refuse_total_row(key: Column, ids: pa.Array) -> None:
+def note_total_row(key: Column, ids: pa.Array) -> None:
     """A last row of sums would otherwise be an ad with no targeting, which everyone may be shown."""
     sheet, last = key.sheet, len(ids) - 1
     if not sheet.delimiter or not last or not all_match(ids[last:], _TOTAL):
@@ -56,7 +74,9 @@ def refuse_total_row(key: Column, ids: pa.Array) -> None:
     others = (Column(sheet, position) for position in range(len(sheet.headers)) if position != key.position)
     cells = pa.concat_arrays([ids[:0], *(column.read()[last:] for column in others)])
     if all_match(cells, r"\PL*"):  # an item that is really called Total has words of its own, or no sums
-        raise InputError(
-            f"{key.locate(last)}: {shown(ids[last].as_py())} looks like a row of sums. "
-            "Remove it. If it is a real id, move it up a row."
+        key.note(
+            np.ones(1, bool),
+            lambda _: f"{shown(ids[last].as_py())} looks like a row of sums.",
+            "Remove it. If it is a real id, move it up a row.",
+            first=last,
         )

@@ -1,8 +1,7 @@
 """A table whose cells are not checked yet, and the messages that point into it."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -10,10 +9,12 @@ import pyarrow.compute as pc
 
 from silvergrace.errors import InputError
 from silvergrace.publish.memory import require_memory
+from silvergrace.publish.tables.cells import TEXT, flags, nulled
+from silvergrace.publish.tables.problems import Problems
 
-TEXT = pa.large_string()
 FIRST_ROW = 2  # a spreadsheet shows the header as row 1
 BATCH_ROWS = 65_536
+ROW_BYTES = 32 << 20  # the longest row of a text file that is sure to be read
 _SMALL_BYTES = 2**27
 
 
@@ -27,9 +28,14 @@ class Sheet:
     chunks: Callable[[int], Iterator[pa.Array]]  # position among the headers -> the column, piece by piece
     place: Callable[[int], str]  # row index -> "items.csv, row 7"
     delimiter: str | None = None  # set where every cell is text whose type has to be inferred
+    decimal_comma: bool = False  # whether the file comes from where 1,5 is a number and 1.500 may be thousands
+    problems: Problems = field(default_factory=Problems)
+
+    def raise_problems(self) -> None:
+        self.problems.raise_any(self.name)
 
 
-def sheet_of(table: pa.Table, name: str, numbers: np.ndarray | None = None, delimiter: str | None = None) -> Sheet:
+def sheet_of(table: pa.Table, name: str, numbers: np.ndarray | None = None) -> Sheet:
     """`numbers` holds each row's number in its file, where blank rows or a title have moved them."""
 
     def chunks(position: int) -> Iterator[pa.Array]:
@@ -37,7 +43,7 @@ def sheet_of(table: pa.Table, name: str, numbers: np.ndarray | None = None, deli
             for start in range(0, len(chunk), BATCH_ROWS):
                 yield chunk.slice(start, BATCH_ROWS)
 
-    return Sheet(name, table.column_names, table.num_rows, chunks, row_namer(name, numbers), delimiter)
+    return Sheet(name, table.column_names, table.num_rows, chunks, row_namer(name, numbers))
 
 
 def row_namer(name: str, numbers: np.ndarray | None) -> Callable[[int], str]:
@@ -58,9 +64,7 @@ class Column:
         """The cells, with all kinds of text as one type and empty text as null."""
         for chunk in self.sheet.chunks(self.position):
             chunk = self.plain(chunk)
-            if chunk.type == TEXT and (empty := pc.equal(pc.binary_length(chunk), 0)).true_count:
-                chunk = pc.if_else(empty, pa.scalar(None, TEXT), chunk)
-            yield chunk
+            yield nulled(chunk, pc.equal(pc.binary_length(chunk), 0)) if chunk.type == TEXT else chunk
 
     def read(self) -> pa.Array:
         pieces, size = [], 0
@@ -100,60 +104,11 @@ class Column:
     def error(self, problem: str) -> InputError:
         return InputError(f"{self.sheet.name}, field {self.header}: {problem}")
 
-    def refuse(self, bad: np.ndarray | pa.Array, problem: Callable[[int], str], first: int = 0) -> None:
-        """Raise if any of `bad` is true. It starts at row `first`, and `problem` gets an index into it."""
-        rows = np.flatnonzero(bad if isinstance(bad, np.ndarray) else flags(bad))
-        if len(rows):
-            whole = len(bad) == self.sheet.rows
-            more = f" ({'' if whole else 'At least '}{len(rows):,} rows are like this.)" if len(rows) > 1 else ""
-            raise InputError(f"{self.locate(first + int(rows[0]))}: {problem(int(rows[0]))}{more}")
+    def note(self, bad: np.ndarray | pa.Array, problem: Callable[[int], str], advice: str, first: int = 0) -> None:
+        """Notes the rows where `bad` is true, as one group for each `advice`.
 
-
-class Problems:
-    """Gathers the faults of several columns, so that one run lists them all."""
-
-    def __init__(self) -> None:
-        self.messages: list[str] = []
-
-    @contextmanager
-    def noted(self) -> Iterator[None]:
-        try:
-            yield
-        except InputError as error:
-            self.messages.append(str(error))
-
-    def raise_any(self) -> None:
-        if self.messages:
-            raise InputError("\n".join(self.messages))
-
-
-def flags(mask: pa.Array) -> np.ndarray:
-    """Arrow's booleans as numpy's, with null as false."""
-    return mask.fill_null(False).to_numpy(zero_copy_only=False)
-
-
-def matches(text: pa.Array, pattern: str) -> pa.Array:
-    """Whether each cell matches as a whole; null for a null cell."""
-    return pc.match_substring_regex(text, f"(?s)^(?:{pattern})$")
-
-
-def all_match(text: pa.Array, pattern: str) -> bool:
-    """Whether there are cells that are not null, and all of them match."""
-    if matches(text.slice(0, 64), pattern).false_count:  # spares most columns the full pass
-        return False
-    return text.null_count < len(text) and not matches(text, pattern).false_count
-
-
-def replaced(text: pa.Array, mask: pa.Array, change: Callable[[pa.Array], pa.Array | Sequence[str]]) -> pa.Array:
-    """`text` with `change` applied to the cells under `mask`, which are usually few."""
-    if not mask.true_count:
-        return text
-    mask = mask.fill_null(False)
-    changed = change(text.filter(mask))
-    return pc.replace_with_mask(text, mask, changed if isinstance(changed, pa.Array) else pa.array(changed, TEXT))
-
-
-def is_list(cells: pa.Array) -> bool:
-    return isinstance(
-        cells, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray | pa.ListViewArray | pa.LargeListViewArray
-    ) and not pa.types.is_map(cells.type)
+        `bad` starts at row `first`, and `problem` gets an index into it.
+        """
+        rows = first + np.flatnonzero(bad if isinstance(bad, np.ndarray) else flags(bad))
+        sheet = self.sheet
+        sheet.problems.note(sheet.place, self.header, advice, rows, lambda row: f"{problem(row - first)} {advice}")

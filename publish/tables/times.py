@@ -1,50 +1,166 @@
-"""Columns of times and positions. Arrow reads the usual spellings, and `silvergrace.times` settles the rest."""
+"""Columns of times and positions. Arrow reads counts and ISO 8601, and Python reads each distinct day and clock."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import get_args
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from silvergrace.errors import InputError
 from silvergrace.messages import shown
-from silvergrace.publish.tables.spreadsheets import refuse_thousands_points
-from silvergrace.publish.tables.table import TEXT, Column, flags, matches
-from silvergrace.times import LAST_SECOND, to_seconds
+from silvergrace.publish.tables.cells import TEXT, flags, matches, nulled
+from silvergrace.publish.tables.spreadsheets import note_day_numbers, note_thousands_points
+from silvergrace.publish.tables.table import Column
+from silvergrace.times import (
+    ADVICE,
+    DAY_AND_CLOCK,
+    LAST_SECOND,
+    SPELT_COUNTS,
+    UNORDERED_DAY,
+    DateOrder,
+    clock_seconds,
+    day_seconds,
+    to_seconds,
+)
 
-_COUNT = r"-?\d+(\.\d+)?([eE][-+]?\d\d?)?"
 _DAY = r"\d{4}-\d\d-\d\d"
 _CLOCK = r"[T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?"
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_ORDERS = {"dmy": "day/month/year", "mdy": "month/day/year", "ymd": "year/month/day"}
 
 
-def read_times(column: Column) -> np.ndarray:
-    """Unix seconds, float64 [rows], with NaN for an empty cell."""
+def read_times(columns: Sequence[Column], order: DateOrder | None) -> list[np.ndarray]:
+    """Unix seconds for each column, float64 [rows], with NaN for an empty or faulty cell.
+
+    With no `order`, the dates of all the columns settle together how 03/04/2026 is read.
+    """
+    readings = [_Reading(column) for column in columns]
+    days = {day for reading in readings for day in reading.unordered_days()}
+    orders = [order] if order else _likeliest_orders(days)
+    return [reading.finish(orders) for reading in readings]
+
+
+def read_positions(column: Column) -> np.ndarray:
+    """float64 [rows], with NaN for an empty or faulty cell."""
     cells = column.read()
+    numbers = _numbers(column, cells)
+    column.note(
+        flags(pc.invert(pc.is_null(cells, nan_is_null=True))) & np.isnan(numbers),
+        lambda row: f"{shown(cells[row].as_py())} is not a position.",
+        "Write a number that grows with each of a user's events.",
+    )
+    return numbers
+
+
+class _Reading:
+    """A column whose plain times are read. The others wait, as a day and a clock, for the order of the dates."""
+
+    def __init__(self, column: Column) -> None:
+        self.column, self.cells = column, column.read()
+        self.seconds = _plain_times(column, self.cells)
+        self.left = flags(pc.invert(pc.is_null(self.cells, nan_is_null=True))) & np.isnan(self.seconds)
+        self.text = pa.nulls(int(self.left.sum()), TEXT)
+        if self.cells.type == TEXT:
+            self.text = pc.utf8_trim_whitespace(self.cells.filter(self.left))
+        # Unlike Python's, Arrow's \s leaves out the no-break spaces that stand before PM.
+        self.parts = pc.extract_regex(pc.replace_substring_regex(self.text, r"\pZ+", " "), DAY_AND_CLOCK).flatten()
+        self.days = self.parts[0].dictionary_encode()
+
+    def unordered_days(self) -> list[str]:
+        return self.days.dictionary.filter(matches(self.days.dictionary, UNORDERED_DAY)).to_pylist()
+
+    def finish(self, orders: Sequence[DateOrder]) -> np.ndarray:
+        _, clock, fraction, zone = self.parts
+        days = [_each(self.days, partial(day_seconds, order=order)) for order in orders]
+        found = days[0] + _each(_joined(clock, zone).dictionary_encode(), clock_seconds)
+        found += _joined(pa.scalar("0.", TEXT), fraction).cast(pa.float64()).to_numpy(zero_copy_only=False)
+        unordered = flags(matches(self.days.dictionary, UNORDERED_DAY).take(self.days.indices))
+        rare = np.isnan(found) & ~unordered  # such as 20260301T120000Z
+        found[rare] = _each(self.text.filter(rare).dictionary_encode(), to_seconds)
+
+        doubtful = ~np.isnan(found) & (np.abs(np.array(days) - days[0]) > 0).any(0)
+        choices = " or ".join(f'"{order}"' for order in orders)
+        self._note(
+            doubtful,
+            f"may be {' or '.join(_ORDERS[order] for order in orders)}, and no other date settles it.",
+            f"Write dates such as 2026-03-01, or set date_order = {choices} under [columns] in the config.",
+        )
+        self._note(unordered & np.isnan(days[0]), f"is not a date as {_ORDERS[orders[0]]}.", "Keep to one order.")
+        self._note(np.isnan(found) & ~flags(pc.equal(self.text, "")), "is not a time.", ADVICE)
+        self.seconds[self.left] = np.where(doubtful, np.nan, found)
+        return self.seconds
+
+    def _note(self, bad: np.ndarray, problem: str, advice: str) -> None:
+        rows = self.left.copy()
+        rows[self.left] = bad
+        self.column.note(rows, lambda row: f"{shown(self.cells[row].as_py())} {problem}", advice)
+
+
+def _likeliest_orders(days: set[str]) -> list[DateOrder]:
+    """Those in which the most of the days exist."""
+    orders = get_args(DateOrder)
+    read = [sum(not math.isnan(_or_nan(partial(day_seconds, order=order), day)) for day in days) for order in orders]
+    return [order for order, count in zip(orders, read) if count == max(read)] if days else ["ymd"]
+
+
+def _each(encoded: pa.DictionaryArray, read: Callable[[str], float]) -> np.ndarray:
+    """What `read` gives for each cell, or NaN. It is called once for each distinct text."""
+    distinct = np.array([*(_or_nan(read, text) for text in encoded.dictionary.to_pylist()), np.nan])
+    return distinct[encoded.indices.fill_null(-1).to_numpy()]
+
+
+def _or_nan(read: Callable[[str], float], text: str) -> float:
+    try:
+        return read(text)
+    except ValueError:
+        return math.nan
+
+
+def _joined(first: pa.Array | pa.Scalar, second: pa.Array) -> pa.Array:
+    return pc.binary_join_element_wise(first, second, pa.scalar("", TEXT))
+
+
+def _plain_times(column: Column, cells: pa.Array) -> np.ndarray:
+    """What Arrow reads by itself, and NaN for the rest."""
     if pa.types.is_date(cells.type):
         cells = cells.cast(pa.timestamp("ms"))
     if pa.types.is_timestamp(cells.type):
         return _from_timestamps(cells)
+    counts = _numbers(column, cells)
+    note_day_numbers(column, counts)
+    seconds = _from_counts(counts)
+    if cells.type != TEXT:
+        return seconds
+    for pattern, zone in ((f"{_DAY}({_CLOCK})?", None), (rf"{_DAY}{_CLOCK}(Z|[-+]\d\d(:?\d\d)?)", "UTC")):
+        if np.isnan(seconds).sum() == cells.null_count:
+            break
+        mask = flags(matches(cells, pattern))
+        try:
+            seconds[mask] = _from_timestamps(cells.filter(mask).cast(pa.timestamp("us", zone)))
+        except pa.ArrowInvalid:  # such as 30 February, whose row is found later
+            continue
+    return seconds
+
+
+def _numbers(column: Column, cells: pa.Array) -> np.ndarray:
+    """float64 [rows], with NaN for a cell that is not a finite number."""
     if cells.type == TEXT:
-        return _from_text(column, cells)
-    return _from_counts(_numbers(column, cells, "a time. Write ISO 8601, such as 2026-03-01, or Unix seconds."))
-
-
-def read_positions(column: Column) -> np.ndarray:
-    """float64 [rows], with NaN for an empty cell."""
-    return _numbers(column, column.read(), "a position. Write a number that grows with each of a user's events.")
-
-
-def _numbers(column: Column, cells: pa.Array, wanted: str) -> np.ndarray:
-    if cells.type == TEXT:
-        refuse_thousands_points(column, cells)
-        bad = pc.invert(matches(cells, _COUNT))
-    elif pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type) or pa.types.is_decimal(cells.type):
-        bad = np.zeros(len(cells), bool)
-    else:
-        bad = cells.is_valid()
-    column.refuse(bad, lambda row: f"{shown(cells[row].as_py())} is not {wanted}")
-    if cells.null_count == len(cells):
+        mark = "[.,]" if column.sheet.decimal_comma else r"\."
+        note_thousands_points(column, cells)
+        cells = nulled(cells, pc.invert(matches(cells, rf"-?\d+({mark}\d+)?([eE][-+]?\d\d?)?")))
+        if column.sheet.delimiter and pc.match_substring(cells, "E+").true_count:
+            column.note(
+                matches(cells, r"\d[.,]\d{1,5}E\+(09|1\d)"),
+                lambda row: f"a spreadsheet has rounded this number to {cells[row].as_py()}.",
+                "Export the column again, with all its digits.",
+            )
+        cells = pc.replace_substring(cells, ",", ".") if column.sheet.decimal_comma else cells
+    elif not (pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type) or pa.types.is_decimal(cells.type)):
         return np.full(len(cells), np.nan)
-    return cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False).copy()
+    numbers = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    return np.where(np.abs(numbers) < 1e21, numbers, np.nan)
 
 
 def _from_timestamps(cells: pa.Array) -> np.ndarray:
@@ -53,44 +169,24 @@ def _from_timestamps(cells: pa.Array) -> np.ndarray:
 
 
 def _from_counts(counts: np.ndarray) -> np.ndarray:
-    """Seconds, milliseconds, microseconds or nanoseconds, by size; or dates, where all are like 20260301."""
-    known = ~np.isnan(counts)
-    if known.any() and ((counts[known] >= 1970_01_01) & (counts[known] <= 9999_12_31)).all():
-        text = pa.array(counts, mask=~known).cast(TEXT)
-        days = pc.strptime(text, "%Y%m%d", "s", error_is_null=True)
-        if days.null_count == text.null_count and pc.strftime(days, "%Y%m%d").cast(TEXT).equals(text):
-            return _from_timestamps(days)
+    """Seconds, milliseconds, microseconds or nanoseconds, by size; or digits that spell a time, as 20260301 does."""
+    known = counts[~np.isnan(counts)]
+    if len(known) and known.min() >= 1970_01_01 and known.max() <= 9999_12_31:
+        days = _spelt(counts * 10**6)
+        if np.isnan(days).sum() == len(counts) - len(known):
+            return days
+    seconds = counts.copy()
     for _ in range(3):
-        counts = np.where(np.abs(counts) > LAST_SECOND, counts / 1000, counts)
-    return counts
-
-
-def _from_text(column: Column, cells: pa.Array) -> np.ndarray:
-    seconds = np.full(len(cells), np.nan)
-    left = flags(cells.is_valid())
-    for pattern, kind in (
-        (_COUNT, pa.float64()),
-        (f"{_DAY}({_CLOCK})?", pa.timestamp("us")),
-        (rf"{_DAY}{_CLOCK}(Z|[-+]\d\d(:?\d\d)?)", pa.timestamp("us", "UTC")),
-    ):
-        if not left.any():
-            break
-        mask = flags(matches(cells, pattern))
-        try:
-            read = cells.filter(mask).cast(kind)
-        except pa.ArrowInvalid:  # such as 30 February, whose row is found below
-            continue
-        seconds[mask] = _from_counts(read.to_numpy()) if pattern == _COUNT else _from_timestamps(read)
-        left &= ~mask
-
-    rest = cells.filter(left).dictionary_encode()
-    found, problems = np.full(len(rest.dictionary), np.nan), {}
-    for index, text in enumerate(rest.dictionary.to_pylist()):
-        try:
-            found[index] = to_seconds(text) if text.strip() else np.nan
-        except InputError as error:
-            problems[text] = str(error)
-    if problems:
-        column.refuse(pc.is_in(cells, pa.array(list(problems), TEXT)), lambda row: problems[cells[row].as_py()])
-    seconds[left] = found[rest.indices.to_numpy()]
+        seconds = np.where(np.abs(seconds) > LAST_SECOND, seconds / 1000, seconds)
+    for spelt, scale in zip(SPELT_COUNTS, (100, 1)):
+        if (mask := (counts >= spelt.start) & (counts < spelt.stop)).any():
+            seconds[mask] = _spelt(counts[mask] * scale)
     return seconds
+
+
+def _spelt(numbers: np.ndarray) -> np.ndarray:
+    """The times that 14 digits spell, or NaN."""
+    text = pa.array(np.nan_to_num(numbers).astype(np.int64)).cast(TEXT)
+    times = pc.strptime(text, "%Y%m%d%H%M%S", "s", error_is_null=True)
+    exists = flags(pc.equal(pc.strftime(times, "%Y%m%d%H%M%S").cast(TEXT), text))  # strptime reads 30 February
+    return np.where(exists, _from_timestamps(times), np.nan)

@@ -11,9 +11,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from silvergrace.errors import InputError
+from silvergrace.limits import MAX_WIDTH
 from silvergrace.messages import shown
 from silvergrace.parallel import in_threads
-from silvergrace.publish.tables.table import TEXT, Column, flags, is_list, matches
+from silvergrace.publish.tables.cells import TEXT, flags, is_list, matches, nulled
+from silvergrace.publish.tables.table import Column
 
 _NUMBER = r"[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:nan|inf|infinity))"
 _LARGEST_CODE = 2**31 - 1
@@ -49,12 +52,18 @@ def _read(
     def fill(task: tuple[_Piece, pa.Array]) -> None:
         piece, cells = task
         values = piece.rectangle(cells, width)
-        piece.refuse_elements(~sound(values), values, rule)
-        matrix[piece.first : piece.first + len(cells)] = values
+        if (good := sound(values)).all():
+            matrix[piece.first : piece.first + len(cells)] = values
+        else:
+            piece.note_elements(~good, values, rule)
 
     rest = pieces()
-    piece, cells = next(rest)
-    width = piece.rectangle(cells, None).shape[1]
+    for piece, cells in rest:
+        piece.width(cells[:1])  # refuses a column that is far too wide before the rest of it is split
+        if width := piece.width(cells):
+            break
+    else:  # every row has been noted
+        return np.empty((column.sheet.rows, 0), dtype)
     column.require_memory(4 * column.sheet.rows * width)
     matrix: np.ndarray = np.empty((column.sheet.rows, width), dtype)
     list(in_threads(fill, chain([(piece, cells)], rest)))
@@ -69,43 +78,64 @@ class _Piece:
     item: Callable[[int], str]
     first: int
 
-    def refuse(self, bad: np.ndarray | pa.Array, problem: Callable[[int], str]) -> None:
-        self.column.refuse(bad, lambda row: f"{self.item(self.first + row)} {problem(row)}", self.first)
+    def note(self, bad: np.ndarray | pa.Array, problem: Callable[[int], str], advice: str) -> None:
+        self.column.note(bad, lambda row: f"{self.item(self.first + row)} has {problem(row)}.", advice, self.first)
 
-    def refuse_elements(self, bad: np.ndarray, values: np.ndarray, rule: str) -> None:
-        if bad.any():
-            self.refuse(bad.any(axis=1), lambda row: f"has {shown(values[row][bad[row]].tolist()[0])}. {rule}")
+    def note_elements(self, bad: np.ndarray, values: np.ndarray, advice: str) -> None:
+        self.note(bad.any(axis=1), lambda row: shown(values[row][bad[row]].tolist()[0]), advice)
 
-    def rectangle(self, cells: pa.Array, width: int | None) -> np.ndarray:
-        """The cells as numbers [rows, width]. With no `width` yet, the commonest length decides."""
-        self.refuse(cells.is_null(), lambda row: "has none. Give one for every item, or leave the column out.")
-        lists = _split(cells) if cells.type == TEXT else cells
-        if not is_list(lists):
-            self.refuse(cells.is_valid(), lambda row: f"has {shown(cells[row].as_py())}. Give a list of numbers.")
-        lengths = pc.list_value_length(lists).to_numpy()
-        self.refuse(lengths == 0, lambda row: "has an empty list. Give at least one number.")
-        width = width or _commonest(lengths)
-        self.refuse(
-            lengths != width,
-            lambda row: f"has a list of {lengths[row]} where others have {width}. Give lists of numbers of one length.",
-        )
-        flat = self.column.plain(lists.flatten())
+    def width(self, cells: pa.Array) -> int:
+        """The commonest length, or 0 if no cell has one."""
+        lengths = self._lists(cells)[1]
+        counts = np.bincount(lengths)
+        counts[0] = 0
+        row = int(np.argmax(counts[lengths]))  # on a tie, the earliest
+        if lengths[row] > MAX_WIDTH:
+            raise InputError(
+                f"{self.column.locate(self.first + row)}: this list has {lengths[row]:,} numbers, and the limit is "
+                f"{MAX_WIDTH:,}. Give shorter ones."
+            )
+        return int(lengths[row])
+
+    def rectangle(self, cells: pa.Array, width: int) -> np.ndarray:
+        """The cells as numbers [rows, width], with NaN for a null and for what has been noted."""
+        lists, lengths = self._lists(cells)
+        fits = lengths == width
+        advice = "Give lists of numbers of one length."
+        self.note(~fits, lambda row: f"a list of {lengths[row]:,} where others have {width:,}", advice)
+        if not fits.any():
+            return np.full((len(cells), 1), np.nan)
+        flat = self.column.plain((lists if fits.all() else lists.filter(fits)).flatten())
+        if not fits.all():
+            flat = flat.take(pa.array(np.repeat(fits, width).cumsum() - 1, mask=np.repeat(~fits, width)))
         if flat.type == TEXT:
             flat = self._parse(pc.ascii_trim_whitespace(flat), width)
         elif pa.types.is_decimal(flat.type):
             flat = flat.cast(pa.float64())
         elif not (pa.types.is_floating(flat.type) or pa.types.is_integer(flat.type)):
-            self.refuse(cells.is_valid(), lambda row: f"has {shown(cells[row].as_py())}. Give a flat list of numbers.")
-        return flat.to_numpy(zero_copy_only=False).reshape(-1, width)  # a null becomes NaN
+            self.note(fits, lambda row: shown(cells[row].as_py()), "Give a flat list of numbers.")
+            return np.full((len(cells), 1), np.nan)
+        return flat.to_numpy(zero_copy_only=False).reshape(-1, width)
+
+    def _lists(self, cells: pa.Array) -> tuple[pa.Array, np.ndarray]:
+        """Also their lengths: 0 for a cell that is no list."""
+        self.note(cells.is_null(), lambda row: "none", "Give one for every item, or leave the column out.")
+        lists = _split(cells) if cells.type == TEXT else cells
+        if not is_list(lists):
+            self.note(cells.is_valid(), lambda row: shown(cells[row].as_py()), "Give a list of numbers.")
+            return lists, np.zeros(len(cells), np.int64)
+        lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
+        self.note(lengths == 0, lambda row: "an empty list", "Give at least one number.")
+        return lists, lengths
 
     def _parse(self, text: pa.Array, width: int) -> pa.Array:
         try:
             return text.cast(pa.float64())
         except pa.ArrowInvalid:
-            bad = ~flags(matches(text, _NUMBER)).reshape(-1, width)
+            bad = pc.invert(matches(text, _NUMBER))
             written = text.to_numpy(zero_copy_only=False).reshape(-1, width)
-            self.refuse_elements(bad, written, "Write a JSON array of numbers, such as [1, 0.5].")
-            raise
+            self.note_elements(flags(bad).reshape(-1, width), written, "Write a JSON array, such as [1, 0.5].")
+            return nulled(text, bad).cast(pa.float64())
 
 
 def _split(text: pa.Array) -> pa.Array:
@@ -114,8 +144,3 @@ def _split(text: pa.Array) -> pa.Array:
     if pc.match_substring(inner, ",").true_count:
         return pc.split_pattern(inner, ",")
     return pc.ascii_split_whitespace(inner)
-
-
-def _commonest(lengths: np.ndarray) -> int:
-    counts = np.bincount(lengths)
-    return int(lengths[np.argmax(counts[lengths])])  # on a tie, the earliest row's

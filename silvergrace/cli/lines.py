@@ -1,48 +1,75 @@
-"""The lines of a file or a pipe, handed on as soon as they arrive."""
+"""Requests from a file or a pipe. Lines are handed on as soon as they arrive."""
 
 import codecs
-import gzip
 import io
-import zlib
+import json
+import sys
 from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import cast
 
-from silvergrace.charsets import GZIP_MAGIC, wide_encoding
+from silvergrace.charsets import MOST_BYTES, TOO_LONG, unzipped
 from silvergrace.errors import InputError
 
 READ_BYTES = 1 << 20
+_ENDLESS = 8 * MOST_BYTES  # the end of a line is not waited for beyond this
 _NOT_TEXT = (b"PAR1", b"PK\x03\x04")
 
 
-def available_lines(stream: io.BufferedReader, name: str) -> Iterator[list[tuple[int, bytes]]]:
+@contextmanager
+def opened(path: Path | None) -> Iterator[tuple[io.BufferedReader, str]]:
+    """The file, and its name for messages."""
+    if path is None or str(path) == "-":
+        yield cast(io.BufferedReader, sys.stdin.buffer), "standard input"
+    else:
+        with path.open("rb") as file:
+            yield file, str(path)
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Says where the request is that a mistake is in."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}{',' if str(error).startswith('field ') else ':'} {error}") from None
+
+
+def available_lines(file: io.BufferedReader, name: str) -> Iterator[list[tuple[int, bytes]]]:
     """Each list holds the numbered lines that one read completed, so a person who types a line is not kept waiting.
 
-    Blank lines are left out. UTF-16 is turned into UTF-8; other bytes pass as they are, to be judged line by line.
+    Blank lines are left out, and a line over `MOST_BYTES` is cut soon after that. UTF-16 is turned into UTF-8; other
+    bytes pass as they are, to be judged line by line.
     """
-    count = 0
-    unfinished: list[str] = []
-    for text in _text(stream, name):
-        *lines, rest = text.split("\n")
+    count = size = 0
+    unfinished: list[bytes] = []
+    for text in _text(file, name):
+        first, *lines = text.encode(errors="surrogateescape").split(b"\n")
+        if size <= MOST_BYTES:
+            unfinished.append(first)
+        size += len(first)
+        if size > _ENDLESS:
+            raise InputError(f"{name}, line {count + 1}: {TOO_LONG} Write one JSON object on each line.")
         if lines:
-            lines[0] = "".join([*unfinished, lines[0]])
-            unfinished = []
+            *lines, rest = b"".join(unfinished), *lines
             numbered = enumerate(lines, count + 1)
-            yield [(number, line.encode(errors="surrogateescape")) for number, line in numbered if line.strip()]
-            count += len(lines)
-        unfinished.append(rest)
+            yield [(number, line) for number, line in numbered if line.strip() or len(line) > MOST_BYTES]
+            count, size, unfinished = count + len(lines), len(rest), [rest]
 
 
-def _text(stream: io.BufferedReader, name: str) -> Iterator[str]:
-    try:
-        source = gzip.GzipFile(fileobj=stream) if stream.peek(2).startswith(GZIP_MAGIC) else stream
-        data = source.read1(READ_BYTES)
+def _text(file: io.BufferedReader, name: str) -> Iterator[str]:
+    with unzipped(file, name) as stream:
+        data = stream.read1(READ_BYTES)
         if data.startswith(_NOT_TEXT):  # each of its lines would get an error
             raise InputError(f"{name}: this is a Parquet or zip file. Give requests as text, one JSON object a line.")
-        wide = wide_encoding(data[:4])
-        characters = codecs.getincrementaldecoder(wide or "utf-8-sig")("strict" if wide else "surrogateescape")
+        encoding = json.detect_encoding(data)
+        characters = codecs.getincrementaldecoder(encoding)("surrogateescape" if "-8" in encoding else "strict")
         decoder = io.IncrementalNewlineDecoder(characters, translate=True)
-        while data:
-            yield decoder.decode(data)
-            data = source.read1(READ_BYTES)
-        yield decoder.decode(b"", final=True) + "\n"
-    except (EOFError, zlib.error, gzip.BadGzipFile, UnicodeError) as error:
-        raise InputError(f"{name}: this file is damaged or cut short ({error}). Save it again, as UTF-8.") from None
+        try:
+            while data:
+                yield decoder.decode(data)
+                data = stream.read1(READ_BYTES)
+            yield decoder.decode(b"", final=True) + "\n"
+        except UnicodeError:
+            raise InputError(f"{name}: this is not valid {encoding.upper()} text. Save it as UTF-8.") from None

@@ -2,12 +2,11 @@
 
 import io
 import json
-import sys
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
-from silvergrace.charsets import to_utf8
-from silvergrace.cli.lines import available_lines
+from silvergrace.charsets import MOST_BYTES, TOO_LONG, to_utf8
+from silvergrace.cli.lines import available_lines, located, opened
 from silvergrace.engine import Engine, Prepared
 from silvergrace.errors import InputError
 from silvergrace.json_lines import decode_object
@@ -16,11 +15,8 @@ BATCH = 64  # requests answered between two writes
 
 
 def run_query(model: Path, requests: Path | None, device: str | None) -> None:
-    if requests is None or str(requests) == "-":
-        _answer_all(Engine(model, device, "auto"), cast(io.BufferedReader, sys.stdin.buffer), "standard input")
-    else:
-        with requests.open("rb") as stream:  # first, as a wrong path should not wait for a large model
-            _answer_all(Engine(model, device, "auto"), stream, str(requests))
+    with opened(requests) as (stream, name):  # first, as a wrong path should not wait for a large model
+        _answer_all(Engine(model, device, "auto"), stream, name)
 
 
 def _answer_all(engine: Engine, stream: io.BufferedReader, name: str) -> None:
@@ -53,8 +49,8 @@ def _answer(engine: Engine, lines: list[tuple[int, bytes]], name: str) -> list[d
 
 
 def _prepare(engine: Engine, line: bytes, place: str) -> Prepared:
+    if len(line) > MOST_BYTES:
+        raise InputError(f"{place}: {TOO_LONG} Send less in one request.")
     text = to_utf8(line, place)
-    try:
+    with located(place):
         return engine.prepare(decode_object(text))
-    except InputError as error:
-        raise InputError(f"{place}{',' if str(error).startswith('field ') else ':'} {error}") from None

@@ -14,7 +14,10 @@ _SYNONYMS = {
     "end": {"ends", "ending", "stop", "until", "to", "expires", "expiry", "expiration"},
 }
 _TIME_WORDS = "(date|time|datetime|timestamp|ts|dt|at|on|utc)"
-LIKE_A_TIME = r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}([T ].*)?|(19|20)\d{6}|\d{10}(\d{3})*(\.\d+)?|\d(\.\d+)?e\+(9|1\d)"
+LIKE_A_TIME = (
+    r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}([T, ].*)?|(19|20)\d{6}(\d{4}|\d{6})?|\d{10}(\d{3})*(\.\d+)?|\d(\.\d+)?e\+(9|1\d)"
+    r"|(.{0,16}[^A-Za-z])?(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[A-Za-z]{0,6}[-/., ]+\d\d?.*"
+)
 
 
 def column_name(header: str) -> str:

@@ -1,8 +1,11 @@
+import gzip
 import io
 import json
 import sys
 
 import pytest
+
+from tests.savings import SAVINGS
 
 REQUEST = json.dumps({"vector": [1, 0], "user": {"country": "Köln"}}, indent=2, ensure_ascii=False)
 
@@ -16,9 +19,9 @@ def explain(run, model_file, tmp_path):
     return explain
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_one_object_is_printed(explain, encoding):
-    status, printed, _ = explain(REQUEST.replace("\n", "\r\n").encode(encoding), "7")
+@pytest.mark.parametrize("saving", SAVINGS)
+def test_one_object_is_printed(explain, saving):
+    status, printed, _ = explain(SAVINGS[saving](REQUEST), "7")
     assert (status, printed.count("\n")) == (0, 1)
     assert json.loads(printed) == {
         "reason": "targeting_false",
@@ -29,7 +32,7 @@ def test_one_object_is_printed(explain, encoding):
 
 
 def test_standard_input(run, model_file, monkeypatch):
-    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(REQUEST.encode())))
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(REQUEST.encode()))))
     found = json.loads(run("explain", model_file, "-", "007").out)
     assert (found["reason"], found["rank"], found["score"]) == ("returned", 1, pytest.approx(3))
 
@@ -47,6 +50,7 @@ def test_an_id_may_look_like_an_option(explain, words):
         (b"[{}]", "request.json: expected an object"),
         (b'{"k": 0}', "request.json, field k"),
         (b'{"vector": [1]}', "request.json, field vector"),
+        pytest.param(gzip.compress(b" " * 10**7)[:-9], "request.json: this is longer than the limit", id="bomb"),
     ],
 )
 def test_a_bad_request_is_a_mistake(explain, content, message):

@@ -1,13 +1,17 @@
 import gzip
+import io
 import json
 import subprocess
 import sys
 import threading
+import tracemalloc
 
 import pytest
 
+from silvergrace import InputError
 from silvergrace.cli import lines
 from silvergrace.cli.query import BATCH
+from tests.savings import SAVINGS
 
 PLAIN = '{"vector": [1, 0], "user": {"age": 30, "city": "Köln"}}'
 
@@ -51,11 +55,36 @@ def test_order_holds_across_reads_and_batches(query, monkeypatch):
     assert [round(reply["scores"][0] / 3) for reply in replies] == list(scales)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252", "gzip"])
-def test_encodings(query, encoding):
-    text = f"{PLAIN}\r\n{PLAIN}\r\n"
-    status, replies, _ = query(gzip.compress(text.encode()) if encoding == "gzip" else text.encode(encoding))
-    assert (status, [reply["ids"] for reply in replies]) == (0, [["007", "NA"]] * 2)
+@pytest.mark.parametrize("saving", SAVINGS)
+def test_savings(query, saving):
+    line = '{"vector": [1, 0], "user": {"age": 30}, "filter": "`[/bold]` = \'x\' OR price = \'é\'", "exclude": [7.0]}\n'
+    status, replies, _ = query(SAVINGS[saving](line * 2 + '{"Köln": 1}\n'))
+    assert (status, [reply["ids"] for reply in replies[:2]]) == (2, [["007"]] * 2)
+    assert "unknown field 'Köln'" in replies[2]["error"]
+
+
+def test_a_long_line_is_refused_in_place(query):
+    status, replies, _ = query(f"{PLAIN}\n{' ' * 10**7}{PLAIN}\n{PLAIN}")
+    assert (status, replies[0]["ids"], replies[2]["ids"]) == (2, ["007", "NA"], ["007", "NA"])
+    assert "line 2: this is longer than the limit of 8 MB" in replies[1]["error"]
+
+
+def test_an_endless_line_is_refused_in_little_memory():
+    class Endless(io.RawIOBase):
+        def readable(self):
+            return True
+
+        def readinto(self, buffer):
+            buffer[:] = b"x" * len(buffer)
+            return len(buffer)
+
+    tracemalloc.start()
+    try:
+        with pytest.raises(InputError, match="a pipe, line 1: this is longer than the limit"):
+            list(lines.available_lines(io.BufferedReader(Endless()), "a pipe"))
+        assert tracemalloc.get_traced_memory()[1] < 16 << 20
+    finally:
+        tracemalloc.stop()
 
 
 def test_a_file_that_was_cut_short(query):

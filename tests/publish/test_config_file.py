@@ -1,13 +1,17 @@
 import dataclasses
+import gzip
 import json
 import re
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
 from silvergrace import InputError
 from silvergrace.config import Config, Index
+from silvergrace.publish import build
 from silvergrace.publish.config_file import config_to_dict, load_config
+from tests.savings import SAVINGS
 
 TOML = """
 [columns.items]
@@ -20,10 +24,15 @@ ann_share = 1
 """
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
-def test_a_file_changes_only_what_it_names(tmp_path, encoding):
+LOOSE = TOML.replace("[retrieval]", "[ Retrieval ]").replace("beams", '"BEAMS "').replace(" = ", "\t=\t")
+
+
+@pytest.mark.parametrize(
+    "content", [*(save(TOML) for save in SAVINGS.values()), LOOSE.encode()], ids=[*SAVINGS, "loose"]
+)
+def test_a_file_changes_only_what_it_names(tmp_path, content):
     path = tmp_path / "config.toml"
-    path.write_text(TOML, encoding, newline="\r\n")
+    path.write_bytes(content)
     config = load_config(path)
     assert (config.columns.items, config.user_attributes) == ({"item_id": "Référence"}, {"age": "number"})
     assert config.retrieval == dataclasses.replace(Config().retrieval, beams=(32, 64, 128), ann_share=1.0)
@@ -53,13 +62,31 @@ def test_no_config_is_the_defaults():
         ('[user_attributes]\nage = "number"\nAGE = "text"', "user_attributes has both age and AGE"),
         ("[encoder]\nwidth = 30\nheads = 4", "encoder.width .* multiple of encoder.heads"),
         ("[index]\nlists = ", r"not valid TOML.*"),
+        ("[index]\nlists = 1\nLists = 2", "key index.Lists: this is given twice"),
+        pytest.param("a = " + "[" * 5000, "nested too deeply|not valid TOML", id="nested"),
     ],
 )
 def test_mistakes_name_the_file_and_the_key(tmp_path, toml, message):
     path = tmp_path / "config.toml"
     path.write_text(toml)
-    with pytest.raises(InputError, match=rf"config\.toml.*{message}"):
+    with pytest.raises(InputError, match=rf"config\.toml.*({message})"):
         load_config(path)
+
+
+@pytest.mark.parametrize(
+    "toml", ['[value]\nformula = "bid"', '[compression]\nweights = "int4"', '[columns.items]\na = "b"']
+)
+def test_later_checks_name_the_file_too(tmp_path, toml):
+    (tmp_path / "ads.toml").write_text(toml)
+    with pytest.raises(InputError, match=r"ads\.toml") as refusal:
+        build(pa.table({"item_id": [1], "embedding": [[1]]}), config=tmp_path / "ads.toml", out=tmp_path / "model.pt")
+    assert "the config" not in str(refusal.value)
+
+
+def test_a_gzip_bomb_is_refused_before_its_end(tmp_path):
+    (tmp_path / "config.toml").write_bytes(gzip.compress(b" " * 10**7)[:-9])
+    with pytest.raises(InputError, match=r"config\.toml: this is longer than the limit of 8 MB"):
+        load_config(tmp_path / "config.toml")
 
 
 def test_a_missing_file_and_an_unchecked_dataclass(tmp_path):

@@ -23,7 +23,7 @@ def vectors():
 )
 def test_a_catalog_that_cannot_fit_is_refused_before_the_work(vectors, tmp_path, monkeypatch, free, message):
     monkeypatch.setattr(memory, "free_on_host", lambda: free)
-    monkeypatch.setattr(flow, "compile_rules", lambda *args: pytest.fail("the work began"))
+    monkeypatch.setattr(flow, "compile_targeting", lambda *args: pytest.fail("the work began"))
     with pytest.raises(InputError, match=f"{message}.* more memory"):
         build(vectors, out=tmp_path / "model.pt", device="cpu")
 

@@ -110,7 +110,7 @@ def test_commands():
 
 def test_config_keys(path):
     assert {name: " ".join(keys) for name, keys in silvergrace.load(path).manifest["config"].items()} == {
-        "columns": "items events users",
+        "columns": "items events users date_order",
         "user_attributes": "",
         "content": "model width",
         "sid": "method levels codes branches",

@@ -47,11 +47,24 @@ def test_delimited_text_is_typed_by_column(write, cells, written, keys):
     assert cells(read_items(write(as_csv(written))).attributes["x"]) == keys
 
 
-def test_commas_in_numbers(write, cells, caplog):
-    assert cells(read_items(write(as_csv(["1,234", "2"], delimiter=";"))).attributes["x"]) == [["1.234"], ["2"]]
-    assert not caplog.text
-    assert cells(read_items(write(as_csv(["1,234", "$2"]))).attributes["x"]) == [["1,234"], ["$2"]]
-    assert "field x: values such as '1,234' are read as text" in caplog.text
+@pytest.mark.parametrize(
+    ("delimiter", "written", "keys"),
+    [
+        (";", ["1,234", "2"], ["1.234", "2"]),
+        (",", ["1,234", "2,5"], ["1.234", "2.5"]),
+        (",", ["1,234", "2.50", "-52,000.25"], ["1234", "2.5", "-52000.25"]),
+        ("\t", ["1,234", "1,234,567"], ["1234", "1234567"]),
+        (";", ["1.234", "2,50", "-52.000,25"], ["1234", "2.5", "-52000.25"]),
+        (";", ["1\u00a0234", "1\u202f234\u202f567"], ["1234", "1234567"]),
+        (";", ["1 234,5", "7"], ["1234.5", "7"]),
+        (",", ["612 345 678", "612 345 679"], ["612 345 678", "612 345 679"]),
+        (",", ["192.168.100.200", "10.100.100.100"], ["192.168.100.200", "10.100.100.100"]),
+        (";", ["1,234", "1.234"], ["1,234", "1.234"]),
+        (",", ["1,234", "$2"], ["1,234", "$2"]),
+    ],
+)
+def test_marks_in_numbers(write, cells, delimiter, written, keys):
+    assert cells(read_items(write(as_csv(written, delimiter=delimiter))).attributes["x"]) == [[key] for key in keys]
 
 
 def test_campaign_ids_are_opaque(write, cells):

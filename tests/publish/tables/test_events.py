@@ -3,6 +3,7 @@ import pyarrow as pa
 import pytest
 
 from silvergrace import InputError
+from silvergrace.config import Columns, Config
 from silvergrace.publish.tables import read_events, read_items, read_users
 
 
@@ -44,7 +45,7 @@ def test_bad_labels_are_refused(items, column, cells, message):
 
 def test_integer_ids_mapped_names_and_zones(items):
     log = pa.table({"who": [1, 1], "item_id": [7, 7], "at": ["2026-03-01T12:00:00Z", "2026-03-01T13:00:00+02:00"]})
-    events = read_events(log, items, {"user_id": "who", "timestamp": "at"})
+    events = read_events(log, items, Config(Columns(events={"user_id": "who", "timestamp": "at"})))
     assert (events.user_ids.to_pylist(), events.items.tolist()) == (["1"], [2, 2])
     assert events.times.tolist() == [1772362800, 1772366400]
 
@@ -90,13 +91,13 @@ def test_real_tables(data):
 def test_a_misspelt_name_in_the_config_is_refused(items):
     log = pa.table({"user_id": [1], "item_id": ["a"], "position": [1], "at": [5]})
     with pytest.raises(InputError, match=r"columns\.events\.timestamps: .* Did you mean 'timestamp'"):
-        read_events(log, items, {"timestamps": "at"})
+        read_events(log, items, Config(Columns(events={"timestamps": "at"})))
 
 
 @pytest.mark.parametrize(("kind", "good", "bad"), [("number", "007", "old"), ("boolean", "true", "1")])
 def test_users_are_held_to_the_declared_types(kind, good, bad):
     users = pa.table({"user_id": ["u", "v", "w"], "x": [[good, good], None, [good, bad]]})
-    assert list(read_users(users.slice(0, 2), declared={"X": kind}).attributes) == ["x"]
-    assert list(read_users(users, declared={"x": "text"}).attributes) == ["x"]
+    assert list(read_users(users.slice(0, 2), Config(user_attributes={"X": kind})).attributes) == ["x"]
+    assert list(read_users(users, Config(user_attributes={"x": "text"})).attributes) == ["x"]
     with pytest.raises(InputError, match=f"row 4, field x: '{bad}' is not a {kind}"):
-        read_users(users, declared={"X": kind})
+        read_users(users, Config(user_attributes={"X": kind}))

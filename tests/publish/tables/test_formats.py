@@ -1,6 +1,5 @@
 """One catalog gives one result, however it was saved."""
 
-import codecs
 import gzip
 import json
 from datetime import UTC, datetime
@@ -11,7 +10,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from silvergrace import InputError
-from silvergrace.publish.tables import read_items
+from silvergrace.publish import memory
+from silvergrace.publish.tables import read_events, read_items, read_users, source
+from tests.savings import SAVINGS
 
 CSV = """item_id,title,price,sale,tags,embedding,sid,targeting,start
 007,Café crème,19.90,TRUE,"[""a"",""b""]","[1,0.5]","[0,3]",age >= 21,2026-03-01
@@ -56,21 +57,6 @@ def check(cells):
     return check
 
 
-SAVINGS = {
-    "plain": str.encode,
-    "bom": lambda text: text.encode("utf-8-sig"),
-    "utf-16": lambda text: text.encode("utf-16"),
-    "utf-16 big-endian": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
-    "utf-16 unmarked": lambda text: text.encode("utf-16-le"),
-    "windows-1252": lambda text: text.encode("cp1252"),
-    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
-    "cr": lambda text: text.replace("\n", "\r").encode(),
-    "no last newline": lambda text: text.rstrip().encode(),
-    "blank rows": lambda text: f"\n{text}\n  \n".encode(),
-    "gzip": lambda text: gzip.compress(text.encode()),
-}
-
-
 @pytest.mark.parametrize("saving", SAVINGS)
 @pytest.mark.parametrize(("name", "text"), [("items.csv", CSV), ("items.jsonl", JSONL)], ids=["csv", "jsonl"])
 def test_text_files(check, write, saving, name, text):
@@ -84,6 +70,68 @@ def test_delimiters_titles_and_loose_headers(check, write, delimiter):
     if delimiter == ";":
         frame[" Price "] = ["19,90", "5", ""]
     check(write(f"Spring ads, final\n{delimiter * 3}\n" + frame.to_csv(sep=delimiter), "items.txt"))
+
+
+LOG = {
+    "user_id": ["007", "NA", "007", "Zoë"],
+    "item_id": ["NA", "007", "007", "9007199254740993"],
+    "timestamp": [MARCH + 0.5, MARCH, MARCH, MARCH + 60],
+    "click": [0.25, 1, 0, 1],
+}
+PEOPLE = {"user_id": ["007", "NA", "Zoë"], "city": ["Köln", "NA", None], "income": [1234.5, None, 7]}
+
+
+def delimited(separator, decimal=".", title="", headers=str):
+    def text(columns):
+        return title + pd.DataFrame(columns).rename(columns=headers).to_csv(sep=separator, decimal=decimal, index=False)
+
+    return text
+
+
+LAYOUTS = {
+    "commas": delimited(","),
+    "json lines": lambda columns: pd.DataFrame(columns).to_json(orient="records", lines=True, force_ascii=False),
+    "semicolons with decimal commas": delimited(";", ","),
+    "tabs": delimited("\t"),
+    "tabs with decimal commas": delimited("\t", ","),
+    "title": delimited(",", title="Export of 1 March, final\n\n"),
+    "loose headers": delimited(",", headers=lambda name: f" {name.replace('_', ' ').upper()} "),
+}
+FORMS = [
+    *((layout, saving) for layout in ("commas", "json lines") for saving in SAVINGS),
+    *((layout, "plain") for layout in list(LAYOUTS)[2:]),
+    ("parquet parts", None),
+]
+
+
+@pytest.mark.parametrize(("layout", "saving"), FORMS)
+def test_events_and_users(write, tmp_path, cells, layout, saving):
+    def save(columns, name):
+        if saving:
+            return write(SAVINGS[saving](LAYOUTS[layout](columns)), name)
+        (tmp_path / name).mkdir()
+        for part, batch in enumerate(pa.table(columns).to_batches(2)):
+            pq.write_table(pa.table(batch), tmp_path / name / f"part-{part}.parquet")
+        return tmp_path / name
+
+    events = read_events(save(LOG, "events"), read_items(TABLE), tasks=["click"])
+    users = read_users(save(PEOPLE, "users"))
+    assert events.user_ids.to_pylist() == users.ids.to_pylist() == ["007", "NA", "Zoë"]
+    assert (events.offsets.tolist(), events.items.tolist()) == ([0, 2, 3, 4], [0, 1, 0, 2])
+    assert (events.times - MARCH).tolist() == [0, 0.5, 0, 60]
+    assert events.labels["click"].tolist() == [0, 0.25, 1, 1]
+    assert {name: cells(attribute) for name, attribute in users.attributes.items()} == {
+        "city": [["Köln"], ["NA"], None],
+        "income": [["1234.5"], None, ["7"]],
+    }
+
+
+@pytest.mark.parametrize(("unit", "message"), [(b"0", "a row is longer than"), (b"0\n", "reading it needs at least")])
+def test_a_gzip_bomb_is_refused_before_its_end(write, monkeypatch, unit, message):
+    monkeypatch.setattr(source, "ROW_BYTES", 1000)
+    monkeypatch.setattr(memory, "free_on_host", lambda: 5000)
+    with pytest.raises(InputError, match=message):  # reading to the end would find that it is cut short
+        read_items(write(gzip.compress(unit * 10**6)[:-9]))
 
 
 def test_tables_in_memory(check):
@@ -149,8 +197,8 @@ def test_rows_are_numbered_as_a_spreadsheet_shows_them(write):
         ("a.csv", "sku,title\n1,x\n", r"no column item_id among 'sku, title'.*\[columns.items\]"),
         ("a.csv", "item_id,Price, price\n1,2,3\n", "'Price' and 'price' have one name"),
         ("a.csv", "item_id,,title\n1,age > 3,x\n", "column 2 has values but no header"),
-        ("a.csv", "item_id,targeting\n1,\n\n2,a IN (1, 2)\n", "a.csv, row 4: this row has 3 cells.*quotes"),
-        ("a.csv", "item_id,title,targeting\n1,x,\n2,y", "a.csv, row 3, field targeting: this row has 2 cells"),
+        ("a.csv", "item_id,targeting\n1,\n\n2,a IN (1, 2)\n", "a.csv, row 4: .* this row has 3.*quotes"),
+        ("a.csv", "item_id,title,targeting\n1,x,\n2,y", "a.csv, row 3: .* this row has 2.* from targeting on"),
         ("a.csv", 'item_id,title\n1,x\n2,"open\n3,z\n', "a.csv, row 3: a cell opens a quote"),
         ("a.csv", 'item_id,title\n1,"open\n2,"shut"\n3,z\n', "a.csv, row 2: a cell opens a quote"),
         ("a.csv", "item_id,title\n1,é\n2,".encode() + b"\xe9\n", "a.csv, line 3: byte 0xe9"),

@@ -1,5 +1,4 @@
-import json
-from datetime import UTC, date, datetime
+from datetime import UTC, datetime
 
 import numpy as np
 import pyarrow as pa
@@ -7,38 +6,20 @@ import pyarrow.parquet as pq
 import pytest
 
 from silvergrace import InputError
-from silvergrace.publish.tables import read_items
-from silvergrace.publish.tables.table import BATCH_ROWS
+from silvergrace.config import Columns, Config
+from silvergrace.limits import MAX_WIDTH
+from silvergrace.publish.tables import parquet, read_items
+from silvergrace.publish.tables.table import BATCH_ROWS, Column
 
 MARCH = datetime(2026, 3, 1, tzinfo=UTC).timestamp()
 
 
+def named(names):
+    return Config(Columns(items=names))
+
+
 def two(**columns):
     return pa.table({"item_id": ["a", "b"], **columns})
-
-
-@pytest.mark.parametrize(
-    "ids",
-    [
-        ["007", 7, -1, "NA", 9007199254740993],
-        [9007199254740992, 9007199254740993],
-        [2**64 - 1, 2**64 - 2],
-        ["2026-03-01", "2026-03-01 00:00"],
-    ],
-)
-def test_ids_are_opaque(write, ids):
-    lines = "\n".join(json.dumps({"item_id": one}) for one in ids)
-    for path in (write(lines, "items.jsonl"), write("\n".join(map(str, ["item_id", *ids])))):
-        assert read_items(path).ids.to_pylist() == [str(one) for one in ids]
-
-
-def test_ids_that_became_floats(write):
-    assert read_items(pa.table({"item_id": [12.0, 1e12]})).ids.to_pylist() == ["12", "1000000000000"]
-    assert read_items(write("item_id\n12.0\n13.0")).ids.to_pylist() == ["12", "13"]
-    assert read_items(write("item_id\n12.0\n12")).ids.to_pylist() == ["12.0", "12"]
-    for source in (pa.table({"item_id": [1.0, 2.0**53]}), write("item_id\n1\n9.0072E+15")):
-        with pytest.raises(InputError, match=r"row 3, field item_id: .* lost its last digits"):
-            read_items(source)
 
 
 @pytest.mark.parametrize(
@@ -62,7 +43,6 @@ def test_ids_that_became_floats(write):
         (two(sid=[[1], [2**31]]), "row 3, field sid: item 'b' has 2147483648"),
         (two(targeting=[None, {"country": "US"}]), "row 3, field targeting: .* is not a rule"),
         (two(start=["2026-03-01", "2026-02-30"]), "row 3, field start: '2026-02-30' is not a time"),
-        (two(end=[None, "03/04/2026"]), "row 3, field end: .* which of day and month"),
         (two(start=[None, 46082]), "row 3, field start: 46082 looks like a spreadsheet's count of days"),
         (two(start=[1, 5], end=[2, 5]), "row 3, field end: item 'b' could never be served"),
     ],
@@ -72,10 +52,30 @@ def test_bad_cells(table, message):
         read_items(table)
 
 
-def test_one_run_lists_each_columns_fault():
-    with pytest.raises(InputError) as refusal:
-        read_items(two(embedding=[[1.0], None], start=["soon", None], bid=[1.0, float("inf")]))
-    assert [line.split(":")[0].split()[-1] for line in str(refusal.value).splitlines()] == ["embedding", "start", "bid"]
+@pytest.mark.parametrize("form", ["arrow", "csv", "parquet"])
+def test_the_limit_on_a_vectors_width(write, tmp_path, form):
+    def read(width):
+        table = two(embedding=[[1] * width] * 2)
+        pq.write_table(table, tmp_path / "items.parquet")
+        text = "item_id,embedding\n" + "".join(f'{name},"{[1] * width}"\n' for name in "ab")
+        return read_items({"arrow": table, "csv": write(text), "parquet": tmp_path / "items.parquet"}[form])
+
+    assert read(MAX_WIDTH).embedding.shape == (2, 8192)
+    with pytest.raises(InputError, match="row 2, field embedding: this list has 8,193 numbers, and the limit is 8,192"):
+        read(MAX_WIDTH + 1)
+
+
+def test_wide_vectors_are_refused_before_most_are_read(tmp_path, monkeypatch):
+    wide = pa.FixedSizeListArray.from_arrays(np.zeros(100 * 20_000, np.float32), 20_000)
+    pq.write_table(pa.table({"item_id": range(100), "embedding": wide}), tmp_path / "items.parquet")
+    monkeypatch.setattr(parquet, "_BATCH_VALUES", 50_000)
+    rows, plain = [], Column.plain
+    monkeypatch.setattr(
+        Column, "plain", lambda self, cells: rows.extend([len(cells)] * self.position) or plain(self, cells)
+    )
+    with pytest.raises(InputError, match="20,000 numbers"):
+        read_items(tmp_path / "items.parquet")
+    assert 0 < sum(rows) <= 4
 
 
 def test_an_embedding_in_several_pieces(tmp_path):
@@ -96,22 +96,6 @@ def test_an_embedding_in_several_pieces(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "start",
-    [
-        *("2026-03-01", "2026-03-01 00:00", "2026-03-01T00:00:00.000Z", "2026-02-28T19:00:00-05:00", "2026/3/1"),
-        *("2026-03-01 00:00:00 UTC", "20260301", 20260301, "1772323200", "1772323200000", date(2026, 3, 1)),
-        *(int(MARCH), MARCH, int(MARCH) * 10**3, int(MARCH) * 10**6, int(MARCH) * 10**9, datetime(2026, 3, 1)),
-    ],
-)
-def test_spellings_of_a_time(start):
-    assert read_items(two(start=[start, None])).start.tolist() == [MARCH, -np.inf]
-
-
-def test_far_dates_and_small_counts():
-    assert read_items(two(end=["9999-12-31", "100"])).end.tolist() == [253402214400, 100]
-
-
-@pytest.mark.parametrize(
     ("name", "meant"),
     [
         *((name, "targeting") for name in ("targetting", "Targetng", "tragetting", "target", "targeting_rule")),
@@ -124,27 +108,38 @@ def test_near_misses_are_refused_unless_the_config_names_them(name, meant):
     table = two(**{name: [None, value]})
     with pytest.raises(InputError, match=f"field {name}: this looks like a misspelt {meant}"):
         read_items(table)
-    assert list(read_items(table, {name: name}).attributes) == [name.lower()]
-    items = read_items(table, {meant: name})
+    assert list(read_items(table, named({name: name})).attributes) == [name.lower()]
+    items = read_items(table, named({meant: name}))
     assert not items.attributes
     assert items.targeting[1].as_py() == value if meant == "targeting" else getattr(items, meant)[1] == MARCH
+
+
+@pytest.mark.parametrize("day", ["1 March 2026", "Sun, Mar 1, 2026", "01/03/2026, 9:30 AM", 20260301120000])
+def test_a_near_miss_holds_times_in_any_spelling(day):
+    with pytest.raises(InputError, match="field ends: this looks like a misspelt end"):
+        read_items(two(ends=[None, day]))
+
+
+def test_an_empty_column_does_not_excuse_its_near_miss():
+    with pytest.raises(InputError, match=r"(?s)targeting_rule: .* misspelt targeting.*start_date: .* misspelt start"):
+        read_items(two(targeting=["", ""], targeting_rule=["", "x = 1"], start=["", ""], start_date=["", "2026-03-01"]))
 
 
 def test_ordinary_names_are_not_near_misses():
     columns = {name: [4.5, 3] for name in ("stars", "spend", "start_price", "rating", "target_cpa")}
     columns |= {name: ["x", "y"] for name in ("brand", "trend", "state", "marketing", "testing", "high_end", "smart")}
-    columns |= {"created_at": ["2026-03-01", None], "end_user_id": [1772323200, 1772323201]}
+    columns |= {"created_at": ["2026-03-01", None], "end_user_id": [1772323200, 1772323201], "from": ["Mark", "May"]}
     assert list(read_items(two(**columns)).attributes) == list(columns)
 
 
 def test_the_config_maps_names(write):
     path = write("Export\nSKU;Name;Blurb;Rule\n1;Tent;Sleeps two;age > 20\n2;;Warm;\n")
-    items = read_items(path, {"item_id": "sku", "title": "Name", "text": "blurb", "Targeting": "RULE"})
+    items = read_items(path, named({"item_id": "sku", "title": "Name", "text": "blurb", "Targeting": "RULE"}))
     assert items.text.to_pylist() == ["Tent Sleeps two", "Warm"]
     assert items.locate(0, "targeting").endswith("row 3, field Rule")
     assert not items.attributes
     with pytest.raises(InputError, match=r"no column 'rules'.*columns.items.targeting. Did you mean 'rule'"):
-        read_items(path, {"item_id": "sku", "targeting": "rules"})
+        read_items(path, named({"item_id": "sku", "targeting": "rules"}))
 
 
 def test_empty_columns_are_as_if_absent(write):
@@ -155,10 +150,10 @@ def test_empty_columns_are_as_if_absent(write):
 @pytest.mark.parametrize(("key", "meant"), [("targetting", "targeting"), ("start_date", "start")])
 def test_a_misspelt_name_in_the_config_is_refused(key, meant):
     with pytest.raises(InputError, match=rf"field Mine: .* columns\.items\.{key} looks like a misspelt {meant}"):
-        read_items(two(Mine=[None, "2026-03-01"]), {key: "Mine"})
+        read_items(two(Mine=[None, "2026-03-01"]), named({key: "Mine"}))
 
 
 def test_an_attribute_may_be_renamed_to_a_near_miss_beside_the_real_column():
-    assert list(read_items(two(targeting=["", ""], Again=[1, 0]), {"retargeting": "Again"}).attributes) == [
+    assert list(read_items(two(targeting=["", "x = 1"], Again=[1, 0]), named({"retargeting": "Again"})).attributes) == [
         "retargeting"
     ]

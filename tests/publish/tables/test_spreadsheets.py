@@ -15,6 +15,17 @@ def test_points_that_may_mark_thousands_are_refused_in_a_file_with_semicolons(wr
         read_events(write("user_id;item_id;position\nu;a;3\nu;b;1.200\n", "events.csv"), items)
 
 
+@pytest.mark.parametrize(
+    ("table", "mark"),
+    [('item_id,stock\na,5\nb,"1,200"\n', ","), ("item_id\tstock\tprice\na\t5\t19,90\nb\t1.200\t3\n", ".")],
+)
+def test_other_marks_that_nothing_settles_are_refused(write, table, mark):
+    with pytest.raises(
+        InputError, match=f"row 3, field stock: the '{mark}' in 1{mark}200 may mark thousands or decimals"
+    ):
+        read_items(write(table))
+
+
 @pytest.mark.parametrize("odd", ["n/a", "#DIV/0!", "\u22123", "(3)", "3-", "\uff11\uff19", "19.90 USD", "$5"])
 def test_a_stray_cell_among_numbers_is_named_in_a_warning(write, cells, caplog, odd):
     items = read_items(write(f"item_id,price\na,5\nb,5\nc,{odd}\nd,7.5\n"))

@@ -1,0 +1,63 @@
+"""Operations on an Arrow array of cells that the readers share."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+TEXT = pa.large_string()
+
+
+def flags(mask: pa.Array) -> np.ndarray:
+    """Arrow's booleans as numpy's, with null as false."""
+    return mask.fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def matches(text: pa.Array, pattern: str) -> pa.Array:
+    """Whether each cell matches as a whole; null for a null cell."""
+    return pc.match_substring_regex(text, f"(?s)^(?:{pattern})$")
+
+
+def all_match(text: pa.Array, pattern: str) -> bool:
+    """Whether there are cells that are not null, and all of them match."""
+    if matches(text.slice(0, 64), pattern).false_count:  # spares most columns the full pass
+        return False
+    return text.null_count < len(text) and not matches(text, pattern).false_count
+
+
+def replaced(text: pa.Array, mask: pa.Array, change: Callable[[pa.Array], pa.Array | Sequence[str]]) -> pa.Array:
+    """`text` with `change` applied to the cells under `mask`, which are usually few."""
+    if not mask.true_count:
+        return text
+    mask = mask.fill_null(False)
+    changed = change(text.filter(mask))
+    return pc.replace_with_mask(text, mask, changed if isinstance(changed, pa.Array) else pa.array(changed, TEXT))
+
+
+def nulled(cells: pa.Array, mask: pa.Array) -> pa.Array:
+    """`cells` with null under `mask`."""
+    return pc.if_else(mask, pa.scalar(None, cells.type), cells) if mask.true_count else cells
+
+
+def without_nan(cells: pa.Array) -> pa.Array:
+    """NaN is how pandas writes null."""
+    return nulled(cells, pc.is_nan(cells)) if pa.types.is_floating(cells.type) else cells
+
+
+def is_list(cells: pa.Array) -> bool:
+    return isinstance(
+        cells, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray | pa.ListViewArray | pa.LargeListViewArray
+    ) and not pa.types.is_map(cells.type)
+
+
+def rows_of(offsets: np.ndarray, elements: np.ndarray) -> np.ndarray:
+    """bool [rows]: whether each list holds one of the `elements` (bool) of the flattened lists."""
+    rows = np.zeros(len(offsets) - 1, bool)
+    rows[np.searchsorted(offsets, np.flatnonzero(elements), side="right") - 1] = True
+    return rows
+
+
+def repeats(codes: np.ndarray) -> np.ndarray:
+    """Whether each of a dictionary's codes has come before. A new value gets the next code."""
+    return np.diff(np.maximum.accumulate(codes), prepend=-1) == 0

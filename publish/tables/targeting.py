@@ -1,0 +1,67 @@
+"""Lists all the faults of the `targeting` column. The compiler stops at the first, so they are sought on failure."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from silvergrace.config import Config
+from silvergrace.errors import InputError
+from silvergrace.indexing.eligibility import Rules, compile_rules
+from silvergrace.items.records import Items
+from silvergrace.parallel import in_processes
+from silvergrace.publish.tables.letter_case import warn_of_case_in_rules
+from silvergrace.publish.tables.problems import Faults, Problems
+from silvergrace.rules.parser import parse
+from silvergrace.rules.schema import check_rule
+
+_CHUNK = 50_000  # rules, which take about as long to parse as a process takes to start
+
+
+def compile_targeting(items: Items, config: Config) -> Rules:
+    try:
+        rules = compile_rules(items, config)
+    except InputError:
+        problems = Problems()
+        header = items.locate(0, "targeting").rpartition(", field ")[2]
+        note_bad_rules(problems, partial(_place, items), header, items.targeting, config)
+        problems.raise_any(items.name)
+        raise
+    warn_of_case_in_rules(items.name, rules.values)
+    return rules
+
+
+def note_bad_rules(
+    problems: Problems, place: Callable[[int], str], header: str, rules: pa.Array, config: Config
+) -> None:
+    encoded = rules.dictionary_encode()
+    texts = encoded.dictionary
+    starts = range(0, len(texts), _CHUNK)
+    chunks = (texts[start : start + _CHUNK].to_pylist() for start in starts)
+    faults = Faults()
+    for start, messages in zip(starts, in_processes(partial(_check, config.user_attributes), chunks, len(starts))):
+        for index, message in messages.items():
+            faults.add(start + index, message)
+
+    kind_of = np.full(len(texts) + 1, len(faults))  # the last stands for a null cell
+    for number, (_, indices) in enumerate(faults.values()):
+        kind_of[indices] = number
+    kinds = kind_of[encoded.indices.fill_null(-1).to_numpy()]
+    groups = np.split(np.argsort(kinds, kind="stable"), np.cumsum(np.bincount(kinds)))
+    for (kind, (message, _)), rows in zip(faults.items(), groups):
+        problems.note(place, header, kind, rows, message)
+
+
+def _place(items: Items, row: int) -> str:
+    return items.locate(row, "targeting").rpartition(", field ")[0]
+
+
+def _check(declared: Mapping[str, str], texts: list[str]) -> dict[int, str]:
+    messages = {}
+    for index, text in enumerate(texts):
+        try:
+            check_rule(parse(text), declared)
+        except InputError as error:
+            messages[index] = str(error)
+    return messages
