@@ -20,14 +20,9 @@ RATINGS = ["user_id", "item_id", "rating", "timestamp"]
 MOVIES = ["item_id", "title", "genres"]
 
 
-def read_rows(file: Folder, separator: str, names: list[str]) -> pd.DataFrame:
-    """The older sets have no header and no quoting. Most are in Latin-1, but 10M is in UTF-8."""
-    data = file.read_bytes()
-    try:
-        text = data.decode()
-    except UnicodeDecodeError:
-        text = data.decode("latin-1")
-    rows = io.StringIO(text.replace(separator, "\t"))
+def read_rows(file: Folder, separator: str, names: list[str], encoding: str = "latin-1") -> pd.DataFrame:
+    """The older sets have no header and no quoting."""
+    rows = io.StringIO(file.read_text(encoding=encoding).replace(separator, "\t"))
     return pd.read_csv(rows, sep="\t", names=names, quoting=csv.QUOTE_NONE, dtype={"zip_code": str}, na_filter=False)
 
 
@@ -43,12 +38,13 @@ def read_100k(folder: Folder) -> Tables:
 
 
 def read_dat(folder: Folder) -> Tables:
-    """1M and 10M. Only 1M describes its users."""
+    """1M and 10M. Only 1M describes its users, and only 10M is in UTF-8."""
+    is_1m = (folder / "users.dat").exists()
     tables = {
-        "items": read_rows(folder / "movies.dat", "::", MOVIES),
+        "items": read_rows(folder / "movies.dat", "::", MOVIES, "latin-1" if is_1m else "utf-8"),
         "events": read_rows(folder / "ratings.dat", "::", RATINGS),
     }
-    if (folder / "users.dat").exists():
+    if is_1m:
         users = read_rows(folder / "users.dat", "::", ["user_id", "gender", "age", "occupation", "zip_code"])
         # As numbers, the occupations' codes would be cut into bands as if they had an order.
         tables["users"] = users.assign(occupation="occupation " + users["occupation"].astype(str))
