@@ -1,16 +1,20 @@
-"""Requests, encoded and on the device, for timing a part of the pipeline."""
+"""Batches of requests, for timing a whole call or a part of the pipeline."""
 
 import functools
 from collections.abc import Sequence
+from typing import Any, TypeVar
 
 import torch
 
-from benchmarks.timing import replayed_ms
+from benchmarks.timing import median_ms, replayed_ms
+from silvergrace import Model
 from silvergrace.executor import Executor
 from silvergrace.layers.batch import Batch, Stages
 from silvergrace.layers.codec import Codec, Encoded
 from silvergrace.request import Request
 from silvergrace.staging import Staging, Widths
+
+T = TypeVar("T")
 
 
 def encode(codec: Codec, request: Request) -> Encoded:
@@ -43,3 +47,14 @@ def device_ms(executor: Executor, batches: Sequence[Sequence[Encoded]], turns: i
     with executor.running():
         calls = [functools.partial(executor.pipeline, on_device(executor, batch), stages) for batch in batches]
         return replayed_ms(calls, turns, executor.device)
+
+
+def whole_batches(requests: list[T], size: int) -> list[list[T]]:
+    """Without a last one that is short, unless it is the only one."""
+    return [requests[first : first + size] for first in range(0, max(len(requests) - size + 1, 1), size)]
+
+
+def retrieve_ms(model: Model, requests: list[dict[str, Any]], size: int, turns: int) -> float:
+    """A call of `retrieve` on `size` of the requests, from dicts to responses."""
+    batches = whole_batches(requests, size)
+    return median_ms(lambda turn: model.retrieve(batches[turn % len(batches)]), turns)

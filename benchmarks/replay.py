@@ -8,10 +8,9 @@ import msgspec
 import torch
 
 import silvergrace
-from benchmarks.batches import encode
+from benchmarks.batches import encode, retrieve_ms, whole_batches
 from benchmarks.decoder.matchers import compare_matchers
 from benchmarks.report import Rows, require
-from benchmarks.timing import median_ms
 from silvergrace.artifact import read
 from silvergrace.indexing.eligibility import compile_rules
 from silvergrace.indexing.trie import BuiltTrie
@@ -25,7 +24,7 @@ TURNS = 20
 
 
 def run(model: Path, requests_file: Path, items: Path | None, device: torch.device) -> Rows:
-    requests = msgspec.json.Decoder().decode_lines(requests_file.read_bytes())
+    requests = _read(requests_file)
     models = [silvergrace.load(model, device, backend) for backend in ("torch", "auto")]
     rows: Rows = {}
     for mode in models[0].manifest["modes"]:
@@ -33,16 +32,15 @@ def run(model: Path, requests_file: Path, items: Path | None, device: torch.devi
         rows[f"{mode}_agreement"] = _agreement(*(loaded.retrieve(asked) for loaded in models))
         require(rows[f"{mode}_agreement"] > 0.99, f"the back ends agree in the mode {mode}")
         for loaded in models:
-            rows |= {f"{mode}_{loaded.backend}_b{size}_ms": _time(loaded, _batches(asked, size)) for size in BATCHES}
+            rows |= {f"{mode}_{loaded.backend}_b{size}_ms": retrieve_ms(loaded, asked, size, TURNS) for size in BATCHES}
     return rows if items is None else rows | _matchers(model, requests, items, device)
 
 
-def _batches(requests: list[Any], size: int) -> list[list[Any]]:
-    return [requests[first : first + size] for first in range(0, max(len(requests) - size + 1, 1), size)]
-
-
-def _time(model: silvergrace.Model, batches: list[list[dict[str, Any]]]) -> float:
-    return median_ms(lambda turn: model.retrieve(batches[turn % len(batches)]), TURNS)
+def _read(path: Path) -> list[dict[str, Any]]:
+    try:
+        return msgspec.json.Decoder(dict).decode_lines(path.read_bytes())
+    except msgspec.DecodeError as error:
+        raise silvergrace.InputError(f"{path}: {error}. Give one JSON object a line, in UTF-8.") from None
 
 
 def _agreement(first: Sequence[silvergrace.Response], second: Sequence[silvergrace.Response]) -> float:
@@ -62,4 +60,4 @@ def _matchers(model: Path, requests: list[dict[str, Any]], items: Path, device: 
     rule_of = torch.tensor(rules.rule_of)[item_of_row[trie.rows]]
     encoded = [encode(module.codec, parse_request(one | {"mode": "generative", "rank": False})) for one in requests]
     built = BuiltTrie(trie, nodes, trie.starts[-nodes[-1] - 1 :].diff())
-    return compare_matchers(module, device, rules.circuit, rule_of, built, _batches(encoded, 16), TURNS)
+    return compare_matchers(module, device, rules.circuit, rule_of, built, whole_batches(encoded, 16), TURNS)

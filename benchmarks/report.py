@@ -6,6 +6,7 @@ import logging
 import os
 import platform
 import subprocess
+from collections.abc import Iterable
 from pathlib import Path
 
 import torch
@@ -25,6 +26,16 @@ def require(holds: object, claim: str) -> None:
     if not holds:
         raise WrongAnswerError(f"it is not true that {claim}")
     log.info("Checked that %s.", claim)
+
+
+def gathered(parts: Iterable[Rows]) -> Rows:
+    """Each figure is logged as soon as it is known, so that a run that is cut short still gives some."""
+    rows: Rows = {}
+    for figures in parts:
+        for name, value in figures.items():
+            log.info("%s = %.5g", name, value)
+        rows |= figures
+    return rows
 
 
 def report(rows: Rows, device: torch.device, path: Path | None) -> None:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from benchmarks.ann.catalog import Catalog, build_catalog, recall
+from benchmarks.ann.peers import coarse_quantiser
 from benchmarks.ann.searches import Scale, Searches
 from benchmarks.report import require
 from benchmarks.timing import median_ms
@@ -73,10 +74,8 @@ def time_on_cpu(small: bool) -> dict[str, float]:
 
 def _faiss(catalog: Catalog, scale: Scale, queries: Sequence[Tensor], masks: list[Tensor]) -> Search:
     """It is given our centroids and assignments, so that only its scalar quantiser is trained."""
-    centroids = catalog.module.pipeline.lists.centroids.numpy()
     vectors, homes = catalog.vectors.float().numpy(), catalog.homes().numpy()
-    coarse = faiss.IndexFlatIP(vectors.shape[1])
-    coarse.add(centroids)
+    coarse = coarse_quantiser(catalog)
     index = faiss.IndexIVFScalarQuantizer(
         coarse, coarse.d, coarse.ntotal, faiss.ScalarQuantizer.QT_8bit, faiss.METRIC_INNER_PRODUCT
     )

@@ -37,10 +37,16 @@ def time_faiss(catalog: Catalog, queries: Tensor, exact: list[np.ndarray], curve
     return rows
 
 
+def coarse_quantiser(catalog: Catalog) -> faiss.IndexFlatIP:
+    """Of our centroids, so that Faiss probes the same lists."""
+    centroids = catalog.module.pipeline.lists.centroids
+    coarse = faiss.IndexFlatIP(centroids.size(1))
+    coarse.add(centroids.cpu().numpy())
+    return coarse
+
+
 def _flat_index(catalog: Catalog) -> faiss.IndexIVFFlat:
-    lists = catalog.module.pipeline.lists
-    coarse = faiss.IndexFlatIP(lists.centroids.size(1))
-    coarse.add(lists.centroids.cpu().numpy())
+    lists, coarse = catalog.module.pipeline.lists, coarse_quantiser(catalog)
     index = faiss.IndexIVFFlat(coarse, coarse.d, coarse.ntotal, faiss.METRIC_INNER_PRODUCT)
     starts = lists.starts.tolist()
     for number, (start, end) in enumerate(itertools.pairwise(starts)):

@@ -8,7 +8,7 @@ import torch
 from benchmarks.batches import device_ms
 from benchmarks.compression.setting import Setting, decoding_ms
 from benchmarks.decoder import parts_ms
-from benchmarks.decoder.matchers import generator_of, inputs_of
+from benchmarks.decoder.inputs import forced_scores, generator_of, inputs_of
 from benchmarks.decoder.shapes import Shape
 from benchmarks.report import Rows, require
 from silvergrace.config import Compression
@@ -17,9 +17,8 @@ from silvergrace.layers.codec import Encoded
 from silvergrace.layers.packed_decoder import PackedDecoder
 from silvergrace.publish.compression.calibration import Calibration
 from silvergrace.publish.compression.formats import choose_formats
-from silvergrace.publish.compression.packing import GEMV_ROWS, pack, unpack
+from silvergrace.publish.compression.packing import GEMV_ROWS, pack
 from silvergrace.publish.compression.stage import resident_bytes
-from silvergrace.publish.training.teacher_forcing import sequence_log_probs
 
 COMPRESSIONS = {
     "uncompressed": Compression(),
@@ -69,13 +68,10 @@ def _check(setting: Setting, executor: Executor, batch: list[Encoded], name: str
     b = int(np.argmax([len(one.rows) for one in hits]))
     require(setting.ads.eligible(setting.requests[b], hits[b].rows).all(), f"every ad that {name} returns is eligible")
     with executor.running():
-        (states, last, _), lengths, bitmap, _ = inputs_of(executor, batch)
-        weights, sids = unpack(generator_of(executor).decoder.weights), setting.ads.sids[torch.from_numpy(hits[b].rows)]
-        forced = sequence_log_probs(
-            weights, states[b, None].float(), lengths[b, None] + 1, last[b, None].float(), sids[None]
-        )
-        counts = bitmap.totals[:, -1].clamp(max=batch[0].k).tolist()
+        inputs = inputs_of(executor, batch)
+        forced = forced_scores(executor, inputs, b, setting.ads.sids[torch.from_numpy(hits[b].rows)])
+        counts = inputs.bitmap.totals[:, -1].clamp(max=batch[0].k).tolist()
     require([len(set(one.rows)) for one in hits] == counts, "every request gets min(k, eligible) ads")
-    gap = np.abs(forced[0].cpu().numpy() - hits[b].scores).max()
+    gap = np.abs(forced - hits[b].scores).max()
     most = 0.4 if "fp8" in name else 0.1  # float32 does not round the inputs to FP8's 4 bits
     require(gap < most, f"its scores are those of its weights in float32 (at most {gap:.3f} apart)")

@@ -6,7 +6,7 @@ import torch
 
 from benchmarks.decoder import BATCHES
 from benchmarks.decoder.catalog import build_catalog
-from benchmarks.decoder.matchers import Inputs, generator_of, inputs_of
+from benchmarks.decoder.inputs import Inputs, generator_of, inputs_of
 from benchmarks.decoder.shapes import Shape
 from benchmarks.timing import replayed_ms
 from benchmarks.workloads.ads import Request, generate_ads, generate_requests

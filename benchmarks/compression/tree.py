@@ -8,7 +8,7 @@ import torch
 from benchmarks.batches import device_ms
 from benchmarks.compression.setting import Setting, decoding_ms
 from benchmarks.decoder import BATCHES
-from benchmarks.decoder.matchers import generator_of, inputs_of
+from benchmarks.decoder.inputs import generator_of, inputs_of
 from benchmarks.decoder.shapes import Shape
 from benchmarks.report import Rows, require
 from benchmarks.workloads.ads import ATTRIBUTES, Request

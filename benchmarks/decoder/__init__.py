@@ -10,7 +10,8 @@ from benchmarks.batches import device_ms
 from benchmarks.decoder.attention import time_cross_attention, time_self_attention
 from benchmarks.decoder.baselines import time_baselines
 from benchmarks.decoder.catalog import build_catalog
-from benchmarks.decoder.matchers import Inputs, compare_matchers, generator_of, inputs_of
+from benchmarks.decoder.inputs import Inputs, forced_scores, generator_of, inputs_of
+from benchmarks.decoder.matchers import compare_matchers
 from benchmarks.decoder.shapes import SMALL, TINY, WIDE, Shape
 from benchmarks.report import Rows, require
 from benchmarks.timing import captured, median_ms, profile_ms
@@ -23,8 +24,6 @@ from silvergrace.kernels.beam_step import Beams
 from silvergrace.layers.codec import Encoded
 from silvergrace.layers.decoder import Decoder
 from silvergrace.layers.generator import Generator
-from silvergrace.publish.compression.packing import unpack
-from silvergrace.publish.training.teacher_forcing import sequence_log_probs
 from silvergrace.request import parse_request
 
 BATCHES = 8
@@ -124,11 +123,8 @@ def _check(ads: Ads, executor: Executor, requests: list[Request], batch: list[En
     require(all(full), "every request gets min(k, eligible) ads")
 
     b = int(np.argmax(eligible))
-    weights = unpack(generator.decoder.weights)
     with executor.running():
-        states, last = inputs.encoding.states[b, None].float(), inputs.encoding.last[b, None].float()
-        sids = ads.sids[torch.from_numpy(hits[b].rows)][None]
-        forced = sequence_log_probs(weights, states, inputs.lengths[b, None] + 1, last, sids)[0].cpu().numpy()
+        forced = forced_scores(executor, inputs, b, ads.sids[torch.from_numpy(hits[b].rows)])
         ours = generator.decode(*inputs).scores
         with running_on("torch"):
             reference = generator.decode(*inputs).scores

@@ -2,12 +2,12 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from benchmarks.batches import device_ms, on_device
+from benchmarks.batches import device_ms
+from benchmarks.decoder.inputs import generator_of, inputs_of
 from benchmarks.report import Rows
 from benchmarks.timing import captured, median_ms
 from silvergrace.devices import choose_backend
@@ -15,40 +15,12 @@ from silvergrace.executor import Executor
 from silvergrace.indexing.circuit import Circuit
 from silvergrace.indexing.trie import BuiltTrie
 from silvergrace.kernels.beam_step import Beams
-from silvergrace.kernels.counting import Counted, count_between
+from silvergrace.kernels.counting import count_between
 from silvergrace.layers.codec import Encoded
-from silvergrace.layers.encoder import Encoding
-from silvergrace.layers.generator import Generator
-from silvergrace.layers.pipeline import constraints_of
 from silvergrace.layers.retriever import Retriever
-from silvergrace.layers.targeting import Constraints
 from silvergrace.publish.index.matcher import build_matcher
 
 Batches = Sequence[Sequence[Encoded]]
-
-
-class Inputs(NamedTuple):
-    """What the generator is given for one batch."""
-
-    encoding: Encoding
-    lengths: Tensor
-    bitmap: Counted
-    constraints: Constraints
-
-
-def generator_of(executor: Executor) -> Generator:
-    assert executor.pipeline.generator is not None
-    return executor.pipeline.generator
-
-
-def inputs_of(executor: Executor, requests: Sequence[Encoded]) -> Inputs:
-    pipeline, batch = executor.pipeline, on_device(executor, requests)
-    constraints = constraints_of(batch)
-    lengths = (batch.history >= 0).sum(1)
-    assert pipeline.encoder is not None
-    encoding = pipeline.encoder(pipeline.cache(batch.history), lengths, batch.features.long())
-    bitmap = generator_of(executor).eligible(pipeline.targeting(constraints), constraints, batch.exclude)
-    return Inputs(encoding, lengths, bitmap, constraints)
 
 
 def compare_matchers(
@@ -71,12 +43,10 @@ def compare_matchers(
     rows: Rows = {}
     for name, source in {"trie": blind, "prefix": circuit, "exact": None}.items():
         generator.matcher = None if source is None else build_matcher(source, rule_of, trie)
-        steering = {"trie": [], "prefix": [generator.matcher]}.get(
-            name, [module.pipeline.targeting, generator.eligibility]
-        )
-        measured = _measure(Executor(module, device, choose_backend("auto", device)), trie, batches, turns) | {
-            "mb": _megabytes(generator.trie, *steering)
-        }
+        exact = [module.pipeline.targeting, generator.eligibility]
+        steering = exact if name == "exact" else [generator.matcher] if name == "prefix" else []
+        measured = _measure(Executor(module, device, choose_backend("auto", device)), trie, batches, turns)
+        measured["mb"] = _megabytes(generator.trie, *steering)
         rows |= {f"{name}_{figure}": value for figure, value in measured.items()}
     return rows
 

@@ -35,6 +35,5 @@ class Shape(NamedTuple):
 
 WIDE = Shape(heads=16, head=128, ads=30_000_000)
 SMALL = Shape(heads=8, head=64, ads=10_000_000)
-TINY = Shape(
-    heads=2, head=16, ads=8000, feed_forward=32, states=8, batch=4, beams=(16, 16, 32, 16), layers=2
-)  # --small
+# For --small.
+TINY = Shape(heads=2, head=16, ads=8000, feed_forward=32, states=8, batch=4, beams=(16, 16, 32, 16), layers=2)

@@ -14,12 +14,12 @@ from typing import NamedTuple
 import torch
 
 import silvergrace
+from benchmarks.batches import retrieve_ms
 from benchmarks.http.host import Host, start_host
 from benchmarks.http.load import Clients, Load, start_clients
 from benchmarks.report import Rows
 from benchmarks.system import catalog
 from benchmarks.system.processes import time_publish
-from benchmarks.timing import median_ms
 from benchmarks.workloads.ads import Request, generate_requests
 
 log = logging.getLogger("silvergrace")
@@ -71,7 +71,8 @@ def _measure(plan: Plan, host: Host, clients: Clients, model: silvergrace.Model,
     tried = list(_sweep(plan, host, clients, bodies))
     passing = [rows for rows in tried if rows["p99_ms"] < plan.p99_ms and not rows["failed"]]
     best = max(passing, key=lambda rows: rows["qps"], default=tried[0] | {"qps": 0})
-    direct = _retrieve_qps(model, requests, round(best["batch"]), plan.size.turns)
+    batch = round(best["batch"])
+    direct = 1000 * batch / retrieve_ms(model, requests, batch, plan.size.turns)  # while the host is idle
     peak = max(rows["qps"] for rows in tried)
     return best | {"retrieve_qps": direct, "share": best["qps"] / direct, "any_latency_qps": peak}
 
@@ -89,12 +90,6 @@ def _sweep(plan: Plan, host: Host, clients: Clients, bodies: list[bytes]) -> Ite
         }
         log.info("%s", _shown(rows))
         yield rows
-
-
-def _retrieve_qps(model: silvergrace.Model, requests: list[Request], batch: int, turns: int) -> float:
-    """While the host is idle."""
-    batches = [requests[first : first + batch] for first in range(0, len(requests) - batch + 1, batch)]
-    return 1000 * batch / median_ms(lambda turn: model.retrieve(batches[turn % len(batches)]), turns)
 
 
 def _shown(rows: Rows) -> str:

@@ -1,9 +1,5 @@
-"""The `live` suite: the `system` suite's model with upserted ads beside it, and pauses and upserts over HTTP.
+"""The `live` suite: the `system` suite's model with upserted ads beside it, and pauses and upserts over HTTP."""
 
-Each figure is logged as soon as it is known.
-"""
-
-import logging
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -17,23 +13,16 @@ from benchmarks.live.ads import generate_published, generate_upserts
 from benchmarks.live.in_process import check_fresh, time_in_turns
 from benchmarks.live.over_http import time_changes
 from benchmarks.live.plan import FULL, SMALL, Plan
-from benchmarks.report import Rows
+from benchmarks.report import Rows, gathered
 from benchmarks.system.catalog import publish_seed, write_parquet
 from benchmarks.workloads.ads import generate_requests
 from silvergrace.engine import Engine
 from silvergrace.publish import build
 
-log = logging.getLogger("silvergrace")
-
 
 def run(small: bool, device: torch.device) -> Rows:
-    rows: Rows = {}
     with tempfile.TemporaryDirectory(prefix="silvergrace-") as folder:
-        for figures in _measure(SMALL if small else FULL, Path(folder), device):
-            for name, value in figures.items():
-                log.info("%s = %.5g", name, value)
-            rows |= figures
-    return rows
+        return gathered(_measure(SMALL if small else FULL, Path(folder), device))
 
 
 def _measure(plan: Plan, folder: Path, device: torch.device) -> Iterator[Rows]:

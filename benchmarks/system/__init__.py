@@ -1,6 +1,6 @@
 """The `system` suite: from Parquet to a verified artifact, and from Python dicts to lists of ids.
 
-Each figure is logged as soon as it is known. The files go under TMPDIR, and take about 1.3 kB an ad.
+The files go under TMPDIR, and take about 1.3 kB an ad.
 """
 
 import logging
@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.report import Rows
+from benchmarks.report import Rows, gathered
 from benchmarks.system.catalog import FULL, SMALL, Size, generate_catalog, publish_seed, write_parquet
 from benchmarks.system.checks import Weights, check_answers
 from benchmarks.system.processes import time_load, time_publish
@@ -25,13 +25,8 @@ log = logging.getLogger("silvergrace")
 
 
 def run(small: bool, device: torch.device) -> Rows:
-    size = SMALL if small else FULL
-    rows: Rows = {}
     with tempfile.TemporaryDirectory(prefix="silvergrace-") as folder:
-        for figures in _measure(size, Path(folder), device):
-            for name, value in figures.items():
-                log.info("%s = %.5g", name, value)
-            rows |= figures
+        rows = gathered(_measure(SMALL if small else FULL, Path(folder), device))
     return rows | {"growth_x": rows["publish_s"] / rows["tenth_publish_s"]}
 
 

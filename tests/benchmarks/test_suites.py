@@ -1,14 +1,17 @@
 import json
 import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
+import pyarrow.parquet as pq
 import pytest
 import torch
 
 import benchmarks.__main__
-from benchmarks import ann, plots
+from benchmarks import ann, plots, replay
 from benchmarks.report import WrongAnswerError
 from silvergrace.layers import pipeline
+from tests.released import make
 
 ROWS = {
     "decoder": {"wide_ms", "small_ms", "wide_compiled_ms", "cross_attention_x", "self_attention_x", "beam_yield"},
@@ -36,6 +39,23 @@ def test_a_small_suite_passes_its_checks_and_gives_its_rows(suite, monkeypatch, 
     else:
         run(monkeypatch, plots.main, tmp_path / "rows.json", tmp_path / "plot.svg")
         assert "silvergrace" in "".join(ElementTree.parse(tmp_path / "plot.svg").getroot().itertext())
+
+
+def test_replay_takes_a_users_model_requests_and_catalog(monkeypatch, tmp_path, capsys):
+    monkeypatch.setattr(replay, "BATCHES", (2,))
+    monkeypatch.setattr(replay, "TURNS", 1)
+    requests, items = tmp_path / "requests.jsonl", tmp_path / "items.parquet"
+    requests.write_text("\n".join(map(json.dumps, make.REQUESTS)))
+    pq.write_table(make.items(), items)
+    arguments = "replay", Path(make.__file__).with_name("format-1.pt"), requests, "--items", items, "--device", "cpu"
+    run(monkeypatch, benchmarks.__main__.main, *arguments, "--json", tmp_path / "rows.json")
+    rows = json.loads((tmp_path / "rows.json").read_text())["rows"]
+    assert rows["hybrid_numba_b2_ms"] > 0
+    assert 0 < rows["trie_beam_yield"] < rows["exact_beam_yield"] <= 1
+    requests.write_text("{")
+    with pytest.raises(SystemExit, match="2"):
+        run(monkeypatch, benchmarks.__main__.main, *arguments)
+    assert "one JSON object a line" in capsys.readouterr().err
 
 
 def test_a_search_that_ignores_its_filter_gets_no_time(monkeypatch):
