@@ -13,6 +13,7 @@ DateOrder = Literal["dmy", "mdy", "ymd"]
 LAST_SECOND = 253_402_300_800
 # As counts, 202603011200 and 20260301120000 would be centuries ahead. The digits spell a day and its clock.
 SPELT_COUNTS = (range(1970 * 10**8, 2100 * 10**8), range(1970 * 10**10, 2100 * 10**10))
+DAY_NUMBERS = (36_526, 73_051)  # the years 2000 and 2100, as a spreadsheet counts
 ADVICE = "Write ISO 8601, such as 2026-03-01T12:00:00Z, or Unix seconds."
 
 # Arrow matches these two as well, so they keep to the syntax that it shares with Python.

@@ -65,6 +65,7 @@ def test_a_row_is_read_as_a_table_of_it(tmp_path):
         ({"targeting": ["age > 3"]}, "field targeting: .* is not a rule"),
         ({"start": "01/03/2026"}, "field start: .* day and month"),
         ({"start": "2026-03-01", "end": "2026-03-01"}, "field end: the item could never be served"),
+        ({"start": 46082}, "field start: 46082 looks like a spreadsheet's count of days"),
         ({"Price": 1, "price": 2}, "field 'price' is given twice"),
         ({"price": {"a": 1}}, "field price: .* is not a value"),
         ({"price": [None]}, "field price: null is not a value"),

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from silvergrace.messages import shown
 from silvergrace.publish.tables.cells import all_match, matches
 from silvergrace.publish.tables.table import Column
+from silvergrace.times import DAY_NUMBERS
 
 log = logging.getLogger("silvergrace")
 
@@ -17,7 +18,6 @@ _DRESSED = (
     r"-?[$€£¥] ?-?\d[\d.,]*|-?\d[\d.,]*([ \x{a0}]?[$€£¥%]|[ \x{a0}][A-Z]{3})"
     r"|-?\d[\d. \x{a0}\x{202f}]*(,\d+)+(\.\d+)?"
 )
-_DAY_NUMBERS = (36_526, 73_051)  # the years 2000 and 2100, as a spreadsheet counts
 _TOTAL = r"(?i:(grand |sub-?)?totals?|sum):?"
 
 
@@ -44,7 +44,7 @@ def note_unsettled_mark(column: Column, mark: str) -> None:
 
 
 def note_day_numbers(column: Column, counts: np.ndarray) -> None:
-    days = (counts >= _DAY_NUMBERS[0]) & (counts <= _DAY_NUMBERS[1])
+    days = (counts >= DAY_NUMBERS[0]) & (counts <= DAY_NUMBERS[1])
     if days.sum() == np.isfinite(counts).sum():
         column.note(
             days,

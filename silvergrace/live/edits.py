@@ -19,7 +19,7 @@ from silvergrace.fields import COLLECTIONS, plain, read_id, read_ids, read_key, 
 from silvergrace.items.names import LIKE_A_TIME, OWNERS, RESERVED, column_name, meant_as
 from silvergrace.messages import shown
 from silvergrace.rules.spelling import spell
-from silvergrace.times import to_seconds
+from silvergrace.times import ADVICE, DAY_NUMBERS, to_seconds
 
 _DAYS = range(1970_01_01, 9999_12_32)  # as an integer, 20260301 is a day and not a moment of 1970
 
@@ -184,9 +184,12 @@ def _bound(cell: Any, field: str) -> float | None:
     if type(cell) is float and cell.is_integer():
         cell = int(cell)
     try:
-        return to_seconds(str(cell) if type(cell) is int and cell in _DAYS else cell)
+        seconds = to_seconds(str(cell) if type(cell) is int and cell in _DAYS else cell)
     except InputError as error:
         raise InputError(f"field {field}: {error}") from None
+    if DAY_NUMBERS[0] <= seconds <= DAY_NUMBERS[1]:  # as a start, it would serve the ad at once
+        raise InputError(f"field {field}: {seconds:g} looks like a spreadsheet's count of days. {ADVICE}")
+    return seconds
 
 
 def _sid(cell: Any) -> tuple[int, ...] | None:
