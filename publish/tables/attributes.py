@@ -1,11 +1,4 @@
-"""Columns of attributes, as the keys that rules compare.
-
-Delimited text has no types, so they are inferred for a column as a whole, the way its Parquet twin would hold it: all
-numbers (`19.90` is 19.9), all booleans (`TRUE` is true), or else text (`007` makes a column text, and stays `007`).
-Text is rewritten for each distinct value and not for each row.
-"""
-
-import json
+"""Columns of attributes."""
 
 import numpy as np
 import pyarrow as pa
@@ -16,44 +9,26 @@ from silvergrace.items.records import Attribute
 from silvergrace.messages import shown
 from silvergrace.publish.tables.cells import (
     TEXT,
-    all_match,
     flags,
     is_list,
-    matches,
     nulled,
-    replaced,
     rows_of,
     without_nan,
 )
 from silvergrace.publish.tables.ids import as_ids, without_points
+from silvergrace.publish.tables.inference import infer_type, json_arrays
+from silvergrace.publish.tables.keys import as_keys
 from silvergrace.publish.tables.letter_case import warn_of_case
-from silvergrace.publish.tables.objects import from_objects, uniform_json
-from silvergrace.publish.tables.spreadsheets import (
-    grouped,
-    note_thousands_points,
-    note_unsettled_mark,
-    warn_of_numbers_as_text,
-)
 from silvergrace.publish.tables.table import Column
-from silvergrace.rules.spelling import spell
-
-_NUMBER = r"-?((0|[1-9]\d{0,99})(\.\d+)?|\.\d+)([eE]([-+]?\d\d?|-\d{3}))?"
-_WHOLE = r"-?(0|[1-9]\d*)"
-_DECIMAL_COMMA = rf"{_WHOLE}(,\d+)?([eE][-+]\d\d?)?"
-# The mark of thousands, that of decimals, and a cell that proves them: 100,200,300 may be a list, and 612 345 a phone.
-_GROUPINGS = [
-    (",", ".", r".*,.*\..*|.*\.(\d\d?|\d{4,})|-?\d\d?(,\d{3}){2,}"),
-    (r"[. \x{a0}\x{202f}]", ",", r".*[. ].*,.*|.*,(\d\d?|\d{4,})|.*[\x{a0}\x{202f}].*"),
-]
 
 
 def read_attribute(name: str, column: Column) -> Attribute:
     cells = without_nan(column.read())
-    if name in OWNERS and not is_list(cells) and not _arrays(column, cells).true_count:
+    if name in OWNERS and not is_list(cells) and not json_arrays(column, cells).true_count:
         cells = as_ids(column, cells)
         cells = without_points(cells) if column.sheet.delimiter else cells
     elif column.sheet.delimiter:
-        cells = _infer(column, cells)
+        cells = infer_type(column, cells)
 
     present = flags(cells.is_valid())
     lengths = pc.list_value_length(cells).fill_null(0).to_numpy() if is_list(cells) else present
@@ -77,110 +52,10 @@ def read_attribute(name: str, column: Column) -> Attribute:
         flat = pa.repeat(pa.scalar("0", TEXT), len(flat))
     try:
         written = flat.dictionary_encode()
-        keys = _keys(written.dictionary).dictionary_encode()  # two spellings may give one key
+        keys = as_keys(written.dictionary).dictionary_encode()  # two spellings may give one key
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
         raise column.error(f"{flat.type} cannot be an attribute. Write it as text, or leave it out.") from None
     attribute = Attribute(keys.dictionary, keys.indices.take(written.indices).to_numpy().copy(), offsets, present)
     if flat.type == TEXT:
         warn_of_case(column, attribute)
     return attribute
-
-
-def _keys(values: pa.Array) -> pa.LargeStringArray:
-    """What `spell` gives for each value. Arrow does the usual ones."""
-    if pa.types.is_floating(values.type) or pa.types.is_decimal(values.type):
-        return _plain_numbers(values.cast(TEXT), shortest=pa.types.is_floating(values.type))
-    text = values.cast(TEXT)
-    if pa.types.is_timestamp(values.type):
-        return pc.replace_substring_regex(text, r"\.0+($|[Z+-])", r"\1")  # the same text whatever its unit
-    # Text made only of characters below the combining accents is in NFC already.
-    accented = pc.match_substring_regex(text, r"[^\x00-\x{2ff}]")
-    return replaced(text, accented, lambda some: [spell(value) for value in some.to_pylist()])
-
-
-def _plain_numbers(text: pa.Array, shortest: bool = False) -> pa.LargeStringArray:
-    """Integers keep every digit, and the rest are read as float64. `shortest` says that Arrow printed them."""
-    if not shortest:
-        text = pc.replace_substring_regex(text, r"\.0+$", "")
-        text = replaced(text, pc.invert(matches(text, r"-?\d+")), _through_float)
-    text = replaced(text, pc.match_substring(text, "e"), lambda some: [spell(float(one)) for one in some.to_pylist()])
-    return pc.if_else(pc.equal(text, "-0"), pa.scalar("0", TEXT), text)
-
-
-def _through_float(text: pa.Array) -> pa.Array:
-    return pc.replace_substring_regex(text, r"^-?$", "0").cast(pa.float64()).cast(TEXT)  # ".0" has lost all its digits
-
-
-def _arrays(column: Column, cells: pa.Array) -> pa.Array:
-    """Which cells are written as JSON arrays. Text such as `[Sale] shoes` or `[none]` is not."""
-    if not column.sheet.delimiter:
-        return pa.array([], pa.bool_())
-    return matches(cells, r"\[\s*([\x22'\x{201c}\x{2018}].*|(([-\d\[{]|true|false|null).*)?\])").fill_null(False)
-
-
-def _infer(column: Column, cells: pa.Array) -> pa.Array:
-    encoded = cells.dictionary_encode()
-    distinct = encoded.dictionary
-    arrays = _arrays(column, distinct)
-    if not arrays.true_count:
-        return _infer_scalars(column, distinct).take(encoded.indices)
-    listed, single = np.flatnonzero(flags(arrays)), np.flatnonzero(~flags(arrays))
-    lists, bad = _parse_arrays(distinct.take(listed))
-    column.note(
-        pc.is_in(encoded.indices, pa.array(listed[bad], pa.int32())),
-        lambda row: f"{shown(cells[row].as_py())} is not a flat JSON array of text and finite numbers.",
-        'Write it as ["a", "b"].',
-    )
-    scalars = pa.LargeListArray.from_arrays(np.arange(len(single) + 1), _infer_scalars(column, distinct.take(single)))
-    order = pa.array(np.argsort(np.concatenate([listed, single])))
-    return pa.concat_arrays([lists, scalars]).take(order.take(encoded.indices))
-
-
-def _infer_scalars(column: Column, text: pa.Array) -> pa.Array:
-    if all_match(text, "(?i:true|false)"):
-        return pc.ascii_lower(text)
-    note_thousands_points(column, text)
-    if all_match(text, _NUMBER):
-        return _plain_numbers(text)
-    # Unless the file shows that its comma marks decimals, a cell of the column must: 1,234 may be thousands.
-    if all_match(text, _DECIMAL_COMMA) and (
-        column.sheet.decimal_comma or matches(text, r"-?0,\d+|.*,(\d\d?|\d{4,})|-?\d{4,},.*").true_count
-    ):
-        return _plain_numbers(pc.replace_substring(text, ",", "."))
-    for thousands, decimal, proof in _GROUPINGS:
-        if all_match(text, rf"({_WHOLE}|{grouped(thousands)})([{decimal}]\d+)?") and matches(text, proof).true_count:
-            return _plain_numbers(pc.replace_substring(pc.replace_substring_regex(text, thousands, ""), decimal, "."))
-    if all_match(text, f"{_WHOLE}|{grouped(',')}"):
-        note_unsettled_mark(column, ",")
-    else:
-        warn_of_numbers_as_text(column, text)
-    return text
-
-
-def _parse_arrays(text: pa.Array) -> tuple[pa.LargeListArray, np.ndarray]:
-    """JSON arrays as lists of keys, and which of them could not be read."""
-    whole = pa.LargeListArray.from_arrays([0, len(text)], text)
-    joined = pc.binary_join(whole, pa.scalar('}\n{"cell":', TEXT))[0].as_buffer().to_pybytes()
-    table = uniform_json(b'{"cell":' + joined + b"}\n", len(text))
-    if table is not None and table.num_columns == 1:
-        lists = table.column(0).combine_chunks()
-    else:
-        lists, _ = from_objects([_parse_array(cell) for cell in text.to_pylist()])
-    if not is_list(lists):  # none was read
-        lists = pa.nulls(len(text), pa.large_list(TEXT))
-    flat = lists.flatten()
-    offsets = np.concatenate([[0], np.cumsum(pc.list_value_length(lists).fill_null(0).to_numpy(), dtype=np.int64)])
-    if pa.types.is_nested(flat.type):
-        flat = pa.nulls(len(flat), TEXT)
-    if pa.types.is_floating(flat.type):
-        flat = nulled(flat, pc.invert(pc.is_finite(flat)))
-    bad = flags(lists.is_null()) | rows_of(offsets, flags(flat.is_null()))
-    return pa.LargeListArray.from_arrays(offsets, _keys(flat)), bad
-
-
-def _parse_array(cell: str) -> object:
-    try:
-        return json.loads(cell)
-    except (ValueError, RecursionError):
-        quoted = cell[1:].lstrip().startswith(tuple("\"'\u201c\u2018"))
-        return None if quoted else [cell]  # text in brackets, such as [2-pack]

@@ -7,6 +7,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,11 +16,12 @@ import pyarrow.csv
 
 from silvergrace.errors import InputError
 from silvergrace.publish.tables.cells import TEXT, all_match, matches
+from silvergrace.publish.tables.spreadsheets import grouped
 from silvergrace.publish.tables.table import ROW_BYTES, Sheet, sheet_of
 
 DELIMITERS = ",\t;|"
 TITLE_ROWS = 30  # the header is looked for this far down
-_SAMPLE_ROWS = 1000  # in which decimal commas are looked for
+_SAMPLE_ROWS = 1000  # in which the marks of decimals and thousands are looked for
 
 
 def read_delimited(data: bytes, name: str, is_key: Callable[[str], bool]) -> Sheet:
@@ -60,16 +62,25 @@ def read_delimited(data: bytes, name: str, is_key: Callable[[str], bool]) -> She
         filled |= pc.binary_length(cells).to_numpy() > 0
     if not filled.all():
         table, numbers = table.filter(filled), numbers[filled]
-    decimal_comma = delimiter == ";" or (delimiter != "," and _shows_decimal_commas(table))
-    sheet = dataclasses.replace(sheet_of(table, name, numbers), delimiter=delimiter, decimal_comma=decimal_comma)
+    sheet = dataclasses.replace(sheet_of(table, name, numbers), delimiter=delimiter, **_marks(table, delimiter))
     for count in filter(None, ragged):
         _note_ragged(sheet, count, np.array(ragged[count]))
     return sheet
 
 
-def _shows_decimal_commas(table: pa.Table) -> bool:
+def _marks(table: pa.Table, delimiter: str) -> dict[str, Any]:
+    """What the file's columns of numbers show of how it writes them."""
     samples = (cells.combine_chunks() for cells in table.slice(0, _SAMPLE_ROWS).columns)
-    return any(all_match(cells, r"-?[\d.]*(,\d+)?") and matches(cells, r".*,\d\d?").true_count for cells in samples)
+    numeric = [cells for cells in samples if all_match(cells, r"[-\d.,]*")]
+
+    def shows(pattern: str) -> bool:
+        return any(matches(cells, pattern).true_count for cells in numeric)
+
+    marks = [mark for mark, decimal in (",.", ".,") if shows(rf"{grouped(f'[{mark}]')}[{decimal}]\d+")]
+    return {
+        "decimal_comma": delimiter == ";" or (delimiter != "," and shows(r"[^,]*,\d\d?")),
+        "thousands": marks[0] if len(marks) == 1 else None,
+    }
 
 
 def _find_header(data: bytes, is_key: Callable[[str], bool]) -> tuple[str, list[str], int, int]:

@@ -27,7 +27,7 @@ def read_distinct_ids(column: Column, mend: bool) -> pa.LargeStringArray:
     """With `mend`, `12.0` is read as `12`, unless that would make one id of two."""
     ids = read_ids(column)
     if mend and (whole := without_points(ids)) is not ids and pc.count_distinct(whole) == pc.count_distinct(ids):
-        log.warning("%s: the .0 that ends a %s is dropped.", column.sheet.name, column.header)
+        log.warning("%s, field %s: ids such as 12.0 are read as 12.", column.sheet.name, column.header)
         return whole
     return ids
 
@@ -35,6 +35,7 @@ def read_distinct_ids(column: Column, mend: bool) -> pa.LargeStringArray:
 def as_ids(column: Column, cells: pa.Array) -> pa.LargeStringArray:
     """Nulls are kept. A whole number in a float column, as pandas makes of one with a gap, gets its digits back."""
     if cells.type == TEXT:
+        _note_rounded(column, column.sheet.rounded.get(column.position, np.zeros(0, bool)), cells)
         if column.sheet.delimiter and pc.match_substring(cells, "+").true_count:
             _note_rounded(column, matches(cells, r"-?\d([.,]\d+)?[eE]\+\d\d"), cells)
         if column.sheet.delimiter and (whole := without_points(cells)) is not cells:

@@ -149,6 +149,8 @@ def _sheet(
             converted, unread = from_objects(found)
             advice = "Give text, a finite number, a boolean, or a flat list of them."
             Column(sheet, position).note(unread, lambda row: f"{shown(found[row])} cannot be read.", advice)
+            if converted.type == TEXT and float in set(map(type, found)):
+                sheet.rounded[position] = np.array([type(cell) is float and abs(cell) >= 2**53 for cell in found])
         return sheet_of(pa.table([converted], ["cells"]), name)
 
     place = row_namer(name, numbers)

@@ -80,3 +80,8 @@ def test_an_id_that_lost_digits_is_refused(write, rounded, field):
     for read in (read_items if field == "item_id" else read_users, lambda source: read_events(source, items)):
         with pytest.raises(InputError, match=rf"row 3, field {field}: .* lost its last digits"):
             read(source)
+
+
+def test_a_float_that_lost_digits_is_refused_among_text_too(write):
+    with pytest.raises(InputError, match=r"row 2, field item_id: .* lost its last digits"):
+        read_items(write('{"item_id": "a"}\n{"item_id": 9007199254740993.0}\n{"item_id": 12.0}', "items.jsonl"))

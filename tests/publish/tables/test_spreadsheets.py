@@ -26,6 +26,12 @@ def test_other_marks_that_nothing_settles_are_refused(write, table, mark):
         read_items(write(table))
 
 
+@pytest.mark.parametrize("rows", ["a;1.200;1.234,5\nb;5;2", "a;1,200;1,234.5\nb;5;2"])
+def test_another_column_may_show_the_mark_of_thousands(write, cells, rows):
+    found = read_items(write(f"item_id;stock;price\n{rows}\n")).attributes
+    assert (cells(found["stock"]), cells(found["price"])) == ([["1200"], ["5"]], [["1234.5"], ["2"]])
+
+
 @pytest.mark.parametrize("odd", ["n/a", "#DIV/0!", "\u22123", "(3)", "3-", "\uff11\uff19", "19.90 USD", "$5"])
 def test_a_stray_cell_among_numbers_is_named_in_a_warning(write, cells, caplog, odd):
     items = read_items(write(f"item_id,price\na,5\nb,5\nc,{odd}\nd,7.5\n"))
