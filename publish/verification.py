@@ -11,11 +11,11 @@ from torch import Tensor
 
 from silvergrace.items.records import Items
 from silvergrace.layers.retriever import Retriever
-from silvergrace.limits import MAX_ACCENTS
+from silvergrace.limits import MAX_NAME
 from silvergrace.rules.interpreter import passes
 from silvergrace.rules.lookalikes import curly_quote_in
 from silvergrace.rules.parser import Rule, parse
-from silvergrace.rules.spelling import spell
+from silvergrace.rules.spelling import heaps_accents, spell
 
 REQUESTS = 8
 SAMPLED_ITEMS = 256
@@ -138,7 +138,7 @@ def _probes(catalog: _Catalog, sample: list[int], draw: random.Random) -> Iterat
 
 def _writable(text: str) -> bool:
     """Whether a rule is sure to take it as a name or a value."""
-    return len(text) <= MAX_ACCENTS and not curly_quote_in("'" + text)
+    return len(text) <= MAX_NAME and not heaps_accents(text) and not curly_quote_in("'" + text)
 
 
 def _quote(text: str, mark: str) -> str:

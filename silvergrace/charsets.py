@@ -10,10 +10,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from silvergrace.errors import InputError
+from silvergrace.limits import MAX_JSON_BYTES
 
 log = logging.getLogger("silvergrace")
 
-MOST_BYTES = 8 << 20  # of a config or of one request, once it is unzipped
+MOST_BYTES = MAX_JSON_BYTES  # of a config or of one request, once it is unzipped
 TOO_LONG = f"this is longer than the limit of {MOST_BYTES >> 20} MB."
 
 

@@ -3,11 +3,13 @@
 import ast
 import re
 import warnings
+from itertools import accumulate
 from typing import NamedTuple
 
 from silvergrace.errors import InputError
 from silvergrace.limits import MAX_FORMULA, MAX_STEPS
 from silvergrace.messages import shown
+from silvergrace.rules.lookalikes import lookalike
 from silvergrace.rules.values import fold
 
 LARGEST = 3.4e38  # about float32's
@@ -41,6 +43,10 @@ def parse_formula(text: str) -> list[Step]:
         return f" _{len(names) - 1} "
 
     plain = " ".join(_NAME.sub(stand_in, text).split())
+    if fault := lookalike(plain):
+        raise InputError(f"{shown(text)} is not a formula: {fault}.")
+    if max(accumulate((one == "(") - (one == ")") for one in plain), default=0) > MAX_STEPS:
+        raise InputError(f"the formula nests more than {MAX_STEPS} deep. Remove some parentheses.")
     try:
         if not re.fullmatch(r"[0-9_eE.,+\-*/() ]+", plain):  # Python would drop all that follows a #
             raise SyntaxError

@@ -3,6 +3,7 @@
 Scripted code reads these as `limits.NAME`, as TorchScript takes a constant from a module but not from a global.
 """
 
+MAX_JSON_BYTES = 8 * 2**20  # of one request
 MAX_K = 16_384
 MAX_IDS = 1_000_000  # in `history`, and in `exclude`
 MAX_USER_VALUES = 100_000
@@ -10,7 +11,7 @@ MAX_WIDTH = 8192  # of a vector
 
 MAX_NAME = 256  # characters of an attribute's name, which each of its values is looked up under
 MAX_TEXT = 65_536  # characters of one id, value or token
-MAX_ACCENTS = 100  # in a row. Normalising them takes time by the square of their number.
+MAX_ACCENTS = 30  # in a row, as in Unicode's stream-safe text: normalising takes time by the square of their number
 
 MAX_RULE = 8_000_000  # characters
 MAX_DEPTH = 32

@@ -14,6 +14,9 @@ class _Brief(reprlib.Repr):
         # Python refuses to print the longest integers.
         return "a very long integer" if number.bit_length() > 256 else super().repr_int(number, level)
 
+    def repr_instance(self, other: object, level: int) -> str:
+        return " ".join(super().repr_instance(other, level).split())  # an array prints on several lines
+
     def repr_dict(self, entries: dict[Any, Any], level: int) -> str:
         return super().repr_dict(dict(islice(entries.items(), self.maxdict + 1)), level)  # it would sort them all
 

@@ -33,6 +33,7 @@ class Request:
     time: float  # Unix seconds
 
 
+_SCALARS = {str, int, float, bool}
 _FIELDS = dict.fromkeys(field.name for field in fields(Request)).keys()
 
 
@@ -96,8 +97,8 @@ def _user(user: Any) -> dict[str, list[str]]:
     count = len(user)  # an attribute counts as one value at least
     for name, value in user.items():
         kind = type(value)
-        if kind is not str and kind is not int:
-            count += (len(value) or 1) - 1 if kind is list else (size_of(value) or 1) - 1
+        if kind not in _SCALARS:
+            count += ((len(value) if kind is list else size_of(value)) or 1) - 1
         if count > MAX_USER_VALUES:
             raise InputError(f"field user: it has more than {MAX_USER_VALUES:,} values. Send fewer.")
         if type(name) is str and name.isascii() and len(name) <= MAX_NAME:

@@ -145,6 +145,7 @@ REFUSED = [
     ("region IN (\u201cNew York\u201d)", "curly quote"),
     ("region NOT IN ('UK\u2019, \u2018EU')", "curly quote, so 'UK\u2019, \u2018EU' is one text"),
     ('region != "UK\u201d AND tier != \u201cgold"', "put it in single quotes"),
+    ("region != 'UK\u2019\u2003AND\x1ftier != \u2018gold'", "is one text"),
     ("region = 'EU\u2019", "curly quote"),
     ("region = 'EU\u2019 AND tier = 'gold'", "curly quote"),
     ("region\u00a0= 'EU'", "non-breaking"),

@@ -12,6 +12,7 @@ from silvergrace.indexing.eligibility import Rules, compile_rules
 from silvergrace.items.records import Items
 from silvergrace.parallel import in_processes
 from silvergrace.publish.tables.letter_case import warn_of_case_in_rules
+from silvergrace.publish.tables.lookalikes import warn_of_lookalikes
 from silvergrace.publish.tables.problems import Faults, Problems
 from silvergrace.rules.parser import parse
 from silvergrace.rules.schema import check_rule
@@ -29,6 +30,7 @@ def compile_targeting(items: Items, config: Config) -> Rules:
         problems.raise_any(items.name)
         raise
     warn_of_case_in_rules(items.name, rules.values)
+    warn_of_lookalikes(items)
     return rules
 
 

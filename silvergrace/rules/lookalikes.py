@@ -80,7 +80,8 @@ def swallows_rule(token: str) -> bool:
     for quote in _curly(token[:1]):
         token = token.replace(quote, mark)
     for piece in token.split(mark)[1:-1]:
-        words = " ".join(fold(piece).replace("\u00a0", " ").replace("\u202f", " ").split())
+        spaced = "".join([" " if is_invisible(code_point(one)) else one for one in characters(piece)])
+        words = " ".join(fold(spaced).split())
         follows = any([words.startswith(one) for one in [",", ")", "]", "=", "!=", "<>", "and ", "or ", "and(", "or("]])
         leads = any([words.endswith(one) for one in [",", "(", "[", "=", "<", ">", " and", " or", " not"]])
         if follows and leads:

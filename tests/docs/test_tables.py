@@ -10,10 +10,10 @@ import pytest
 import silvergrace
 from silvergrace import InputError, limits
 from silvergrace.kernels.backend import Backend
-from silvergrace.limits import MAX_K
 from silvergrace.request import DEFAULT_K, MODES, Request, parse_request
 from silvergrace.rules import parser
 from silvergrace.rules.interpreter import passes
+from silvergrace.serving import limits as host
 from tests.docs.pages import table, text
 
 
@@ -30,7 +30,7 @@ def test_requests_and_responses():
     assert first_column(page, "Field | Default") == {field.name for field in dataclasses.fields(Request)}
     assert first_column(page, "Field | Meaning") == {field.name for field in dataclasses.fields(silvergrace.Response)}
     assert first_column(page, "`mode` | Candidates") == set(MODES)
-    assert re.search(rf"\| `k` \| {DEFAULT_K} \| .* 1 to {MAX_K:,}\.", text(page))
+    assert f"| `k` | {DEFAULT_K} |" in text(page)
 
 
 def test_the_manifest(demo):
@@ -68,6 +68,26 @@ def test_what_is_refused(refused, mended):
         parser.parse(rule)
 
 
-def test_the_limits_of_a_rule():
-    stated = [int(limit.replace(",", "")) for _, limit in table("docs/rules.md", "Limit in one rule")]
-    assert stated == [limits.MAX_DEPTH, limits.MAX_TESTS, limits.MAX_VALUES]
+def test_the_limits():
+    rows = table("docs/requests.md", "Limit | At most")
+    stated = [[int(one.replace(",", "")) for one in re.findall(r"\d[\d,]*", " ".join(row[1:]))] for row in rows]
+    assert stated == [
+        [limits.MAX_JSON_BYTES / 2**20, host.BODY_BYTES / 2**20],
+        [host.REQUESTS_IN_CALL],
+        [limits.MAX_K],
+        [limits.MAX_IDS, host.HISTORY],
+        [limits.MAX_IDS, host.EXCLUDE],
+        [limits.MAX_USER_VALUES, host.USER_VALUES],
+        [limits.MAX_WIDTH],
+        [limits.MAX_NAME],
+        [limits.MAX_TEXT],
+        [limits.MAX_ACCENTS],
+        [limits.MAX_RULE, host.FILTER, host.FILTERS_IN_CALL],
+        [limits.MAX_DEPTH],
+        [limits.MAX_TESTS],
+        [limits.MAX_VALUES],
+        [limits.MAX_TOKENS],
+        [limits.MAX_FORMULA],
+        [limits.MAX_STEPS],
+    ]
+    assert len(rows) == sum(name.startswith("MAX_") for name in vars(limits)) + 2  # one twice, and one of the host's

@@ -95,6 +95,7 @@ FAR_PAST = {
     "wide vector": ({"vector": range(10**10)}, "at most 8,192"),
     "text in a vector": ({"vector": ["a" * MB] + [0] * 100}, "flat list"),
     "deep list": ({"mode": functools.reduce(lambda inner, _: [inner], range(5000), [])}, "not a mode"),
+    "matrix": ({"k": [np.eye(2)]}, "field k"),
     "bushy list": ({"k": [[[[[["a" * 80] * 6] * 6] * 6] * 6] * 6] * 6}, "field k"),
 }
 

@@ -4,9 +4,13 @@ import random
 import sys
 import unicodedata
 
+import pyarrow as pa
 import pytest
 
 from silvergrace import InputError
+from silvergrace.config import Config
+from silvergrace.publish.tables import read_items
+from silvergrace.publish.tables.targeting import compile_targeting
 from silvergrace.rules.lookalikes import lookalike
 from silvergrace.rules.parser import parse
 from tests.random_rules import random_rule
@@ -36,6 +40,20 @@ def test_whichever_quotes_are_curled_the_rule_is_refused(straight):
 )
 def test_within_quotes_they_are_text(scripted, text):
     assert parse(f"a = '{text}'").tests[0].values == scripted(f"a = '{text}'").tests[0].values == [text]
+
+
+def test_publishing_warns_of_them_within_quotes_and_refuses_them_outside(caplog):
+    def compile_all(*rules):
+        compile_targeting(read_items(pa.table({"item_id": range(len(rules)), "targeting": rules})), Config())
+
+    compile_all("city = 'K\u00f6ln'", None)
+    assert not caplog.messages
+    compile_all(None, "city = 'K\u00f6ln'", "city != 'New\u00a0York'", "band = '18\u201324'")
+    (warning,) = caplog.messages
+    assert "row 4, field targeting: this rule holds U+00A0" in warning
+    assert warning.endswith("Rows with such marks: 2.")
+    with pytest.raises(InputError, match=r"(?s)row 3.*curly quote"):
+        compile_all("a = 1", "country NOT IN ('US\u2019, \u2018CA')")
 
 
 def test_the_other_quotes_keep_a_text_that_reads_as_two():
