@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 
 from silvergrace.encoding.text_index import Keys, TextIndex, joined
+from silvergrace.layers.codec import thinned
 from silvergrace.layers.features import UserFeatures, feature_key
 from silvergrace.layers.targeting import KeyPrefixes, key_prefixes
 from silvergrace.layers.value_table import ValueTable
@@ -81,7 +82,7 @@ class UserEncoding:
                 numbers += parsed
                 if len(parsed) == len(held):
                     numeric.append(slot)
-        return User([*dict.fromkeys(self._values.known(keys).tolist()), *numeric], slots, numbers)
+        return User(thinned(self._values.known(keys).tolist() + numeric), slots, numbers)
 
 
 def _numbers(held: list[str]) -> list[float]:

@@ -105,7 +105,7 @@ class Codec(nn.Module):
             features,
             self.tokens(history, attributes),
             _known(rows[len(history) :]),
-            _distinct(constraint.values),
+            thinned(constraint.values),
             constraint.number_slots,
             constraint.numbers,
             constraint.filter,
@@ -199,9 +199,9 @@ def _attributes(user: dict[str, list[str]]) -> dict[str, list[str]]:
     return attributes
 
 
-def _distinct(values: list[int]) -> list[int]:
-    """Each copy of a value would walk the list of all the tests that name it."""
-    return list({value: True for value in values}.keys())
+def thinned(values: list[int]) -> list[int]:
+    """A long list of a user's values without repeats, as each would walk the list of all the tests that name it."""
+    return values if len(values) <= 32 else list({value: True for value in values}.keys())
 
 
 def _known(rows: list[int]) -> list[int]:
