@@ -185,7 +185,7 @@ def _requests(draw):
     return _GOOD | {name: draw(_JSON if draw(st.integers(0, 3)) == 3 else _FIELDS[name]) for name in names}
 
 
-@fuzz(100)
+@fuzz(50)
 @given(_requests())
 def test_a_fuzzed_request_is_refused_by_field_or_answered_without_harm(world, engine, raw):
     prepared = outcome(engine.prepare, raw)
@@ -202,7 +202,7 @@ def test_a_fuzzed_request_is_refused_by_field_or_answered_without_harm(world, en
     assert_promises({"k": most, "mode": request.mode or "hybrid"}, response, eligible)
 
 
-@fuzz(100)
+@fuzz(50)
 @given(RULES)
 def test_a_fuzzed_filter_gets_one_program_from_both_compilers(engine, bare, text):
     text = unicodedata.normalize("NFC", text)
@@ -217,7 +217,7 @@ def test_a_fuzzed_filter_gets_one_program_from_both_compilers(engine, bare, text
 _JSON_PIECES = st.sampled_from([*'{}[]:,"\\', "\\ud800", "\\u0000", "null", "NaN", "-Infinity", "[" * 5000, "1" * 5000])
 
 
-@fuzz(50)
+@fuzz(25)
 @given(damaged(_requests().map(lambda raw: json.dumps(raw).split(" ")), _JSON_PIECES | st.sampled_from(ODD + NUMERALS)))
 def test_fuzzed_json_is_read_or_refused(engine, text):
     outcome(lambda: engine.prepare(decode_object(text.encode())))

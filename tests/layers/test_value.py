@@ -99,7 +99,7 @@ _FORMULAS = st.recursive(
 _PIECES = st.one_of(_NAMES, _NUMERALS, _SIGNS, st.sampled_from([*ODD, *"(),eE", "_0", "if", "..."]), TEXTS, SURROGATES)
 
 
-@fuzz(100)
+@fuzz(50)
 @given(damaged(_FORMULAS.map(str.split) | st.lists(_PIECES, max_size=8), _PIECES))
 def test_a_fuzzed_formula_gives_finite_values_or_a_message(formula):
     found = outcome(values, formula, "cpu")

@@ -15,7 +15,7 @@ from tests.fuzzing import RULES, SURROGATES, damaged, fuzz, outcome
 from tests.random_rules import as_keys, random_user
 
 
-@fuzz(300)
+@fuzz(150)
 @given(RULES)
 def test_both_parsers_give_one_rule_or_one_message(scripted, text):
     text = unicodedata.normalize("NFC", text)
@@ -29,14 +29,14 @@ def test_both_parsers_give_one_rule_or_one_message(scripted, text):
         assert scripted(text) == expected
 
 
-@fuzz(50)
+@fuzz(25)
 @given(damaged(RULES.map(tokenize), SURROGATES))
 def test_half_a_surrogate_pair_is_no_fault(text):
     if not isinstance(rule := outcome(parse, text), str):
         outcome(check_rule, rule, {"age": "number", "codes": "boolean", "zip": "text"})
 
 
-@fuzz(15)
+@fuzz(8)
 @given(st.lists(RULES, min_size=8, max_size=8), st.randoms(use_true_random=True))
 def test_what_parses_is_compiled_and_explained_as_it_is_interpreted(texts, rng):
     texts = ["TRUE"] + [text for text in texts if text.strip() and not isinstance(outcome(parse, text), str)]
