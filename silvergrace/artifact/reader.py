@@ -77,9 +77,10 @@ def _load(path: str | Path, device: torch.device | str) -> tuple[dict[str, Any],
         except RuntimeError as error:
             if manifest["torch_version"] == str(torch.__version__):
                 raise
+            cause = str(error).strip().partition("\n")[0]  # it may be another, such as a lack of memory
             raise InputError(
                 f"{path} was published with torch {manifest['torch_version']}, and torch {torch.__version__} cannot "
-                f"load it. Install that release of torch, or publish it again with this one."
+                f"load it ({cause}). Install that release of torch, or publish it again with this one."
             ) from error
         # Torch opens the path anew, and a publish may have renamed another file onto it since the check.
         if json.loads(extra[MANIFEST])["model_version"] == manifest["model_version"]:

@@ -67,7 +67,7 @@ def test_a_file_that_only_another_torch_loads_is_refused(path):
         for name in source.namelist():
             target.writestr(name, source.read(name).replace(b"torch.mul(", b"torch.future_mul("))
     seal(path, json.dumps(manifest))
-    with pytest.raises(InputError, match=r"published with torch 9\.0.*Install"):
+    with pytest.raises(InputError, match=r"published with torch 9\.0.*future_mul.*Install"):
         artifact.read(path)
 
 
