@@ -15,7 +15,7 @@ from tests.random_rules import as_keys
 from tests.scripting import reloaded
 
 
-def _attribute(cells: list[list[str] | None]) -> Attribute:
+def attribute_of(cells: list[list[str] | None]) -> Attribute:
     encoded = pa.array([value for cell in cells for value in cell or []], pa.large_string()).dictionary_encode()
     offsets = np.cumsum([0] + [len(cell or []) for cell in cells])
     present = np.array([cell is not None for cell in cells])
@@ -36,7 +36,7 @@ def make_items(rules=None, rows=None, flights=None) -> Items:
         targeting=pa.array(rules, pa.large_string()) if rules else None,
         start=start,
         end=end,
-        attributes={name: _attribute([row.get(name) for row in keys]) for name in names},
+        attributes={name: attribute_of([row.get(name) for row in keys]) for name in names},
         name="items.csv",
         locate=lambda index, field: f"items.csv, row {index + 2}, field {field}",
     )

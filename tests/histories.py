@@ -5,9 +5,10 @@ import pyarrow as pa
 import torch
 
 from silvergrace.config import Config, Decoder, Encoder, Sid, Training
-from silvergrace.items.records import Attribute, Items
+from silvergrace.items.records import Items
 from silvergrace.publish.tables.records import Events, Users
 from silvergrace.publish.training.flow import train
+from tests.catalogs import attribute_of
 
 CPU = torch.device("cpu")
 SMALL = Config(
@@ -52,13 +53,7 @@ def event_log(histories, times=None):
 
 def user_table(rows):
     """Row u, a dict of lists of text, describes user u of `event_log`."""
-    attributes = {}
-    for name in {name for row in rows for name in row}:
-        cells = [row.get(name, []) for row in rows]
-        column = strings(value for cell in cells for value in cell).dictionary_encode()
-        offsets = np.cumsum([0] + [len(cell) for cell in cells])
-        present = np.array([name in row for row in rows])
-        attributes[name] = Attribute(column.dictionary, column.indices.to_numpy(), offsets, present)
+    attributes = {name: attribute_of([row.get(name) for row in rows]) for name in set().union(*rows)}
     return Users(strings(f"user-{u}" for u in range(len(rows))), attributes, "users.csv")
 
 

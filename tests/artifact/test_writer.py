@@ -76,16 +76,13 @@ def test_a_failed_publish_leaves_only_the_old_file(path, failure):
     assert list(path.parent.iterdir()) == [path]
 
 
-def test_a_killed_publish_leaves_the_old_file(path):
+def test_a_killed_publish_leaves_the_old_file_and_the_next_clears_only_what_it_left(toy, path):
     before = path.read_bytes()
     result = subprocess.run([sys.executable, "-c", KILLED_PUBLISH, path], cwd=Path(__file__).parents[2])
     assert result.returncode == -signal.SIGKILL
     assert path.read_bytes() == before
     assert list(path.parent.rglob("*.pt")) == [path]
 
-
-def test_the_next_publish_clears_what_a_killed_one_left_and_nothing_else(toy, path):
-    subprocess.run([sys.executable, "-c", KILLED_PUBLISH, path], cwd=Path(__file__).parents[2])
     (left,) = path.parent.glob(".publishing-*")
     (notes := path.with_name(".publishing-notes")).mkdir()
 
@@ -98,7 +95,7 @@ def test_the_next_publish_clears_what_a_killed_one_left_and_nothing_else(toy, pa
     assert list(path.parent.glob(".publishing-*")) == [notes]
 
 
-def test_the_file_holds_no_path_of_this_machine(path):
+def test_the_file_holds_no_path_of_the_publishing_machine(path):
     with zipfile.ZipFile(path) as archive:
         content = b"".join(map(archive.read, archive.namelist()))
         assert archive.testzip() is None

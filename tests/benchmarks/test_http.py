@@ -1,10 +1,6 @@
-import json
-import subprocess
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,11 +11,8 @@ from benchmarks.loopback import HOST
 from silvergrace import Response
 
 
-def test_the_small_suite_passes_its_checks_and_gives_every_row(tmp_path):
-    command = [sys.executable, "-m", "benchmarks", "http", "--small", "--json", tmp_path / "rows.json"]
-    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    rows = json.loads((tmp_path / "rows.json").read_text())["rows"]
+def test_the_small_suite_passes_its_checks_and_gives_every_row(small_suite):
+    rows = small_suite("http")
     assert rows["hybrid_share"] == pytest.approx(rows["hybrid_qps"] / rows["hybrid_retrieve_qps"], 1e-3)
     assert min(rows["hybrid_share"], rows["ann_qps"]) > 0
     assert 1 <= rows["hybrid_batch"] <= rows["hybrid_connections"]

@@ -1,8 +1,3 @@
-import json
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 
 from benchmarks.live.ads import Probe
@@ -17,11 +12,8 @@ ROWS = {
 }
 
 
-def test_the_small_suite_passes_its_checks_and_gives_every_row(tmp_path):
-    command = [sys.executable, "-m", "benchmarks", "live", "--small", "--json", tmp_path / "rows.json"]
-    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    rows = json.loads((tmp_path / "rows.json").read_text())["rows"]
+def test_the_small_suite_passes_its_checks_and_gives_every_row(small_suite):
+    rows = small_suite("live")
     assert all(rows[name] > 0 for name in ROWS | {"hybrid_b16_host_ms", "fresh_hybrid_b16_host_ms"})
     assert 1 + rows["fresh_overhead"] == pytest.approx(rows["fresh_hybrid_b16_ms"] / rows["hybrid_b16_ms"], 1e-3)
     assert rows["upsert_load_failed"] < rows["upsert_load_requests"]

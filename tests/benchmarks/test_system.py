@@ -1,8 +1,4 @@
-import json
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,11 +11,8 @@ from benchmarks.workloads.ads import generate_requests
 ROWS = {"hybrid_b16_ms", "ann_qps", "cache_x", "publish_s", "load_s", "bytes_per_item", "growth_x"}
 
 
-def test_the_small_suite_passes_its_checks_and_gives_every_row(tmp_path):
-    command = [sys.executable, "-m", "benchmarks", "system", "--small", "--json", tmp_path / "rows.json"]
-    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    rows = json.loads((tmp_path / "rows.json").read_text())["rows"]
+def test_the_small_suite_passes_its_checks_and_gives_every_row(small_suite):
+    rows = small_suite("system")
     assert all(rows[name] > 0 for name in ROWS | {"publish_rules_s", "publish_host_gb", "tenth_publish_host_gb"})
 
 
@@ -33,10 +26,7 @@ def test_the_suites_reference_agrees_with_the_rule_interpreter():
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
-def test_the_small_export_suite_passes_its_checks(tmp_path):
-    command = [sys.executable, "-m", "benchmarks", "export", "--small", "--json", tmp_path / "rows.json"]
-    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    rows = json.loads((tmp_path / "rows.json").read_text())["rows"]
+def test_the_small_export_suite_passes_its_checks(small_suite):
+    rows = small_suite("export")
     assert rows["export_x"] > 0
     assert rows["ann_same_ids"] > 0.99

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 import silvergrace
@@ -53,3 +55,15 @@ def world_file(world, publish):
     path = publish(world.items, TINY | PARTIAL, events=events_for(world.items, 400), users=world.users)
     assert silvergrace.load(path, "cpu").manifest["training"]["user_features"] > 0
     return path
+
+
+@pytest.fixture(scope="session")
+def republish(publish, world_file, tmp_path_factory):
+    """Indexes rows with the weights of `world_file`. `retrieval` changes those settings of the config."""
+
+    def run(rows, config=PARTIAL, **retrieval):
+        items = tmp_path_factory.mktemp("items") / "items.jsonl"
+        items.write_text("\n".join(map(json.dumps, rows)))
+        return publish(items, config | {"retrieval": config["retrieval"] | retrieval}, from_model=world_file)
+
+    return run

@@ -1,19 +1,17 @@
 """Faults of model files that users of similar systems met."""
 
-import json
 import signal
 import subprocess
 import sys
-import zipfile
 from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-import torch
 
 import silvergrace
 from silvergrace import InputError
+from tests.artifact.damage import flip_a_bit_of_a_tensor, raise_the_format_version, truncate
 from tests.end_to_end.bare import assert_recommends_as_load_does
 from tests.end_to_end.worlds import PARTIAL, TINY, assert_all_alike, assert_promises, events_for, vector_catalog
 
@@ -44,25 +42,6 @@ def test_published_on_one_device_and_loaded_on_the_other(world, publish, publish
         assert_promises(*case)
     assert_all_alike(responses, silvergrace.load(path, publisher).retrieve(requests))
     assert_recommends_as_load_does(path, host, requests)
-
-
-def truncate(path):
-    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
-
-
-def flip_a_bit_of_a_tensor(path):
-    with zipfile.ZipFile(path) as archive:
-        tensor = archive.read(max((i for i in archive.infolist() if "/data/" in i.filename), key=lambda i: i.file_size))
-    content = bytearray(path.read_bytes())
-    content[content.index(tensor) + len(tensor) // 2] ^= 1
-    path.write_bytes(content)
-
-
-def raise_the_format_version(path):
-    extra = {"manifest.json": ""}
-    module = torch.jit.load(path, _extra_files=extra)
-    manifest = json.loads(extra["manifest.json"]) | {"format_version": 999}
-    torch.jit.save(module, path, _extra_files={"manifest.json": json.dumps(manifest)})
 
 
 @pytest.mark.parametrize(

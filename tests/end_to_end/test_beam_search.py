@@ -4,51 +4,12 @@ import itertools
 
 import numpy as np
 import pytest
-import torch
 
 import silvergrace
 from silvergrace.artifact import load_script, read
-from silvergrace.publish.compression.packing import unpack
 from silvergrace.publish.index.tree_costs import LIMITS, Costs, tree_limits
-from silvergrace.publish.training.teacher_forcing import sequence_log_probs
+from tests.end_to_end.decoders import HISTORIES, every_log_prob, plain_beam_search, random_sids
 from tests.end_to_end.worlds import assert_alike, assert_promises, catalog, names
-
-HISTORIES = [["item-3", "item-40", "item-7"], [], names(20)]
-
-
-def random_sids(codes, count=60):
-    """Distinct, and the first has each level's greatest code."""
-    every = list(itertools.product(*map(range, codes)))
-    return [every[-1], *(every[i] for i in np.random.default_rng(0).choice(len(every) - 1, count - 1, replace=False))]
-
-
-def every_log_prob(path, history, codes):
-    """Shaped as `codes`."""
-    _, module = read(path)
-    pipeline = module.pipeline
-    rows = torch.tensor([module.codec.ids.find(history[-pipeline.encoder.max_history :] or ["item-0"])])
-    lengths = torch.tensor([rows.size(1) if history else 0])
-    encoded = pipeline.encoder(pipeline.cache(rows), lengths, torch.full([1, 1], -1))
-    sids = torch.tensor([list(itertools.product(*map(range, codes)))])
-    return sequence_log_probs(
-        unpack(pipeline.generator.decoder.weights), encoded.states, lengths + 1, encoded.last, sids
-    ).view(codes)
-
-
-def plain_beam_search(log_probs, items, widths, limits=()):
-    """`items` maps the eligible SIDs to ids. A prefix's probability is the sum over all that could follow it.
-
-    Once no more than a step's limit are left under the beam, they are scored exhaustively.
-    """
-    beam = [()]
-    for depth, width in enumerate(widths, 1):
-        under = [sid for sid in items if sid[: depth - 1] in beam]
-        if depth <= len(limits) and len(under) <= limits[depth - 1]:
-            beam = sorted(under, key=lambda sid: -log_probs[sid])[: widths[-1]]
-            break
-        children = {sid[:depth] for sid in items if sid[: depth - 1] in beam}
-        beam = sorted(children, key=lambda prefix: -log_probs[prefix].flatten().logsumexp(0))[:width]
-    return {"ids": [items[sid] for sid in beam], "scores": [float(log_probs[sid]) for sid in beam]}
 
 
 @pytest.mark.parametrize(

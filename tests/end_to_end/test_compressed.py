@@ -1,20 +1,12 @@
 """A compressed decoder in the file: on every back end, in bare torch, with parallel verification and with upserts."""
 
-import dataclasses
-
 import pytest
-import torch
 
 import silvergrace
 from silvergrace.artifact import load_script
-from silvergrace.config import Compression
 from silvergrace.kernels.backend import has_tensor_cores
-from silvergrace.publish import earlier
-from silvergrace.publish.compression.calibration import Calibration
-from silvergrace.publish.compression.formats import choose_formats
-from silvergrace.publish.compression.packing import pack, unpack
-from tests.end_to_end.test_beam_search import HISTORIES, every_log_prob, plain_beam_search, random_sids
-from tests.end_to_end.worlds import WIDTH, assert_alike, catalog, names
+from tests.end_to_end.decoders import HISTORIES, compressing, every_log_prob, plain_beam_search, random_sids
+from tests.end_to_end.worlds import assert_alike, catalog, names
 
 CODES = [6, 3, 5]
 ITEMS = catalog(60, sid=random_sids(CODES))
@@ -28,19 +20,9 @@ def plain(train):
 @pytest.mark.parametrize(
     ("weights", "sparsity", "lacking"), [("fp8", "none", "FP8"), ("int4", "adaptive", None), ("plain", "2:4", "2:4")]
 )
-def test_it_scores_as_the_weights_that_it_holds(
-    plain, publish, device, monkeypatch, caplog, weights, sparsity, lacking
-):
-    def compressed(module):
-        towers, states = read_towers(module), torch.randn(32, 7, WIDTH)
-        calibration = Calibration(states, torch.full([32], 7), states[:, -1], torch.randint(3, (32, 4, 3)))
-        plan = choose_formats(unpack(towers.decoder), calibration, Compression(weights, sparsity))
-        return dataclasses.replace(towers, decoder=pack(*plan))
-
-    read_towers = earlier.towers_of
-    monkeypatch.setattr(earlier, "towers_of", compressed)
-    torch.manual_seed(0)
-    path = publish(ITEMS, {"retrieval": {"tree": [16, 0]}}, from_model=plain)
+def test_it_scores_as_the_weights_that_it_holds(plain, publish, device, caplog, weights, sparsity, lacking):
+    with compressing(weights, sparsity):
+        path = publish(ITEMS, {"retrieval": {"tree": [16, 0]}}, from_model=plain)
     model, bare, history = silvergrace.load(path, device), load_script(path, device), HISTORIES[0]
     falls_back = lacking is not None and not has_tensor_cores(lacking.lower(), device)
     assert (f"published for {lacking} tensor cores" in caplog.text) == falls_back

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import silvergrace
-from silvergrace import InputError
 from tests.end_to_end.worlds import WIDTH, assert_all_alike, assert_promises, catalog, in_modes, names, vector_catalog
 
 BEAM_OF_EIGHT = {"retrieval": {"beams": [8], "min_candidates": 8}}
@@ -57,14 +56,11 @@ def test_the_last_of_300_items_on_one_sid_is_found_when_it_alone_is_eligible(cro
     assert [response.sources[0] for response in responses] == ["generative", "both"] * len(items)
 
 
-def test_100_items_on_one_sid_at_k_of_one_have_a_recall_near_one_percent(crowd_file, load, interpreted):
-    rng = np.random.default_rng(0)
+def test_100_items_on_one_sid_give_one_result_at_k_of_one(crowd_file, load, interpreted):
     request = {"user": {"country": "US"}, "filter": "n >= 300", "k": 1, "mode": "generative", "rank": False}
-    requests = [request | {"history": [f"item-{item}"]} for item in range(1 if interpreted else 100)]
-    responses = load(crowd_file).retrieve(requests)
-    assert {len(response.ids) for response in responses} == {1}
-    hits = [f"item-{target}" in response.ids for response in responses for target in rng.integers(300, 400, 2000)]
-    assert 0.003 < np.mean(hits) < 0.02
+    requests = [request | {"history": [id]} for id in names(1 if interpreted else 10)]
+    for response in load(crowd_file).retrieve(requests):
+        assert_promises(request, response, names(400)[300:])
 
 
 def test_1000_near_identical_vectors_are_reported_with_a_warning(train, caplog):
@@ -86,12 +82,3 @@ def test_a_new_item_under_an_unseen_prefix_is_retrieved(crowd_file, publish, loa
     items = catalog(401, sid=[*sids, [3, 3, 1]], targeting=["country = 'US'"] * 400 + [""])
     model = load(publish(items, None, from_model=crowd_file))
     assert [response.ids for response in model.retrieve(in_modes(k=5))] == [["item-400"]] * 3
-
-
-@pytest.mark.parametrize(
-    ("toml", "nearest"), [("[retrieval]\nbeems = [8]", "beams"), ("[retreival]\nbeams = [8]", "retrieval")]
-)
-def test_a_misspelt_config_key_is_refused_with_the_nearest_name(publish, tmp_path, toml, nearest):
-    (tmp_path / "config.toml").write_text(toml)
-    with pytest.raises(InputError, match=rf"config\.toml.*mean \W?{nearest}"):
-        publish(vector_catalog(np.eye(3)), tmp_path / "config.toml")

@@ -9,9 +9,9 @@ import pytest
 
 import silvergrace
 from silvergrace import graphs
+from tests.end_to_end.decoders import every_log_prob
 from tests.end_to_end.plain_catalog import PlainCatalog, random_ad, rows_of
-from tests.end_to_end.test_beam_search import every_log_prob
-from tests.end_to_end.worlds import MODES, NOON, ODD_IDS, PARTIAL, WIDTH, names
+from tests.end_to_end.worlds import MODES, NOON, ODD_IDS, WIDTH, names
 from tests.random_rules import as_keys, random_rule, random_user, verdict
 
 IDS = ODD_IDS + names(190)
@@ -25,16 +25,6 @@ REASONS |= {"targeting_false", "targeting_unknown"}
 def ads():
     rng = random.Random(2)
     return {id: random_ad(rng) for id in IDS[:150]}
-
-
-@pytest.fixture(scope="module")
-def republish(publish, world_file, tmp_path_factory):
-    def run(rows, **retrieval):
-        items = tmp_path_factory.mktemp("items") / "items.jsonl"
-        items.write_text("\n".join(map(json.dumps, rows)))
-        return publish(items, PARTIAL | {"retrieval": PARTIAL["retrieval"] | retrieval}, from_model=world_file)
-
-    return run
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,5 @@
 """Pauses, deletes and upserts on the Python model."""
 
-import json
 import random
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -20,7 +19,6 @@ from tests.end_to_end.plain_catalog import PlainCatalog, random_ad, random_names
 from tests.end_to_end.worlds import (
     NOON,
     ODD_IDS,
-    PARTIAL,
     WIDTH,
     assert_all_alike,
     assert_promises,
@@ -36,16 +34,6 @@ WHOLE = {
     "retrieval": {"items_per_sid": 256},
     "value": {"formula": "relevance * coalesce(bid, 2)"},
 }
-
-
-@pytest.fixture(scope="module")
-def republish(publish, world_file, tmp_path_factory):
-    def run(rows, config=PARTIAL):
-        items = tmp_path_factory.mktemp("items") / "items.jsonl"
-        items.write_text("\n".join(map(json.dumps, rows)))
-        return publish(items, config, from_model=world_file)
-
-    return run
 
 
 @pytest.fixture(scope="module")
@@ -102,10 +90,9 @@ def test_upserted_items_are_answered_as_if_they_were_published(republish, device
     ads = {id: random_ad(rng) for id in IDS}
     rows = [row | {"bid": rng.choice([None, 1, 3])} for row in rows_of(ads, rng)]
     rows[60:] = [row | {"tier": rng.choice([None, "a", "b"])} for row in rows[60:]]
-    config = WHOLE | {"retrieval": WHOLE["retrieval"] | {"matcher": matcher}}
-    whole = silvergrace.load(republish(rows, config), device)
+    whole = silvergrace.load(republish(rows, WHOLE, matcher=matcher), device)
     earlier = [row | {"text": "other", "targeting": None} for row in rows[:10]] + rows[10:50]
-    model = silvergrace.load(republish(earlier, config), device)
+    model = silvergrace.load(republish(earlier, WHOLE, matcher=matcher), device)
     model.upsert(rows[50:])
     model.upsert(rows[:10])
     requests = PlainCatalog(ads, IDS).requests(0, 45)[0]

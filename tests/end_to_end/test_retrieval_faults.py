@@ -90,9 +90,9 @@ def test_k_of_2049_and_4096_work(train, load, interpreted):
 
 
 @pytest.mark.parametrize("k", [0, -1, 10**9])
-def test_a_k_out_of_range_is_an_error_and_not_a_clamp(shop, load, k):
+def test_a_k_out_of_range_is_an_error_and_not_a_clamp(shop, k):
     with pytest.raises(InputError, match="field k"):
-        load(shop).retrieve([{"k": k}])
+        silvergrace.load(shop, "cpu").retrieve([{"k": k}])
 
 
 @pytest.mark.parametrize(

@@ -1,25 +1,19 @@
 """Sets of other kinds of model, against one file. Each shard has a thread, as real ranks take seconds to start."""
 
-import dataclasses
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 
 import silvergrace
-from silvergrace.config import Compression
-from silvergrace.publish import earlier
-from silvergrace.publish.compression.calibration import Calibration
-from silvergrace.publish.compression.formats import choose_formats
-from silvergrace.publish.compression.packing import pack, unpack
 from silvergrace.request import parse_request
 from silvergrace.sharding.merging import merge
 from silvergrace.sharding.shard import Shard
 from silvergrace.shards import read_set, shard_of, shard_path
-from tests.end_to_end.worlds import NOON, WIDTH, assert_alike, catalog, in_modes, names
+from tests.end_to_end.decoders import compressing
+from tests.end_to_end.worlds import NOON, assert_alike, catalog, in_modes, names
 from tests.own_modules import Moody
 
 COUNT = 2
@@ -60,15 +54,8 @@ def merged_answers(folder, requests):
 @pytest.fixture(scope="module")
 def whole_file(world_file, publish):
     """With an INT4 decoder, parallel verification, two vectors, a ranker of the user's and a value formula."""
-
-    def compressed(module, read_towers=earlier.towers_of):
-        towers, states = read_towers(module), torch.randn(32, 7, WIDTH, generator=torch.Generator().manual_seed(0))
-        calibration = Calibration(states, torch.full([32], 7), states[:, -1], torch.zeros(32, 4, 3, dtype=torch.int64))
-        plan = choose_formats(unpack(towers.decoder), calibration, Compression("int4"))
-        return dataclasses.replace(towers, decoder=pack(*plan))
-
     config = {"retrieval": RETRIEVAL, "value": {"formula": "log(relevance) + bid / 8"}}
-    with mock.patch.object(earlier, "towers_of", compressed):
+    with compressing("int4"):
         return publish(ITEMS, config, from_model=world_file, ranker=Moody(ranks=True, scale=0.1))
 
 

@@ -193,7 +193,7 @@ def test_no_request_sees_a_change_on_only_some_ranks(host, whole):
         while not changes.done():
             seen.add(len(set(ids) & set(host.predict(request).json["ids"])))
     assert set(changes.result()) == {200}
-    assert seen <= {0, len(ids)}
+    assert set() < seen <= {0, len(ids)}
 
 
 def test_torchrun_brings_a_killed_rank_back_with_the_changes(host, whole):
@@ -242,7 +242,6 @@ def test_default_settings_lose_no_recall(host, store, whole_file, publish):
             / sum(len(truth.ids[:50]) for truth in best)
             for lists in ([one.ids for one in whole.retrieve(requests)], [one["ids"] for one in found])
         ]
-    print("Recall@50, unsharded and sharded:", recalls)
     assert all(sharded >= unsharded for unsharded, sharded in recalls.values()), recalls
     assert recalls["generative"][0] < 1  # the beam prunes here. A search needs more items, as in test_ranks.py.
 

@@ -11,7 +11,6 @@ def test_a_bitmap_has_room_for_position_n(items):
 
 
 def test_transposing_swaps_rows_and_bits():
-    torch.manual_seed(0)
     words = torch.randint(-(2**31), 2**31, (32, 5), dtype=torch.int32)
     shifts = torch.arange(32)[:, None, None]
     assert torch.equal((transpose_bits(words) >> shifts) & 1, ((words >> shifts) & 1).transpose(0, 1))

@@ -14,11 +14,6 @@ from silvergrace.kernels.targeting_words import targeted_items
 from tests.catalogs import set_bits
 
 
-@pytest.fixture(autouse=True)
-def _seed():
-    torch.manual_seed(0)
-
-
 def random_words(*shape):
     return torch.randint(-(2**31), 2**31, shape, dtype=torch.int32)
 

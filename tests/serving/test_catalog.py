@@ -2,7 +2,6 @@
 
 import json
 import sqlite3
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from http.client import HTTPConnection
 
@@ -123,12 +122,12 @@ def test_a_failed_commit_changes_nothing(host, store):
 
 def test_a_pause_passes_an_upsert_that_cannot_commit_yet_and_whose_client_has_left(host, store):
     assert host.change("upsert", items=rows("a")).status == 200
-    with closing(sqlite3.connect(store / ".state" / record.EDITS)) as database, ThreadPoolExecutor(1) as pool:
+    with closing(sqlite3.connect(store / ".state" / record.EDITS)) as database:
         database.execute("BEGIN IMMEDIATE")
         with closing(HTTPConnection(host.addresses["management"])) as client:
             client.request("POST", "/catalog/ads/upsert", json.dumps({"items": rows("b")}))
             wait_until(lambda: b'["b",' in b"".join(file.read_bytes() for file in host.scratch().glob("batch-*")))
-        assert pool.submit(host.change, "pause", item_ids=["a"]).result(4).status == 200
+        assert host.change("pause", item_ids=["a"]).status == 200  # had it waited, the upsert would have given up
         assert found(host) == []
     wait_until(lambda: not list(host.scratch().glob("batch-*")))
     assert found(host) == ["b"]

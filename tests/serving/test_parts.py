@@ -26,10 +26,12 @@ from silvergrace.serving.web import access
 from silvergrace.serving.wire import Answer, Call
 from silvergrace.serving.worker import warming
 from silvergrace.serving.worker.batcher import Batcher, batch_size
+from tests.fuzzing import fuzz
 from tests.released.models import REQUESTS
 from tests.serving.hosts import REQUEST, running
 
 
+@fuzz(100)
 @given(st.lists(st.text(max_size=3)))
 @example(['"', "a"])
 @example(["\\"])

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import pytest
 
-from tests.end_to_end.test_artifact_faults import flip_a_bit_of_a_tensor, raise_the_format_version, truncate
+from tests.artifact.damage import flip_a_bit_of_a_tensor, raise_the_format_version, truncate
 from tests.serving.hosts import REQUEST, has_ended, wait_until
 
 
