@@ -6,6 +6,7 @@ import math
 import os
 import re
 import tomllib
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, get_args, get_origin, get_type_hints
@@ -17,9 +18,12 @@ from silvergrace.charsets import read_short_text
 from silvergrace.config import Config
 from silvergrace.errors import InputError
 from silvergrace.messages import shown, suggest
+from silvergrace.rules.values import fold
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+_TWICE = "this is given twice, as keys ignore case. Keep one."
 
 
 def load_config(source: str | os.PathLike[str] | Mapping[str, Any] | Config | None) -> Config:
@@ -83,6 +87,9 @@ def _convert(value: Any, kind: Any, key: str) -> Any:
     if is_section and isinstance(value, Mapping):
         return _section(value, kind, key)
     if get_origin(kind) is dict and isinstance(value, Mapping) and all(isinstance(name, str) for name in value):
+        counts = Counter(fold(name.strip()) for name in value)
+        if repeated := [name for name, count in counts.items() if count > 1]:
+            raise InputError(f"key {key}.{repeated[0]}: {_TWICE}")
         return {name: _convert(entry, get_args(kind)[1], f"{key}.{name}") for name, entry in value.items()}
     try:
         converted = msgspec.convert(value.tolist() if hasattr(value, "tolist") else value, kind)
@@ -100,7 +107,7 @@ def _section(settings: Mapping[str, Any], kind: type, key: str) -> Any:
     for written, value in settings.items():
         name = str(written).strip().lower()
         if name in values:
-            raise InputError(f"key {prefix}{written}: this is given twice, as keys ignore case. Keep one.")
+            raise InputError(f"key {prefix}{written}: {_TWICE}")
         if name not in kinds:
             homes = [f"[{home}]" for home, setting in _settings(Config, "") if setting == name and home]
             advice = f"It belongs under {' or '.join(homes)}." if homes else suggest(name, kinds)

@@ -220,9 +220,3 @@ class Config:
     index: Index = Index()
     filter: Filter = Filter()
     retrieval: Retrieval = Retrieval()
-
-    def __post_init__(self) -> None:
-        written: dict[str, str] = {}
-        for name in self.user_attributes:
-            if (first := written.setdefault(fold(name), name)) != name:
-                raise InputError(f"user_attributes has both {first} and {name}, but names ignore case. Keep one.")

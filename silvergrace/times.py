@@ -14,6 +14,10 @@ LAST_SECOND = 253_402_300_800
 # As counts, 202603011200 and 20260301120000 would be centuries ahead. The digits spell a day and its clock.
 SPELT_COUNTS = (range(1970 * 10**8, 2100 * 10**8), range(1970 * 10**10, 2100 * 10**10))
 DAY_NUMBERS = (36_526, 73_051)  # the years 2000 and 2100, as a spreadsheet counts
+# As a start, such a count of seconds would serve its ad at once. It is a day that lost its form: 46082, 260301.
+NO_FLIGHT = (DAY_NUMBERS[0], 10**8)
+NO_FLIGHT_REASON = "looks like a spreadsheet's count of days or a date's digits, and as Unix seconds it is before 1974."
+COUNT = r"-?[0-9]+(\.[0-9]+)?"
 ADVICE = "Write ISO 8601, such as 2026-03-01T12:00:00Z, or Unix seconds."
 
 # Arrow matches these two as well, so they keep to the syntax that it shares with Python.
@@ -25,10 +29,10 @@ UNORDERED_DAY = r"([0-9]{1,2})[/.-] ?([0-9]{1,2})[/.-] ?([0-9]{4}|[0-9]{1,2})"
 
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 _MONTH_OF = {name[:length]: month for month, name in enumerate(_MONTHS, 1) for length in (3, 4, None)}
-_COUNT = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 _YEAR_FIRST = re.compile(r"([0-9]{4})[/.-]([0-9]{1,2})[/.-]([0-9]{1,2})")
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=[0-9])(st|nd|rd|th)\b")
 _CLOCK = re.compile(r"([0-9]{1,2})(:[0-9:]+)\s*(?:([ap])\.?m\.?)?\s*(?:z|utc|gmt)?\s*([-+][0-9:]+)?")
+_DAYS = range(1970_01_01, 9999_12_32)  # as an integer, 20260301 is a day and not a moment of 1970
 _LONGEST = 64  # characters
 
 
@@ -39,6 +43,8 @@ def to_seconds(value: object) -> float:
     """
     if isinstance(value, str):
         return _from_text(value.strip())
+    if type(value) is int and value in _DAYS:
+        return _from_text(str(value))
     if isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e21:
         return _from_count(value)
     if isinstance(value, date) and value == value:  # pandas' NaT is a date that differs from itself
@@ -96,7 +102,7 @@ def _from_count(count: float) -> float:
 
 
 def _from_text(text: str) -> float:
-    is_count = _COUNT.fullmatch(text)
+    is_count = re.fullmatch(COUNT, text)
     if is_count and len(text) != 8:  # eight digits are first tried as ISO's 20260301
         return to_seconds(float(text))
     try:

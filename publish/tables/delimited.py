@@ -50,7 +50,7 @@ def read_delimited(data: bytes, name: str, is_key: Callable[[str], bool]) -> She
         _check_quotes(body, delimiter, name, header_row)
         raise InputError(f"{name}: this cannot be read as delimited text ({error}).") from None
     if b'"' in data and (
-        any(ragged) or any(pc.any(pc.match_substring(cells, "\n")).as_py() for cells in table.columns)
+        any(ragged) or b'\\"' in data or any(pc.any(pc.match_substring(cells, "\n")).as_py() for cells in table.columns)
     ):
         _check_quotes(body, delimiter, name, header_row)
 
@@ -65,6 +65,7 @@ def read_delimited(data: bytes, name: str, is_key: Callable[[str], bool]) -> She
     sheet = dataclasses.replace(sheet_of(table, name, numbers), delimiter=delimiter, **_marks(table, delimiter))
     for count in filter(None, ragged):
         _note_ragged(sheet, count, np.array(ragged[count]))
+    _note_repeated_header(sheet, table)
     return sheet
 
 
@@ -77,8 +78,9 @@ def _marks(table: pa.Table, delimiter: str) -> dict[str, Any]:
         return any(matches(cells, pattern).true_count for cells in numeric)
 
     marks = [mark for mark, decimal in (",.", ".,") if shows(rf"{grouped(f'[{mark}]')}[{decimal}]\d+")]
+    points = delimiter == "," and shows(r"-?\d+\.\d\d?")  # then a cell such as "3,12" is likelier a list
     return {
-        "decimal_comma": delimiter == ";" or (delimiter != "," and shows(r"[^,]*,\d\d?")),
+        "decimal_comma": delimiter == ";" or (shows(r"[^,]*,\d\d?") and not points),
         "thousands": marks[0] if len(marks) == 1 else None,
     }
 
@@ -101,10 +103,13 @@ def _find_header(data: bytes, is_key: Callable[[str], bool]) -> tuple[str, list[
 
 
 def _check_quotes(body: pa.Buffer, delimiter: str, name: str, header_row: int) -> None:
-    """Refuse a quote that is left open. Arrow would fold the rows below it into one cell, in silence."""
+    """Refuse a quote that is left open. Arrow would fold the rows below it into one cell, in silence.
+
+    It would also garble a cell whose quotes are escaped by backslashes, as Spark writes them by default.
+    """
     mark = re.escape(delimiter)
     rest = rf"[^{mark}\r\n]*+"
-    cell = rf'(?>"(?:[^"\r\n]++|"")*+"{rest}|"(?:[^"]++|"")*+" *+|(?!"){rest})'
+    cell = rf'(?>"(?:[^"\r\n]++|"")*+(?:(?<!\\)"{rest}|")|"(?:[^"]++|"")*+" *+|(?!"){rest})'
     row = rf"{cell}(?:{mark}{cell})*+(?:\r\n|\r|\n)".encode()
     view = memoryview(body)
     sound = re.match(b"(?:%b)*+" % row, view)
@@ -112,7 +117,8 @@ def _check_quotes(body: pa.Buffer, delimiter: str, name: str, header_row: int) -
     if sound.end() < len(view):
         number = header_row + 1 + sum(1 for _ in re.finditer(row, view[: sound.end()]))
         raise InputError(
-            f'{name}, row {number}: a cell opens a quote (") and does not close it. Inside quotes, write " as "".'
+            f'{name}, row {number}: a cell opens a quote (") and does not close it. '
+            'Inside quotes, write " as "", not \\".'
         )
 
 
@@ -124,3 +130,13 @@ def _note_ragged(sheet: Sheet, count: int, numbers: np.ndarray) -> None:
         advice = f"Put double quotes around a cell that contains {sheet.delimiter!r}."
     problem = f"the header has {len(sheet.headers)} cells and this row has {count}. {advice}"
     sheet.problems.note(lambda number: f"{sheet.name}, row {number}", "", advice, numbers, problem)
+
+
+def _note_repeated_header(sheet: Sheet, table: pa.Table) -> None:
+    """Files that were joined end to end. A byte-order mark may stand before the first cell."""
+    rows = np.arange(table.num_rows if any(map(str.strip, sheet.headers[1:])) else 0)
+    for header, cells in zip(sheet.headers[1:], table.columns[1:]):
+        rows = rows[pc.equal(cells.take(rows), header.strip()).to_numpy()]
+    rows = rows[pc.ends_with(table.column(0).take(rows), sheet.headers[0].strip()).to_numpy()]
+    if len(rows):
+        sheet.problems.add(f"{sheet.place(rows[0])}: this repeats the header. Remove every such row ({len(rows):,}).")

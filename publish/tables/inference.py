@@ -33,6 +33,8 @@ from silvergrace.publish.tables.table import Column
 _NUMBER = r"-?((0|[1-9]\d{0,99})(\.\d+)?|\.\d+)([eE]([-+]?\d\d?|-\d{3}))?"
 _WHOLE = r"-?(0|[1-9]\d*)"
 _DECIMAL_COMMA = rf"{_WHOLE}(,\d+)?([eE][-+]\d\d?)?"
+# As a spreadsheet saves booleans in German, French, Spanish, Portuguese, Italian and Dutch: always in capitals.
+_TRUE, _FALSE = "WAHR|VRAI|VERDADEI?RO|VERO|WAAR", "FALSCH|FAUX|FALSO|ONWAAR"
 # The mark of thousands, that of decimals, and a cell that proves them: 100,200,300 may be a list, and 612 345 a phone.
 _GROUPINGS = [
     (",", ".", r".*,.*\..*|.*\.(\d\d?|\d{4,})|-?\d\d?(,\d{3}){2,}"),
@@ -68,14 +70,17 @@ def infer_type(column: Column, cells: pa.Array) -> pa.Array:
 def _infer_scalars(column: Column, text: pa.Array) -> pa.Array:
     if all_match(text, "(?i:true|false)"):
         return pc.ascii_lower(text)
+    if all_match(text, f"{_TRUE}|{_FALSE}"):
+        return matches(text, _TRUE).cast(TEXT)
     if (mark := column.sheet.thousands) and all_match(text, f"{_WHOLE}|{grouped(f'[{mark}]')}"):
         return plain_numbers(pc.replace_substring(text, mark, ""))
     note_thousands_points(column, text)
     if all_match(text, _NUMBER):
         return plain_numbers(text)
     # Unless the file shows that its comma marks decimals, a cell of the column must: 1,234 may be thousands.
+    shown_by_file = column.sheet.decimal_comma and column.sheet.delimiter != ","
     if all_match(text, _DECIMAL_COMMA) and (
-        column.sheet.decimal_comma or matches(text, r"-?0,\d+|.*,(\d\d?|\d{4,})|-?\d{4,},.*").true_count
+        shown_by_file or matches(text, r"-?0,\d+|.*,(\d\d?|\d{4,})|-?\d{4,},.*").true_count
     ):
         return plain_numbers(pc.replace_substring(text, ",", "."))
     for thousands, decimal, proof in _GROUPINGS:

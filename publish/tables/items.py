@@ -14,7 +14,7 @@ from silvergrace.items.names import RESERVED, column_name
 from silvergrace.items.records import Items
 from silvergrace.messages import shown
 from silvergrace.publish.tables.attributes import read_attribute
-from silvergrace.publish.tables.cells import TEXT, is_list, nulled, without_nan
+from silvergrace.publish.tables.cells import TEXT, flags, is_list, matches, nulled, without_nan
 from silvergrace.publish.tables.ids import note_repeats, read_distinct_ids
 from silvergrace.publish.tables.near_misses import note_near_misses
 from silvergrace.publish.tables.source import Source, open_table
@@ -23,7 +23,7 @@ from silvergrace.publish.tables.table import Column
 from silvergrace.publish.tables.targeting import note_bad_rules
 from silvergrace.publish.tables.times import read_times
 from silvergrace.publish.tables.vectors import read_embedding, read_sids
-from silvergrace.times import DateOrder
+from silvergrace.times import ADVICE, NO_FLIGHT, NO_FLIGHT_REASON, DateOrder
 
 _COLUMNS_AT_ONCE = 6
 
@@ -38,6 +38,7 @@ def read_items(source: Source, config: Config | None = None) -> Items:
     ids = None
     with sheet.problems.noted():
         note_near_misses(ordinary, filled, set(map(column_name, config.columns.items)))
+    with sheet.problems.noted():
         ids = read_distinct_ids(key, mend=sheet.delimiter is not None)
         note_total_row(key, ids)
 
@@ -108,6 +109,8 @@ def _flights(
     bounds = {"start": np.full(rows, -np.inf), "end": np.full(rows, np.inf)}
     given = [name for name in bounds if name in filled]
     for name, seconds in zip(given, read_times([filled[name] for name in given], order)):
+        if (early := (seconds >= NO_FLIGHT[0]) & (seconds < NO_FLIGHT[1])).any():
+            _note_counts(filled[name], early)
         np.copyto(bounds[name], seconds, where=~np.isnan(seconds))
     if "end" in filled:
         filled["end"].note(
@@ -116,3 +119,9 @@ def _flights(
             "The end is exclusive, so a flight of one day ends on the next day.",
         )
     return bounds["start"], bounds["end"]
+
+
+def _note_counts(column: Column, early: np.ndarray) -> None:
+    text = column.read().cast(TEXT)
+    counts = early & flags(matches(text, r"\d+([.,]\d+)?(e\+\d)?"))
+    column.note(counts, lambda row: f"{text[row].as_py()} {NO_FLIGHT_REASON}", ADVICE)

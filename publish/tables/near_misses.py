@@ -6,17 +6,20 @@ Taking one for an ordinary attribute would serve its ads to everyone, or for eve
 from collections.abc import Container, Mapping
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 
-from silvergrace.items.names import LIKE_A_TIME, column_name, meant_as
-from silvergrace.publish.tables.cells import TEXT, matches, without_nan
+from silvergrace.items.names import LOOKS, column_name, meant_as
+from silvergrace.publish.tables.cells import TEXT, flags, matches, without_nan
 from silvergrace.publish.tables.table import Column
 
+_SAMPLE_ROWS = 1000
 
-def note_near_misses(ordinary: Mapping[str, Column], filled: Container[str], configured: Container[str]) -> None:
-    """`filled` holds the names of the other columns that have values, and `configured` the config's names."""
+
+def note_near_misses(ordinary: Mapping[str, Column], filled: Mapping[str, Column], configured: Container[str]) -> None:
+    """`filled` holds the other columns that have values, and `configured` the config's names."""
     for name, column in ordinary.items():
-        meant = meant_as(name, filled, partial(_holds_times, column))
+        meant = meant_as(name, filled, partial(_stands_in, column, filled))
         if meant is None:
             continue
         harm = "to everyone" if meant == "targeting" else "outside their flights"
@@ -34,11 +37,19 @@ def note_near_misses(ordinary: Mapping[str, Column], filled: Container[str], con
             )
 
 
-def _holds_times(column: Column) -> bool:
-    for cells in column.chunks():
-        cells = without_nan(cells).drop_null()
-        if len(cells):
-            return not pa.types.is_nested(cells.type) and (
-                2 * matches(cells.cast(TEXT), LIKE_A_TIME).true_count > len(cells)
-            )
-    return False
+def _stands_in(column: Column, filled: Mapping[str, Column], meant: str) -> bool:
+    sample = next(filter(len, (without_nan(cells).drop_null() for cells in column.chunks())), None)
+    if sample is None or not (sample.type == TEXT or (meant != "targeting" and _is_count_or_time(sample.type))):
+        return False
+    sample = sample[:_SAMPLE_ROWS].cast(TEXT)
+    if 2 * matches(sample, LOOKS[meant]).true_count <= len(sample):
+        return False
+    return meant not in filled or bool((_gaps(filled[meant]) & ~_gaps(column)).any())
+
+
+def _gaps(column: Column) -> np.ndarray:
+    return flags(column.read().is_null(nan_is_null=True))
+
+
+def _is_count_or_time(kind: pa.DataType) -> bool:
+    return str(kind).startswith(("int", "uint", "float", "double", "decimal", "date", "timestamp"))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from urllib.parse import unquote
@@ -18,6 +19,10 @@ from silvergrace.publish.tables.table import BATCH_ROWS, FIRST_ROW, Sheet
 MAGIC = b"PAR1"
 _BYTES_AHEAD, _MOST_THREADS = 2**31, 8  # threads decode whole row groups; very large ones are streamed instead
 _BATCH_VALUES = 2**23  # so that a batch of very long lists is small too
+_PART = re.compile(r"(?i)[^.]*|.*\.(parquet|parq|pq)(\.gz|\.gzip|\.snappy)?")
+
+# Spark's timestamps are INT96. In Arrow's default unit, 9999-12-31 would wrap round to 1816.
+open_parquet = partial(pq.ParquetFile, coerce_int96_timestamp_unit="us")
 
 
 def read_parquet(path: Path) -> Sheet:
@@ -26,7 +31,7 @@ def read_parquet(path: Path) -> Sheet:
     stored, footers = [], []
     for part in parts:
         try:
-            with pq.ParquetFile(part) as file:
+            with open_parquet(part) as file:
                 stored.append(file.schema_arrow.names)
                 footers.append(file.metadata)
         except (pa.ArrowException, OSError) as error:
@@ -40,7 +45,7 @@ def read_parquet(path: Path) -> Sheet:
     def batches(header: str, index: int, group: int) -> Iterator[pa.Array]:
         try:
             # Without a buffer size, Arrow holds a row group's whole column while it is being copied.
-            with pq.ParquetFile(parts[index], metadata=footers[index], buffer_size=1 << 20, pre_buffer=False) as file:
+            with open_parquet(parts[index], metadata=footers[index], buffer_size=1 << 20, pre_buffer=False) as file:
                 if header not in stored[index]:
                     yield pa.repeat(
                         pa.scalar(partitions[index][header], TEXT), footers[index].row_group(group).num_rows
@@ -76,10 +81,12 @@ def _batch_rows(group: pq.RowGroupMetaData, header: str) -> int:
 
 def _parts(folder: Path) -> list[Path]:
     """The folder's files, part-2 before part-10, without markers such as _SUCCESS and .crc files."""
+    if (folder / "_delta_log").is_dir():
+        raise InputError(f"{folder}: this is a Delta table, whose parts keep deleted rows. Export it as plain Parquet.")
     files = [
         file
         for file in folder.rglob("*")
-        if file.suffix.lower() in (".parquet", ".parq", ".pq", "")
+        if _PART.fullmatch(file.name)
         and file.is_file()
         and not any(step.startswith(("_", ".")) for step in file.relative_to(folder).parts)
     ]

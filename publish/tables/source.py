@@ -1,6 +1,7 @@
 """Opens a table in any of its formats, and finds its columns by name."""
 
 import io
+import logging
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -8,7 +9,6 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from silvergrace.charsets import to_utf8, unzipped
 from silvergrace.errors import InputError
@@ -19,6 +19,8 @@ from silvergrace.publish.tables import parquet
 from silvergrace.publish.tables.delimited import read_delimited
 from silvergrace.publish.tables.objects import read_frame, read_json_lines
 from silvergrace.publish.tables.table import ROW_BYTES, Column, Sheet, sheet_of
+
+log = logging.getLogger("silvergrace")
 
 Source: TypeAlias = Any  # a path, an Arrow table or a DataFrame
 
@@ -51,6 +53,9 @@ def open_table(source: Source, kind: str, required: list[str], renames: Mapping[
     columns = {name: column for name, column in found.items() if name not in renames.values()}
     for ours, theirs in renames.items():
         if theirs in found:
+            if ours in columns and not columns[ours].is_empty():
+                headers = columns[ours].header, found[theirs].header
+                log.warning("%s, field %s: this is ignored, as the config reads %s in its place.", sheet.name, *headers)
             columns[ours] = found[theirs]
         else:
             note_unknown_column(sheet, theirs, f"as columns.{kind}.{ours}", found)
@@ -104,7 +109,7 @@ def _open_file(path: Path, keys: set[str]) -> Sheet:
         data = _read_all(file, name)
     if data.startswith(parquet.MAGIC) or path.suffix.lower() == ".parquet":
         try:
-            return sheet_of(pq.ParquetFile(pa.BufferReader(data)).read(), name)
+            return sheet_of(parquet.open_parquet(pa.BufferReader(data)).read(), name)
         except (pa.ArrowException, OSError) as error:
             raise parquet.damaged(path, error) from None
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):

@@ -16,9 +16,9 @@ log = logging.getLogger("silvergrace")
 _DECIMAL = r"-?\d+(\.\d+)?"
 _DRESSED = (
     r"-?[$€£¥] ?-?\d[\d.,]*|-?\d[\d.,]*([ \x{a0}]?[$€£¥%]|[ \x{a0}][A-Z]{3})"
-    r"|-?\d[\d. \x{a0}\x{202f}]*(,\d+)+(\.\d+)?"
+    r"|-?\d[\d. \x{a0}\x{202f}]*(,\d+)+(\.\d+)?|-?\d\d?([ '\x{2019}]\d{3})+(\.\d+)?"
 )
-_TOTAL = r"(?i:(grand |sub-?)?totals?|sum):?"
+_TOTAL = r"(?i:(grand |sub-?)?totals?( général)?|sum(me)?|somme|gesamt(ergebnis)?|ergebnis):?"
 
 
 def grouped(mark: str) -> str:

@@ -15,10 +15,12 @@ from silvergrace.errors import InputError
 from silvergrace.limits import MAX_WIDTH
 from silvergrace.messages import shown
 from silvergrace.parallel import in_threads
-from silvergrace.publish.tables.cells import TEXT, flags, is_list, matches, nulled
+from silvergrace.publish.tables.cells import TEXT, flags, is_list, matches, nulled, replaced
 from silvergrace.publish.tables.table import Column
 
 _NUMBER = r"[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:nan|inf|infinity))"
+_WITH_COMMA = r"[-+]?\d+(,\d+)?([eE][-+]?\d+)?"
+_BETWEEN = r"\s*;\s*|,?\s+"
 _LARGEST_CODE = 2**31 - 1
 
 
@@ -120,7 +122,7 @@ class _Piece:
     def _lists(self, cells: pa.Array) -> tuple[pa.Array, np.ndarray]:
         """Also their lengths: 0 for a cell that is no list."""
         self.note(cells.is_null(), lambda row: "none", "Give one for every item, or leave the column out.")
-        lists = _split(cells) if cells.type == TEXT else cells
+        lists = _split(cells, bool(self.column.sheet.delimiter)) if cells.type == TEXT else cells
         if not is_list(lists):
             self.note(cells.is_valid(), lambda row: shown(cells[row].as_py()), "Give a list of numbers.")
             return lists, np.zeros(len(cells), np.int64)
@@ -138,9 +140,15 @@ class _Piece:
             return nulled(text, bad).cast(pa.float64())
 
 
-def _split(text: pa.Array) -> pa.Array:
-    """`[1, 2]`, or `[1 2]` as numpy prints it, as lists of text."""
+def _split(text: pa.Array, decimal_commas: bool) -> pa.Array:
+    """`[1, 2]`, or `[1 2]` as numpy prints it, as lists of text. With `decimal_commas`, also `[0,5; 1]`."""
     inner = pc.ascii_trim(text, "[]() \t\r\n")
-    if pc.match_substring(inner, ",").true_count:
-        return pc.split_pattern(inner, ",")
-    return pc.ascii_split_whitespace(inner)
+    if decimal_commas:
+        inner = replaced(inner, matches(inner, f"{_WITH_COMMA}(({_BETWEEN}){_WITH_COMMA})+"), _with_points)
+    spaced = pc.invert(pc.match_substring(inner, ","))
+    inner = replaced(inner, spaced, lambda some: pc.binary_join(pc.ascii_split_whitespace(some), pa.scalar(",", TEXT)))
+    return pc.split_pattern(inner, ",")
+
+
+def _with_points(text: pa.Array) -> pa.Array:
+    return pc.replace_substring(pc.replace_substring_regex(text, _BETWEEN, " "), ",", ".")

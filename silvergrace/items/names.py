@@ -10,14 +10,25 @@ RESERVED = ("item_id", "text", "title", "embedding", "sid", "targeting", "start"
 OWNERS = ("campaign_id", "advertiser_id")  # pauses name these, so they are read as ids
 _RULE_NAMES = {"target", "targets", "targetrule", "targetrules"}
 _SYNONYMS = {
-    "start": {"starts", "starting", "begin", "begins", "from"},
-    "end": {"ends", "ending", "stop", "until", "to", "expires", "expiry", "expiration"},
+    "start": {"starts", "starting", "started", "begin", "begins", "from"},
+    "end": {"ends", "ending", "ended", "finish", "stop", "until", "to", "expires", "expiry", "expiration"},
 }
-_TIME_WORDS = "(date|time|datetime|timestamp|ts|dt|at|on|utc)"
-LIKE_A_TIME = (
+_TIME_WORDS = "(date|datum|time|datetime|timestamp|ts|dt|at|on|utc)"
+_LIKE_A_TIME = (
     r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}([T, ].*)?|(19|20)\d{6}(\d{4}|\d{6})?|\d{10}(\d{3})*(\.\d+)?|\d(\.\d+)?e\+(9|1\d)"
     r"|(.{0,16}[^A-Za-z])?(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[A-Za-z]{0,6}[-/., ]+\d\d?.*"
 )
+_QUOTES = "'\"\u2018\u201c"
+# A rule's first test. `id=5` is left out, as links are written so.
+_LIKE_A_RULE = (
+    r"(?i:[(\s]*(not[(\s]+)?[\w.`]+("
+    rf"\s*([=!<>]=?|<>)\s*[{_QUOTES}].*"
+    r"|(\s+=|\s*([=!]=|[<>]=?|<>))\s*(-?[\d.]+|true|false)[)\s]*((and|or)\b.*)?"
+    rf"|\s+(not\s+)?(in\s*[(\[]\s*[-\d{_QUOTES}].*|between\s+-?[\d.]+\s+and\s.*)"
+    r"|\s+is\s+(not\s+)?null\b.*))"
+)
+# What the cells of these columns look like. Arrow matches them too, so they keep to the syntax that it shares.
+LOOKS = {"targeting": _LIKE_A_RULE, "start": _LIKE_A_TIME, "end": _LIKE_A_TIME}
 
 
 def column_name(header: str) -> str:
@@ -25,8 +36,11 @@ def column_name(header: str) -> str:
     return _IDS.get(re.sub(r"[ _-]", "", name), name)
 
 
-def meant_as(name: str, columns: Container[str], holds_times: Callable[[], bool]) -> str | None:
-    """`targeting`, `start` or `end`, if the ordinary column `name` was probably meant as that."""
+def meant_as(name: str, columns: Container[str], stands_in: Callable[[str], bool]) -> str | None:
+    """`targeting`, `start` or `end`, if the ordinary column `name` was probably meant as that.
+
+    `stands_in` says whether its cells have the `LOOKS` of one of those, in a row where that one is empty.
+    """
     words = re.findall(r"[a-z]+", name)
     letters = "".join(words)
     # Two slips are allowed only after the right first letter, which spares "marketing".
@@ -34,18 +48,16 @@ def meant_as(name: str, columns: Container[str], holds_times: Callable[[], bool]
         return "targeting"
     if "targeting" not in columns and (letters in _RULE_NAMES or re.search("targett?ing", letters)):
         return "targeting"
+    if stands_in("targeting"):
+        return "targeting"
     for bound, synonyms in _SYNONYMS.items():
-        if bound in columns:
-            continue
-        if sorted(letters) == sorted(bound) and _slips(letters, bound) <= 1:
-            return bound
-        if re.fullmatch(f"(flight)?{bound}s?{_TIME_WORDS}+|flight{bound}", letters):
-            return bound
+        swapped = sorted(letters) == sorted(bound) and _slips(letters, bound) <= 1
+        sure = swapped or re.fullmatch(f"(flight)?{bound}s?{_TIME_WORDS}+|flight{bound}", letters)
         # "stars" and "high_end" are ordinary names, so for the rest the cells decide.
         stems = {*words, re.sub(f"{_TIME_WORDS}+$", "", letters)}
-        if "id" not in words and any(stem in synonyms or _slips(stem, bound) <= 1 for stem in stems):
-            if holds_times():
-                return bound
+        near = "id" not in words and any(stem in synonyms or _slips(stem, bound) <= 1 for stem in stems)
+        if (sure and bound not in columns) or ((sure or near) and stands_in(bound)):
+            return bound
     return None
 
 

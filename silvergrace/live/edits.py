@@ -16,12 +16,13 @@ import numpy as np
 
 from silvergrace.errors import InputError
 from silvergrace.fields import COLLECTIONS, plain, read_id, read_ids, read_key, read_text, read_vector
-from silvergrace.items.names import LIKE_A_TIME, OWNERS, RESERVED, column_name, meant_as
+from silvergrace.items.names import LOOKS, OWNERS, RESERVED, column_name, meant_as
 from silvergrace.messages import shown
 from silvergrace.rules.spelling import spell
-from silvergrace.times import ADVICE, DAY_NUMBERS, to_seconds
+from silvergrace.times import ADVICE, COUNT, NO_FLIGHT, NO_FLIGHT_REASON, to_seconds
 
-_DAYS = range(1970_01_01, 9999_12_32)  # as an integer, 20260301 is a day and not a moment of 1970
+_LOOKS = {name: re.compile(pattern, re.DOTALL).fullmatch for name, pattern in LOOKS.items()}
+_GLANCE = 200  # characters of a cell, which bounds the time that those patterns take
 
 
 class Row(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -113,10 +114,12 @@ def _row(cells: dict[str, Any], configured: set[str]) -> Row:
     start, end = (_bound(get(field), field) for field in ("start", "end"))
     if start is not None and end is not None and start >= end:
         raise InputError("field end: the item could never be served, as its end is not after its start.")
-    present = tuple(name for name in ("targeting", "start", "end") if name in cells)
+    present = tuple(name for name in LOOKS if name in cells)
+    gaps = [name for name in LOOKS if get(name) is None]
     attributes = {name: _attribute(name, cell) for name, cell in cells.items() if name not in RESERVED}
     for name, keys in attributes.items():
-        if name not in configured and (meant := _meant(name, present, bool(keys and _like_a_time(keys[0])))):
+        like = tuple(gap for gap in gaps if keys and _LOOKS[gap](keys[0], 0, _GLANCE))
+        if name not in configured and (meant := _meant(name, present, like)):
             raise InputError(
                 f"field {name}: this looks like a misspelt {meant}, and ignoring it would serve the ad too widely. "
                 "Rename it."
@@ -134,17 +137,14 @@ def _row(cells: dict[str, Any], configured: set[str]) -> Row:
     )
 
 
-_like_a_time = re.compile(LIKE_A_TIME).fullmatch
-
-
 @lru_cache(1024)
 def _column_name(header: str) -> str:
     return column_name(read_text(header, shown(header)))
 
 
 @lru_cache(1024)
-def _meant(name: str, present: tuple[str, ...], holds_times: bool) -> str | None:
-    return meant_as(name, present, lambda: holds_times)
+def _meant(name: str, present: tuple[str, ...], like: tuple[str, ...]) -> str | None:
+    return meant_as(name, present, like.__contains__)
 
 
 def _values(cell: Any) -> list[Any]:
@@ -184,11 +184,11 @@ def _bound(cell: Any, field: str) -> float | None:
     if type(cell) is float and cell.is_integer():
         cell = int(cell)
     try:
-        seconds = to_seconds(str(cell) if type(cell) is int and cell in _DAYS else cell)
+        seconds = to_seconds(cell)
     except InputError as error:
         raise InputError(f"field {field}: {error}") from None
-    if DAY_NUMBERS[0] <= seconds <= DAY_NUMBERS[1]:  # as a start, it would serve the ad at once
-        raise InputError(f"field {field}: {seconds:g} looks like a spreadsheet's count of days. {ADVICE}")
+    if NO_FLIGHT[0] <= seconds < NO_FLIGHT[1] and re.fullmatch(COUNT, str(cell).strip()):
+        raise InputError(f"field {field}: {seconds:.15g} {NO_FLIGHT_REASON} {ADVICE}")
     return seconds
 
 

@@ -58,7 +58,7 @@ def test_from_with_a_new_config_does_not_forget_which_column_holds_the_rules(pub
     items = vector_catalog(np.eye(2), Audience=["age > 20", ""])
     earlier = publish(items, {"columns": {"items": {"targeting": "Audience"}}})
     with pytest.raises(InputError, match="field Audience: the earlier model read this column as targeting"):
-        publish(items, {"index": {"lists": 1}}, from_model=earlier)
+        publish(vector_catalog(np.eye(2), Audience=["age=20", ""]), {"index": {"lists": 1}}, from_model=earlier)
     for name, ids in (("targeting", ["item-1"]), ("audience", ["item-0", "item-1"])):
         path = publish(items, {"columns": {"items": {name: "Audience"}}}, from_model=earlier)
         assert silvergrace.load(path, "cpu").retrieve([{"vector": [1, 0]}])[0].ids == ids

@@ -59,7 +59,7 @@ def test_no_config_is_the_defaults():
         ("[retrieval]\nann_share = nan", "key retrieval.ann_share: expected a"),
         ("[retrieval]\nbeams = [8, 0]", "key retrieval.beams: expected a .*list, each entry an integer"),
         ('[user_attributes]\nage = "int"', "key user_attributes.age: expected one of .*'number'"),
-        ('[user_attributes]\nage = "number"\nAGE = "text"', "user_attributes has both age and AGE"),
+        ('[user_attributes]\nage = "number"\nAGE = "text"', "key user_attributes.age: this is given twice"),
         ("[encoder]\nwidth = 30\nheads = 4", "encoder.width .* multiple of encoder.heads"),
         ("[index]\nlists = ", r"not valid TOML.*"),
         ("[index]\nlists = 1\nLists = 2", "key index.Lists: this is given twice"),
@@ -104,3 +104,8 @@ def test_the_docs_give_every_setting_and_its_default():
         named = {f"{section}.{name}": value for name, value in settings.items()} or {section: None}
         actual |= {key: "" if value in (None, {}) else json.dumps(value) for key, value in named.items()}
     assert documented == actual
+
+
+def test_a_column_is_mapped_once():
+    with pytest.raises(InputError, match=r"key columns\.items\.targeting: this is given twice"):
+        load_config({"columns": {"items": {"targeting": "Rule", "Targeting": "Notes"}}})

@@ -225,3 +225,12 @@ def test_sources_that_are_not_tables(tmp_path):
         read_items(tmp_path)
     with pytest.raises(InputError, match="a path, an Arrow table or a DataFrame, not int"):
         read_items(7)
+
+
+def test_a_folder_is_read_whole_or_refused(tmp_path):
+    for item, name in enumerate(["part-0.parquet", "part-1.parquet.gzip"]):
+        pq.write_table(pa.table({"item_id": [item]}), tmp_path / name, compression="gzip")
+    assert read_items(tmp_path).ids.to_pylist() == ["0", "1"]
+    (tmp_path / "_delta_log").mkdir()
+    with pytest.raises(InputError, match="this is a Delta table"):
+        read_items(tmp_path)

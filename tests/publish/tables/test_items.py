@@ -157,3 +157,32 @@ def test_an_attribute_may_be_renamed_to_a_near_miss_beside_the_real_column():
     assert list(read_items(two(targeting=["", "x = 1"], Again=[1, 0]), named({"retargeting": "Again"})).attributes) == [
         "retargeting"
     ]
+
+
+@pytest.mark.parametrize(
+    "rule", ["country = 'US'", "age>20 and x = 1", "(NOT zip IN (1, 2))", "age BETWEEN 1 AND 5", "x IS NOT NULL"]
+)
+@pytest.mark.parametrize("name", ["audience", "traget", "Unnamed: 3"])
+def test_a_column_of_rules_is_refused_under_any_name(name, rule):
+    with pytest.raises(InputError, match=f"field {name}: this looks like a misspelt targeting"):
+        read_items(two(**{name: [None, rule]}))
+
+
+@pytest.mark.parametrize("text", ["id=5", "Home > Garden", "Size > 5 only", "Made in (mostly) Italy", "Love is all"])
+def test_text_with_signs_is_not_taken_for_rules(text):
+    assert list(read_items(two(note=[None, text])).attributes) == ["note"]
+
+
+@pytest.mark.parametrize(
+    ("meant", "name", "value"),
+    [("targeting", "targeting_rule", "x = 1"), ("start", "strat", "2026-03-01"), ("end", "end.1", "2026-03-01")],
+)
+def test_a_near_miss_beside_the_real_column_is_refused_where_it_fills_a_gap(meant, name, value):
+    with pytest.raises(InputError, match=f"field {name}: this looks like a misspelt {meant}"):
+        read_items(two(**{meant: [value, None], name: [None, value]}))
+    assert list(read_items(two(**{meant: [value, None], name: [value, None]})).attributes) == [name]
+
+
+def test_a_column_that_the_config_displaces_gets_a_warning(caplog):
+    read_items(two(targeting=["x = 1", None], Rule=[None, "x = 2"]), named({"targeting": "Rule"}))
+    assert "field targeting: this is ignored, as the config reads Rule in its place" in caplog.text

@@ -17,7 +17,12 @@ def test_points_that_may_mark_thousands_are_refused_in_a_file_with_semicolons(wr
 
 @pytest.mark.parametrize(
     ("table", "mark"),
-    [('item_id,stock\na,5\nb,"1,200"\n', ","), ("item_id\tstock\tprice\na\t5\t19,90\nb\t1.200\t3\n", ".")],
+    [
+        ('item_id,stock\na,5\nb,"1,200"\n', ","),
+        ("item_id\tstock\tprice\na\t5\t19,90\nb\t1.200\t3\n", "."),
+        ('item_id,stock,price\na,5,"19,90"\nb,1.200,3\n', "."),
+        ('item_id,stock,sizes\na,5,"3,12"\nb,"1,200",3\n', ","),
+    ],
 )
 def test_other_marks_that_nothing_settles_are_refused(write, table, mark):
     with pytest.raises(
@@ -32,7 +37,9 @@ def test_another_column_may_show_the_mark_of_thousands(write, cells, rows):
     assert (cells(found["stock"]), cells(found["price"])) == ([["1200"], ["5"]], [["1234.5"], ["2"]])
 
 
-@pytest.mark.parametrize("odd", ["n/a", "#DIV/0!", "\u22123", "(3)", "3-", "\uff11\uff19", "19.90 USD", "$5"])
+@pytest.mark.parametrize(
+    "odd", ["n/a", "#DIV/0!", "\u22123", "(3)", "3-", "\uff11\uff19", "19.90 USD", "$5", "1'234.50"]
+)
 def test_a_stray_cell_among_numbers_is_named_in_a_warning(write, cells, caplog, odd):
     items = read_items(write(f"item_id,price\na,5\nb,5\nc,{odd}\nd,7.5\n"))
     assert cells(items.attributes["price"]) == [["5"], ["5"], [odd], ["7.5"]]
@@ -45,7 +52,7 @@ def test_ordinary_text_gets_no_warning(write, caplog, values):
     assert not caplog.text
 
 
-@pytest.mark.parametrize("label", ["Total", "GRAND TOTAL", "Sum:"])
+@pytest.mark.parametrize("label", ["Total", "GRAND TOTAL", "Sum:", "Gesamtergebnis"])
 @pytest.mark.parametrize(("read", "key"), [(read_items, "item_id"), (read_users, "user_id")])
 def test_a_last_row_of_sums_is_refused(write, read, key, label):
     with pytest.raises(InputError, match=rf"row 4, field {key}: .* a row of sums"):
@@ -55,3 +62,31 @@ def test_a_last_row_of_sums_is_refused(write, read, key, label):
 @pytest.mark.parametrize("rows", ["a,Tent,5\nTotal,Fuel card,2", "Total,,5\na,Tent,5", "a,Tent,5\nTotal,,", "Total,,5"])
 def test_an_item_may_be_called_total(write, rows):
     assert "Total" in read_items(write(f"item_id,name,price\n{rows}\n")).ids.to_pylist()
+
+
+@pytest.mark.parametrize("between", ["; ", ";", " ", ", "])
+def test_an_embedding_with_decimal_commas(write, between):
+    table = 'item_id;embedding\na;"[0,5|-1,25|2]"\nb;"1|0|2,5E-1"\nc;[1.5 2 3]\nd;[1,0,2]\n'.replace("|", between)
+    assert read_items(write(table)).embedding.tolist() == [[0.5, -1.25, 2], [1, 0, 0.25], [1.5, 2, 3], [1, 0, 2]]
+
+
+@pytest.mark.parametrize(("yes", "no"), [("WAHR", "FALSCH"), ("VRAI", "FAUX")])
+def test_booleans_in_a_spreadsheets_own_language(write, cells, yes, no):
+    items = read_items(write(f"item_id;sale;leather\na;{yes};faux\nb;{no};\n"))
+    assert cells(items.attributes["sale"]) == [["true"], ["false"]]
+    assert cells(items.attributes["leather"]) == [["faux"], None]
+    log = write(f"user_id;item_id;position;click\nu;a;1;{no}\nu;b;2;{yes}\n", "events.csv")
+    assert read_events(log, items, tasks=["click"]).labels["click"].tolist() == [0, 1]
+
+
+def test_files_that_were_joined_with_their_headers_are_refused(write):
+    with pytest.raises(InputError, match="row 3: this repeats the header"):
+        read_items(write("\ufeffitem_id,title\na,Tent\n\ufeffitem_id,title\nb,Lamp\n"))
+    assert read_items(write("item_id,title\na,title\nitem_id,Lamp\n")).ids.to_pylist() == ["a", "item_id"]
+
+
+def test_quotes_that_are_escaped_by_backslashes_are_refused(write):
+    with pytest.raises(InputError, match=r'row 3: .* write " as "", not \\"'):
+        read_items(write('item_id,tags\na,x\nb,"[\\"golf\\"]"\n'))
+    items = read_items(write('item_id,title\na,"C:\\"\nb,"\\""x"\nc,5\\" wide\n'))
+    assert items.text.to_pylist() == ["C:\\", '\\"x', '5\\" wide']

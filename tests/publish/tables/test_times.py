@@ -1,7 +1,9 @@
+import gzip
 from datetime import UTC, date, datetime
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from silvergrace import InputError
@@ -18,7 +20,7 @@ DAYS = [
     *("2026-03-01 00:00:00 UTC", "20260301", "1772323200", "1772323200000", "2026-W09-7", "2026.03.01"),
     *("1 Mar 2026", "01-MAR-2026", "1-Mar-26", "March 1, 2026", "Sunday, March 1st, 2026", "1MAR2026", "2026-Mar-01"),
     *("Mar. 1 2026 12:00 AM", " 2026-03-01 ", date(2026, 3, 1), datetime(2026, 3, 1)),
-    *(MARCH, float(MARCH), MARCH * 10**3, MARCH * 10**6, MARCH * 10**9),
+    *(20260301, MARCH, float(MARCH), MARCH * 10**3, MARCH * 10**6, MARCH * 10**9),
 ]
 EVENINGS = [
     *("2026-03-01 9:30 PM", "2026/03/01 21:30:00", "Mar 1, 2026, 9:30\u202fp.m.", "March 1, 2026 at 9:30:00pm"),
@@ -125,3 +127,18 @@ def test_what_is_not_a_time(written):
 def test_what_a_spreadsheet_made_of_a_timestamp_is_refused(write, items, cell, cause):
     with pytest.raises(InputError, match=f"row 2, field timestamp: .*{cause}"):
         read_events(write(f"user_id,item_id,timestamp\nu,a,{cell}\n"), items)
+
+
+@pytest.mark.parametrize("cells", [[260301], ["01032026"], [20260301, 0], [46082.0, MARCH], ["20260301", "20260230"]])
+def test_a_flight_is_not_moved_to_1970_by_a_day_that_is_read_as_seconds(cells):
+    with pytest.raises(InputError, match=r"row 2, field start: \d+ looks like .* a date's digits"):
+        read_items(catalog(start=cells))
+    assert read_items(catalog(start=["1970-01-03"])).start.tolist() == [2 * DAY]
+
+
+def test_sparks_timestamps_reach_the_year_9999(tmp_path):
+    table = catalog(end=[datetime(9999, 12, 31), datetime(2026, 3, 1)])
+    pq.write_table(table, tmp_path / "part-0.parquet", use_deprecated_int96_timestamps=True)
+    (zipped := tmp_path / "zipped.bin").write_bytes(gzip.compress((tmp_path / "part-0.parquet").read_bytes()))
+    for source in (tmp_path, zipped):
+        assert read_items(source).end.tolist() == [253402214400, MARCH]
