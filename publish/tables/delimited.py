@@ -134,9 +134,10 @@ def _note_ragged(sheet: Sheet, count: int, numbers: np.ndarray) -> None:
 
 def _note_repeated_header(sheet: Sheet, table: pa.Table) -> None:
     """Files that were joined end to end. A byte-order mark may stand before the first cell."""
-    rows = np.arange(table.num_rows if any(map(str.strip, sheet.headers[1:])) else 0)
+    if not any(map(str.strip, sheet.headers[1:])):  # an id alone may be any text
+        return
+    rows = np.flatnonzero(pc.ends_with(table.column(0), sheet.headers[0].strip()).to_numpy())
     for header, cells in zip(sheet.headers[1:], table.columns[1:]):
         rows = rows[pc.equal(cells.take(rows), header.strip()).to_numpy()]
-    rows = rows[pc.ends_with(table.column(0).take(rows), sheet.headers[0].strip()).to_numpy()]
     if len(rows):
         sheet.problems.add(f"{sheet.place(rows[0])}: this repeats the header. Remove every such row ({len(rows):,}).")

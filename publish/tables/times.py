@@ -175,6 +175,8 @@ def _from_counts(counts: np.ndarray) -> np.ndarray:
         days = _spelt(counts * 10**6)
         if np.isnan(days).sum() == len(counts) - len(known):
             return days
+    if np.abs(known).max(initial=0) < SPELT_COUNTS[0].start:  # the usual column, all seconds
+        return counts
     seconds = counts.copy()
     for _ in range(3):
         seconds = np.where(np.abs(seconds) > LAST_SECOND, seconds / 1000, seconds)
