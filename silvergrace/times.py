@@ -14,9 +14,9 @@ LAST_SECOND = 253_402_300_800
 # As counts, 202603011200 and 20260301120000 would be centuries ahead. The digits spell a day and its clock.
 SPELT_COUNTS = (range(1970 * 10**8, 2100 * 10**8), range(1970 * 10**10, 2100 * 10**10))
 DAY_NUMBERS = (36_526, 73_051)  # the years 2000 and 2100, as a spreadsheet counts
-# As a start, such a count of seconds would serve its ad at once. It is a day that lost its form: 46082, 260301.
-NO_FLIGHT = (DAY_NUMBERS[0], 10**8)
-NO_FLIGHT_REASON = "looks like a spreadsheet's count of days or a date's digits, and as Unix seconds it is before 1974."
+# As a start, such a count of seconds would serve its ad at once. It is a date that lost its form: 2027, 46082, 260301.
+NO_FLIGHT = (1970, 10**8)
+NO_FLIGHT_REASON = "looks like a spreadsheet's count of days, a year or a date's digits. As seconds it is before 1974."
 COUNT = r"-?[0-9]+(\.[0-9]+)?"
 ADVICE = "Write ISO 8601, such as 2026-03-01T12:00:00Z, or Unix seconds."
 

@@ -66,6 +66,7 @@ def test_a_row_is_read_as_a_table_of_it(tmp_path):
         ({"start": "01/03/2026"}, "field start: .* day and month"),
         ({"start": "2026-03-01", "end": "2026-03-01"}, "field end: the item could never be served"),
         ({"start": 46082}, "field start: 46082 looks like a spreadsheet's count of days"),
+        ({"start": 2027}, "field start: 2027 looks like .* a year"),
         ({"start": "260301"}, "field start: 260301 looks like .* a date's digits"),
         ({"audience": "country = 'US'"}, "field audience: this looks like a misspelt targeting"),
         ({"end": None, "edn": "2026-03-01"}, "field edn: this looks like a misspelt end"),

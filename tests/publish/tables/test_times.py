@@ -129,7 +129,9 @@ def test_what_a_spreadsheet_made_of_a_timestamp_is_refused(write, items, cell, c
         read_events(write(f"user_id,item_id,timestamp\nu,a,{cell}\n"), items)
 
 
-@pytest.mark.parametrize("cells", [[260301], ["01032026"], [20260301, 0], [46082.0, MARCH], ["20260301", "20260230"]])
+@pytest.mark.parametrize(
+    "cells", [[2027], [260301], ["01032026"], [20260301, 0], [46082.0, MARCH], ["20260301", "20260230"]]
+)
 def test_a_flight_is_not_moved_to_1970_by_a_day_that_is_read_as_seconds(cells):
     with pytest.raises(InputError, match=r"row 2, field start: \d+ looks like .* a date's digits"):
         read_items(catalog(start=cells))
