@@ -46,7 +46,7 @@ def floated(request, write):
     return save
 
 
-@pytest.mark.parametrize("changed", [{"items"}, {"events"}, {"users"}, {"items", "events", "users"}], ids=str)
+@pytest.mark.parametrize("changed", [["items"], ["events"], ["users"], ["items", "events", "users"]], ids="+".join)
 def test_ids_that_became_floats_still_join(floated, changed):
     def table(kind, **columns):
         return (floated if kind in changed else pa.table)(columns)
