@@ -1,6 +1,5 @@
 import json
 import sys
-from pathlib import Path
 from xml.etree import ElementTree
 
 import pyarrow.parquet as pq
@@ -11,7 +10,7 @@ import benchmarks.__main__
 from benchmarks import ann, plots, replay
 from benchmarks.report import WrongAnswerError
 from silvergrace.layers import pipeline
-from tests.released import make
+from tests.released import models
 
 ROWS = {
     "decoder": {"wide_ms", "small_ms", "wide_compiled_ms", "cross_attention_x", "self_attention_x", "beam_yield"},
@@ -45,9 +44,9 @@ def test_replay_takes_a_users_model_requests_and_catalog(monkeypatch, tmp_path, 
     monkeypatch.setattr(replay, "BATCHES", (2,))
     monkeypatch.setattr(replay, "TURNS", 1)
     requests, items = tmp_path / "requests.jsonl", tmp_path / "items.parquet"
-    requests.write_text("\n".join(map(json.dumps, make.REQUESTS)))
-    pq.write_table(make.items(), items)
-    arguments = "replay", Path(make.__file__).with_name("format-1.pt"), requests, "--items", items, "--device", "cpu"
+    requests.write_text("\n".join(map(json.dumps, models.REQUESTS)))
+    pq.write_table(models.items(), items)
+    arguments = "replay", models.artifact_path(1), requests, "--items", items, "--device", "cpu"
     run(monkeypatch, benchmarks.__main__.main, *arguments, "--json", tmp_path / "rows.json")
     rows = json.loads((tmp_path / "rows.json").read_text())["rows"]
     assert rows["hybrid_numba_b2_ms"] > 0
