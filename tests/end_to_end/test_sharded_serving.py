@@ -237,11 +237,14 @@ def test_default_settings_lose_no_recall(host, store, whole_file, publish):
         found = answers(host, requests)
         for request, answer, ids in zip(requests, found, eligible):
             assert_promises(request, Response(**answer), ids - set(paused), 50)
+        # Items that tie for the last place are all as good.
+        good = [{item for item, score in zip(one.ids, one.scores) if score >= one.scores[:50][-1]} for one in best]
         recalls[mode] = [
-            sum(len(set(ids) & set(truth.ids[:50])) for ids, truth in zip(lists, best))
+            sum(len(set(ids) & truth) for ids, truth in zip(lists, good))
             / sum(len(truth.ids[:50]) for truth in best)
             for lists in ([one.ids for one in whole.retrieve(requests)], [one["ids"] for one in found])
         ]
+    print("Recall@50, unsharded and sharded:", recalls)  # for docs/benchmarks.md
     assert all(sharded >= unsharded for unsharded, sharded in recalls.values()), recalls
     assert recalls["generative"][0] < 1  # the beam prunes here. A search needs more items, as in test_ranks.py.
 

@@ -64,6 +64,7 @@ def test_a_partial_search_loses_no_recall(ranks, published):
     best = [{f"item-{row}" for row in np.argsort(-VECTORS @ query)[:200]} for query in queries]
     found = [one.ids for one in published[1].retrieve(requests)], [one["ids"] for one in ranks.host.infer(requests)]
     unsharded, sharded = (np.mean([len(truth & set(ids)) / 200 for truth, ids in zip(best, lists)]) for lists in found)
+    print("Recall@200, unsharded and sharded:", unsharded, sharded)  # for docs/benchmarks.md
     assert 1 > unsharded <= sharded
 
 
