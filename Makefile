@@ -19,8 +19,9 @@ PIP := $(BIN)/python -m pip install --disable-pip-version-check
 demo: $(VENV)/installed
 	$(BIN)/silvergrace demo --out demo
 
+# The workers fill the cores, so more threads would only spin. Reordered, the files with a few long tests would come last.
 test: $(VENV)/installed-$(EXTRAS)
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile -ra
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder -ra
 
 lint: $(VENV)/installed-$(EXTRAS)
 	$(BIN)/ruff check .
