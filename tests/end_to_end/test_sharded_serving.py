@@ -240,8 +240,7 @@ def test_default_settings_lose_no_recall(host, store, whole_file, publish):
         # Items that tie for the last place are all as good.
         good = [{item for item, score in zip(one.ids, one.scores) if score >= one.scores[:50][-1]} for one in best]
         recalls[mode] = [
-            sum(len(set(ids) & truth) for ids, truth in zip(lists, good))
-            / sum(len(truth.ids[:50]) for truth in best)
+            sum(len(set(ids) & truth) for ids, truth in zip(lists, good)) / sum(len(truth.ids[:50]) for truth in best)
             for lists in ([one.ids for one in whole.retrieve(requests)], [one["ids"] for one in found])
         ]
     print("Recall@50, unsharded and sharded:", recalls)  # for docs/benchmarks.md
