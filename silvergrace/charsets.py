@@ -14,8 +14,7 @@ from silvergrace.limits import MAX_JSON_BYTES
 
 log = logging.getLogger("silvergrace")
 
-MOST_BYTES = MAX_JSON_BYTES  # of a config or of one request, once it is unzipped
-TOO_LONG = f"this is longer than the limit of {MOST_BYTES >> 20} MB."
+TOO_LONG = f"this is longer than the limit of {MAX_JSON_BYTES >> 20} MB."
 
 
 @contextmanager
@@ -29,8 +28,8 @@ def unzipped(file: io.BufferedReader, name: str) -> Iterator[io.BufferedIOBase]:
 def read_short_text(file: io.BufferedReader, name: str) -> bytes:
     """A config or a request, as UTF-8."""
     with unzipped(file, name) as stream:
-        data = stream.read(MOST_BYTES + 1)
-    if len(data) > MOST_BYTES:
+        data = stream.read(MAX_JSON_BYTES + 1)
+    if len(data) > MAX_JSON_BYTES:
         raise InputError(f"{name}: {TOO_LONG} Check that it is the right file.")
     return to_utf8(data, name)
 

@@ -3,7 +3,7 @@
 Scripted code reads these as `limits.NAME`, as TorchScript takes a constant from a module but not from a global.
 """
 
-MAX_JSON_BYTES = 8 * 2**20  # of one request
+MAX_JSON_BYTES = 8 * 2**20  # of one request or a config, once it is unzipped
 MAX_K = 16_384
 MAX_IDS = 1_000_000  # in `history`, and in `exclude`
 MAX_USER_VALUES = 100_000

@@ -9,11 +9,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import cast
 
-from silvergrace.charsets import MOST_BYTES, TOO_LONG, unzipped
+from silvergrace.charsets import TOO_LONG, unzipped
 from silvergrace.errors import InputError
+from silvergrace.limits import MAX_JSON_BYTES
 
 READ_BYTES = 1 << 20
-_ENDLESS = 8 * MOST_BYTES  # the end of a line is not waited for beyond this
+_ENDLESS = 8 * MAX_JSON_BYTES  # the end of a line is not waited for beyond this
 _NOT_TEXT = (b"PAR1", b"PK\x03\x04")
 
 
@@ -39,14 +40,14 @@ def located(place: str) -> Iterator[None]:
 def available_lines(file: io.BufferedReader, name: str) -> Iterator[list[tuple[int, bytes]]]:
     """Each list holds the numbered lines that one read completed, so a person who types a line is not kept waiting.
 
-    Blank lines are left out, and a line over `MOST_BYTES` is cut soon after that. UTF-16 is turned into UTF-8; other
-    bytes pass as they are, to be judged line by line.
+    Blank lines are left out, and a line over `MAX_JSON_BYTES` is cut soon after that. UTF-16 is turned into UTF-8;
+    other bytes pass as they are, to be judged line by line.
     """
     count = size = 0
     unfinished: list[bytes] = []
     for text in _text(file, name):
         first, *lines = text.encode(errors="surrogateescape").split(b"\n")
-        if size <= MOST_BYTES:
+        if size <= MAX_JSON_BYTES:
             unfinished.append(first)
         size += len(first)
         if size > _ENDLESS:
@@ -54,7 +55,7 @@ def available_lines(file: io.BufferedReader, name: str) -> Iterator[list[tuple[i
         if lines:
             *lines, rest = b"".join(unfinished), *lines
             numbered = enumerate(lines, count + 1)
-            yield [(number, line) for number, line in numbered if line.strip() or len(line) > MOST_BYTES]
+            yield [(number, line) for number, line in numbered if line.strip() or len(line) > MAX_JSON_BYTES]
             count, size, unfinished = count + len(lines), len(rest), [rest]
 
 

@@ -5,11 +5,12 @@ import json
 from pathlib import Path
 from typing import Any
 
-from silvergrace.charsets import MOST_BYTES, TOO_LONG, to_utf8
+from silvergrace.charsets import TOO_LONG, to_utf8
 from silvergrace.cli.lines import available_lines, located, opened
 from silvergrace.engine import Engine, Prepared
 from silvergrace.errors import InputError
 from silvergrace.json_lines import decode_object
+from silvergrace.limits import MAX_JSON_BYTES
 
 BATCH = 64  # requests answered between two writes
 
@@ -49,7 +50,7 @@ def _answer(engine: Engine, lines: list[tuple[int, bytes]], name: str) -> list[d
 
 
 def _prepare(engine: Engine, line: bytes, place: str) -> Prepared:
-    if len(line) > MOST_BYTES:
+    if len(line) > MAX_JSON_BYTES:
         raise InputError(f"{place}: {TOO_LONG} Send less in one request.")
     text = to_utf8(line, place)
     with located(place):
