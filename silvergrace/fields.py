@@ -15,13 +15,17 @@ COLLECTIONS = (list, tuple, set, frozenset)
 
 
 def plain(value: Any) -> Any:
-    """Python's own form of an array, a tensor or one of their scalars."""
+    """Python's own form of an array, a tensor or one of their scalars. Anything else is returned as it is."""
     dtype = getattr(value, "dtype", None)
     if dtype is None:
         return value
+    try:
+        listed = value.tolist()
+    except (AttributeError, RuntimeError):  # such as a sparse tensor, which its field then refuses
+        return value
     if str(dtype).endswith("float32"):  # 19.9 must stay 19.9, and not widen to 19.899999618530273
-        return np.asarray(value.tolist(), np.float32).astype(str).astype(np.float64).tolist()
-    return value.tolist() if hasattr(value, "tolist") else value
+        return np.asarray(listed, np.float32).astype(str).astype(np.float64).tolist()
+    return listed
 
 
 def size_of(value: Any) -> int:

@@ -164,6 +164,7 @@ REFUSED = [
     ("region NOT = 'EU'", "expected IN or BETWEEN after NOT"),
     ("years => 18", "expected =, !="),
     ("18 < years < 24", "expected AND or OR"),
+    ("price < 4,6", "as in 1000.5, with no comma"),
     ("x = 1 && y = 1", "expected AND or OR"),
     ("x = 1 AND", "found the end of the rule"),
     ("x =", "found the end of the rule"),

@@ -77,6 +77,7 @@ def test_times(moment):
         ({"history": "sku-4"}, "field history: expected a list"),
         ({"history": {"a", "b"}}, "field history: expected a list"),
         *(({"exclude": [one]}, "field exclude: .* is not an id") for one in (None, True, 1.5, 2.0**53, ["a"])),
+        *(({"history": ids}, "field history: ") for ids in (torch.ones(2).to_sparse(), torch.ones(2, device="meta"))),
         ({"user": ["US"]}, "field user: expected an object"),
         ({"user": {"Age": 1, "age": None}}, "'Age' and 'age' are one attribute"),
         *(({"user": {"x": x}}, "field user.x: ") for x in (["a", None], [["a"]], {"a": 1}, np.nan, [np.inf], "\ud800")),

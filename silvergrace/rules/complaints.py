@@ -4,6 +4,7 @@ import torch
 
 from silvergrace.rules.characters import characters, code_name, code_point, length, spaces
 from silvergrace.rules.lookalikes import curly_quote_in, is_invisible, lookalike
+from silvergrace.rules.values import is_digits
 
 
 def show(token: str) -> str:
@@ -60,6 +61,8 @@ def _likeliest(tokens: list[str], at: int, problem: str) -> tuple[int, str]:
         quote = curly_quote_in(tokens[near])
         if quote != "":
             return at, f"{problem} ({quote} is a curly quote, and only a straight one ends text)"
+    if 0 < at < len(tokens) - 1 and tokens[at] == "," and is_digits(tokens[at - 1][-1:] + tokens[at + 1][:1]):
+        return at, f"{problem} (write a number as in 1000.5, with no comma, and several as in IN (1, 2))"
     return at, problem
 
 
