@@ -1,4 +1,5 @@
 import os
+import runpy
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,10 @@ if not GPU:
     os.environ["TRITON_INTERPRET"] = "1"  # before any kernel is defined
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
+
+STARTUP = Path(__file__).with_name("startup")
+runpy.run_path(STARTUP / "sitecustomize.py")
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(STARTUP), os.environ.get("PYTHONPATH")]))
 
 
 def pytest_runtest_setup(item):

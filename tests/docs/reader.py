@@ -10,7 +10,6 @@ from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tests.docs.pages import ROOT
 from tests.serving.hosts import serving
 from tests.serving.ranks import under_torchrun
 
@@ -42,7 +41,7 @@ class Reader(ExitStack):
         serves = shlex.split(lines.pop(), comments=True) if lines and "silvergrace serve " in lines[-1] else None
         done = subprocess.run(
             ["bash", "-eo", "pipefail", "-c", _COMMANDS + self._addressed("\n".join(lines))],
-            env=os.environ | {"PYTHONPATH": str(ROOT)},
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
             capture_output=True,
             text=True,
         )

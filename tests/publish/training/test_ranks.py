@@ -17,14 +17,17 @@ from silvergrace.cli import main
 from silvergrace.publish.torchrun import _own_device
 from tests.end_to_end.worlds import catalog, events_for
 
-ROOT = Path(__file__).resolve().parents[3]
 LAUNCH = "-m torch.distributed.run --standalone --local-addr 127.0.0.1 --nproc-per-node 2"
 CONFIG = "encoder = {width = 16, layers = 1}\ndecoder = {width = 16, layers = 1}\n"
 
 
 @contextmanager
 def torchrun(*arguments, folder):
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "PYTHONPATH": str(ROOT)}
+    environment = os.environ | {
+        "GLOO_SOCKET_IFNAME": "lo",
+        "OMP_NUM_THREADS": "1",
+        "PYTHONPATH": os.pathsep.join(sys.path),
+    }
     command = [sys.executable, *LAUNCH.split(), *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, cwd=folder, env=environment, **pipes) as process:
