@@ -8,7 +8,7 @@ from torch import Tensor
 
 from silvergrace.kernels.decode.beams import Leaves
 from silvergrace.kernels.quant.int8 import Boosts, Int8
-from silvergrace.kernels.quant.int8_numba import NO_BOOSTS, score_rows
+from silvergrace.kernels.quant.int8_numba import boost_arrays, score_rows
 from silvergrace.kernels.runtime.numba_compiler import Arrays, array_of, arrays_of, compiled, inlined
 from silvergrace.kernels.runtime.numba_threads import Team, in_parallel, team_for
 from silvergrace.kernels.select.counting_numba import count_range, list_word, range_word
@@ -39,10 +39,8 @@ class _Scratch(NamedTuple):
 def expand(
     items: Int8, queries: Int8, words: Tensor, leaves: Leaves, budgets: Tensor, size: int, boosts: Boosts | None
 ) -> Top:
-    added = NO_BOOSTS if boosts is None else tuple(map(array_of, boosts))
-    given = _Given(
-        arrays_of(items), arrays_of(queries), array_of(words), arrays_of(leaves), array_of(budgets.int()), added
-    )
+    arrays = arrays_of(items), arrays_of(queries), array_of(words), arrays_of(leaves), array_of(budgets.int())
+    given = _Given(*arrays, boost_arrays(boosts))
     return Top(*map(torch.from_numpy, _expand(team_for(leaves.nodes.numel() * 100), given, size)))
 
 

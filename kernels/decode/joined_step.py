@@ -11,25 +11,32 @@ from torch import Tensor
 
 from silvergrace.kernels.decode.beam_step import (
     Steering,
-    beam_step,
+    best_children,
     child_keys,
     holds_eligible,
     log_sum_exp,
     steering_of,
 )
 from silvergrace.kernels.decode.beams import Beams, Matchers, Nodes
+from silvergrace.kernels.decode.lifts import Twin, child_with, lift_at, lifting_of, restore_scores
+from silvergrace.kernels.quant.int8 import Boosts
 from silvergrace.kernels.runtime.backend import blocks, launch, power_of_two, tl, triton, use_triton
 from silvergrace.kernels.select.counting import Counted
 from silvergrace.kernels.select.keys import APART, pack
-from silvergrace.kernels.select.top_k import picked, top_k, top_keys
+from silvergrace.kernels.select.top_k import picked, picked_scores, top_k, top_keys
 
 
 class Fresh(NamedTuple):
-    """The fresh trie, its eligible items, and each beam's node in it."""
+    """The fresh trie, its eligible items, each beam's node in it, and its lifts."""
 
     trie: Nodes
     bitmap: Counted
     nodes: Tensor  # int32 [B, M]
+    lifts: Tensor  # [planes, nodes]
+
+    def twin(self, lifts: Boosts) -> Twin:
+        """The fresh trie as the twin of the published one, which has these `lifts`."""
+        return Twin(self.trie, self.nodes, Boosts(self.lifts, lifts.planes))
 
 
 def joined_step(
@@ -41,14 +48,17 @@ def joined_step(
     widest: int,
     width: int,
     matchers: Matchers | None,
+    lifts: Boosts | None = None,
 ) -> tuple[Beams, Tensor]:
     """The next beams, as `beam_step` gives them from one trie, and their nodes in the fresh trie."""
     if use_triton():
         steering = steering_of(trie, bitmap, matchers)
-        return _joined_step_triton(logits.contiguous(), beams, trie, steering, fresh, widest, width)
-    vocabulary = logits.size(2)
-    old = beam_step(logits, beams, trie, bitmap, widest, width, matchers)
-    new = beam_step(logits, Beams(beams.scores, fresh.nodes, *beams[2:]), fresh.trie, fresh.bitmap, vocabulary, width)
+        return _joined_step_triton(logits.contiguous(), beams, trie, steering, fresh, widest, width, lifts)
+    vocabulary, in_fresh = logits.size(2), Beams(beams.scores, fresh.nodes, *beams[2:])
+    twin = None if lifts is None else fresh.twin(lifts)
+    swapped = (None, None) if lifts is None or twin is None else (twin.lifts, Twin(trie, beams.nodes, lifts))
+    old, old_lifted = best_children(logits, beams, trie, bitmap, widest, width, matchers, lifts, twin)
+    new, new_lifted = best_children(logits, in_fresh, fresh.trie, fresh.bitmap, vocabulary, width, None, *swapped)
     # A prefix that is among the best of both tries together is among the best of each that holds it.
     prefixes, origins = (old.parents * vocabulary + old.codes).masked_fill(old.nodes < 0, -1).sort(1)
     sought = new.parents * vocabulary + new.codes
@@ -57,48 +67,47 @@ def joined_step(
     none = torch.full_like(old.nodes, -1)
     places = origins.gather(1, match).masked_fill(~shared, width)
     also_fresh = torch.cat([none, none[:, :1]], 1).scatter(1, places, new.nodes)[:, :width]
-    scores = torch.cat([old.scores, new.scores.masked_fill(shared, -torch.inf)], 1)
-    top = top_k(scores, none.new_full([len(scores)], width), width)
+    lifted = torch.cat([old_lifted, new_lifted.masked_fill(shared, -torch.inf)], 1)
+    top = top_k(lifted, none.new_full([len(lifted)], width), width)
+    scores = top.scores if lifts is None else picked_scores(torch.cat([old.scores, new.scores], 1), top)
 
     def chosen(of_old: Tensor, of_new: Tensor, dead: int) -> Tensor:
         return picked(torch.cat([of_old, of_new], 1), top, dead)
 
     fields = chosen(old.nodes, none, -1), chosen(old.parents, new.parents, 0), chosen(old.codes, new.codes, 0)
-    return Beams(top.scores, *fields), chosen(also_fresh, new.nodes, -1)
+    return Beams(scores, *fields), chosen(also_fresh, new.nodes, -1)
 
 
 def _joined_step_triton(
-    logits: Tensor, beams: Beams, trie: Nodes, steering: Steering, fresh: Fresh, widest: int, width: int
+    logits: Tensor,
+    beams: Beams,
+    trie: Nodes,
+    steering: Steering,
+    fresh: Fresh,
+    widest: int,
+    width: int,
+    lifts: Boosts | None,
 ) -> tuple[Beams, Tensor]:
     """The fresh trie adds its keys to those of the published one, so that one selection serves both."""
     batch, count, vocabulary = logits.shape
-    keys, key_counts = child_keys(logits, beams, trie, widest, steering, count * vocabulary)
+    lifting = lifting_of(beams.scores, lifts, lifts and fresh.twin(lifts))
+    keys, key_counts = child_keys(logits, beams, trie, widest, steering, lifting, count * vocabulary)
     old = beams.nodes, trie.children, trie.codes
     new = fresh.nodes, fresh.trie.children, fresh.trie.codes, *steering_of(fresh.trie, fresh.bitmap, None).arguments
     block = 32 if batch * count > 1024 else 128
     launch(_fresh_children_kernel, count, batch)(
-        logits, beams.scores, old, steering.arguments, new, keys, key_counts, vocabulary, widest,
+        logits, beams.scores, old, steering.arguments, new, *lifting, keys, key_counts, vocabulary, widest,
         ADMITS=steering.admits, CODES=min(power_of_two(vocabulary, 32), 1024), BLOCK=block, num_warps=block // 32,
     )  # fmt: skip
     top = top_keys(keys, key_counts, None, width)
     nodes, new_nodes = (torch.empty_like(top.indices, dtype=torch.int32) for _ in range(2))
     parents, codes = torch.empty_like(top.indices), torch.empty_like(top.indices)
+    before = None if lifts is None else (logits, lifting.norms, beams.scores, vocabulary)
     launch(_follow_both_kernel, blocks(width, 128), batch)(
-        top.indices, old, new, nodes, new_nodes, parents, codes, count, widest, vocabulary, width, BLOCK=128
-    )
+        top.indices, old, new, before, top.scores, nodes, new_nodes, parents, codes, count, widest, vocabulary, width,
+        BLOCK=128,
+    )  # fmt: skip
     return Beams(top.scores, nodes, parents, codes), new_nodes
-
-
-@triton.jit
-def _child_with(children: tl.tensor, codes: tl.tensor, node: tl.tensor, code: tl.tensor) -> tl.tensor:
-    """The child with this code of each node, or -1 if it has none or is itself -1."""
-    low, end = tl.load(children + node, node >= 0, 0), tl.load(children + node + 1, node >= 0, 0)
-    high = end
-    while tl.max(high - low) > 0:
-        middle, open = (low + high) >> 1, low < high
-        below = tl.load(codes + middle, open, 0) < code
-        low, high = tl.where(open & below, middle + 1, low), tl.where(open & ~below, middle, high)
-    return tl.where((low < end) & (tl.load(codes + low, low < end, 0) == code), low, -1)
 
 
 @triton.jit(do_not_specialize=["widest"])
@@ -108,6 +117,9 @@ def _fresh_children_kernel(
     published: tl.tuple,
     steering: tl.tuple,
     fresh: tl.tuple,
+    lifts: tl.tuple,
+    twin: tl.tuple,
+    norms: tl.tensor,
     keys: tl.tensor,
     key_counts: tl.tensor,
     vocabulary: tl.tensor,
@@ -126,15 +138,19 @@ def _fresh_children_kernel(
         end = tl.load(fresh_children + node + 1)
         logits += beam * vocabulary
         norm, score = log_sum_exp(logits, vocabulary, CODES), tl.load(scores + beam)
+        if lifts is not None:
+            tl.store(norms + beam, norm)
         for first in range(tl.load(fresh_children + node), end, BLOCK):
             child = first + tl.arange(0, BLOCK)
             real = (child < end) & holds_eligible(fresh[3:], b, child, child < end)
             code = tl.load(fresh_codes + child, real, 0).to(tl.int32)
-            same = _child_with(children, codes, tl.where(real, tl.load(nodes + beam), -1), code)
+            same = child_with(children, codes, tl.where(real, tl.load(nodes + beam), -1), code)
             keep = (real & ~((same >= 0) & ADMITS(steering, b, same, same >= 0))).to(tl.int32)
             base = tl.atomic_add(key_counts + b * APART, tl.sum(keep), sem="relaxed")
-            logit = tl.load(logits + code, real, 0).to(tl.float32)
-            key = pack(logit - norm + score, count * widest + m * vocabulary + code)
+            lifted = tl.load(logits + code, real, 0).to(tl.float32) - norm + score
+            if lifts is not None:
+                lifted += tl.maximum(lift_at(twin[3:], b, child, real), lift_at(lifts, b, same, same >= 0))
+            key = pack(lifted, count * widest + m * vocabulary + code)
             tl.store(keys + b * count * vocabulary + base + tl.cumsum(keep) - 1, key, keep != 0)
 
 
@@ -143,6 +159,8 @@ def _follow_both_kernel(
     chosen: tl.tensor,
     old: tl.tuple,
     old_fresh: tl.tuple,
+    before: tl.tuple,
+    scores: tl.tensor,
     nodes: tl.tensor,
     fresh_nodes: tl.tensor,
     parents: tl.tensor,
@@ -163,9 +181,11 @@ def _follow_both_kernel(
     parent = tl.where(published, index // widest, beyond // vocabulary)
     node = tl.load(children + tl.load(old_nodes + b * count + parent, published, 0), published, 0) + index % widest
     code = tl.where(published, tl.load(node_codes + node, published, 0).to(tl.int32), beyond % vocabulary)
-    same = _child_with(fresh_children, fresh_codes, tl.load(old_fresh_nodes + b * count + parent, index >= 0, -1), code)
+    same = child_with(fresh_children, fresh_codes, tl.load(old_fresh_nodes + b * count + parent, index >= 0, -1), code)
     eligible = (same >= 0) & holds_eligible(old_fresh[3:], b, same, same >= 0)
     tl.store(nodes + b * width + at, tl.where(published, node, -1), at < width)
     tl.store(fresh_nodes + b * width + at, tl.where(eligible, same, -1), at < width)
     tl.store(parents + b * width + at, parent, at < width)
     tl.store(codes + b * width + at, code, at < width)
+    if before is not None:
+        restore_scores(before, scores + b * width + at, b * count + parent, code, index >= 0)

@@ -5,6 +5,8 @@ from torch import Tensor
 
 from silvergrace.kernels.decode.beam_step import log_sum_exp
 from silvergrace.kernels.decode.beams import Beams, Nodes
+from silvergrace.kernels.decode.lifts import lift_at
+from silvergrace.kernels.quant.int8 import Boosts, boost_arguments, boosts_at
 from silvergrace.kernels.runtime.backend import launch, power_of_two, tl, triton, use_triton
 from silvergrace.kernels.select.counting import Counted, count_before, count_between, list_bits
 
@@ -60,19 +62,24 @@ def subtree(nodes: Tensor, through: Tensor, trie: Nodes, bitmap: Counted, sizes:
     return levels
 
 
-def score_children(logits: Tensor, scores: Tensor, children: Beams) -> Beams:
-    """`children` with their scores, from their parents' `logits` [B, M, V] and `scores` [B, at least M]."""
+def score_children(logits: Tensor, scores: Tensor, children: Beams, lifts: Boosts | None) -> tuple[Beams, Tensor]:
+    """`children` with their scores, from their parents' `logits` [B, M, V] and `scores` [B, at least M].
+
+    Also returns those scores with any `lifts` added.
+    """
     if not torch.jit.is_scripting():
         if use_triton():
             (batch, parents, vocabulary), summed = logits.shape, torch.empty_like(children.nodes, dtype=torch.float32)
+            lifted = None if lifts is None else torch.empty_like(summed)
             launch(_score_children_kernel, summed.size(1), batch)(
-                logits.contiguous(), scores, *children[1:], summed, parents, scores.stride(0), vocabulary,
-                CODES=min(power_of_two(vocabulary, 32), 1024), num_warps=1,
+                logits.contiguous(), scores, *children[1:], lifts and boost_arguments(lifts), summed, lifted, parents,
+                scores.stride(0), vocabulary, CODES=min(power_of_two(vocabulary, 32), 1024), num_warps=1,
             )  # fmt: skip
-            return children._replace(scores=summed)
+            return children._replace(scores=summed), summed if lifted is None else lifted
     log_probs = logits.float().log_softmax(2).flatten(1).gather(1, children.parents * logits.size(2) + children.codes)
     summed = (log_probs + scores.gather(1, children.parents)).masked_fill(children.nodes < 0, -float("inf"))
-    return Beams(summed, children.nodes, children.parents, children.codes)
+    scored = Beams(summed, children.nodes, children.parents, children.codes)
+    return scored, summed if lifts is None else summed + boosts_at(lifts, children.nodes)
 
 
 @triton.jit(do_not_specialize=["beams"])
@@ -148,7 +155,9 @@ def _score_children_kernel(
     nodes: tl.tensor,
     parents: tl.tensor,
     codes: tl.tensor,
+    lifts: tl.tuple,
     summed: tl.tensor,
+    lifted: tl.tensor,
     parent_count: tl.tensor,
     stride: tl.tensor,
     vocabulary: tl.tensor,
@@ -157,9 +166,12 @@ def _score_children_kernel(
     b = tl.program_id(1).to(tl.int64)
     child = b * tl.num_programs(0) + tl.program_id(0)
     score = tl.full((), -float("inf"), tl.float32)
-    if tl.load(nodes + child) >= 0:
+    node = tl.load(nodes + child)
+    if node >= 0:
         parent = tl.load(parents + child)
         logits += (b * parent_count + parent) * vocabulary
         score = tl.load(logits + tl.load(codes + child)).to(tl.float32) - log_sum_exp(logits, vocabulary, CODES)
         score += tl.load(scores + b * stride + parent)
     tl.store(summed + child, score)
+    if lifts is not None:
+        tl.store(lifted + child, score + lift_at(lifts, b, node, node >= 0))

@@ -11,6 +11,11 @@ _CACHE_LINE = 64  # bytes
 NO_BOOSTS = np.empty((0, 0), np.float32), np.empty(0, np.int32)  # in the form of a `Boosts`, so that one compile serves
 
 
+def boost_arrays(boosts: tuple[Tensor, Tensor] | None) -> tuple[np.ndarray, ...]:
+    """A `Boosts` as compiled code takes it."""
+    return NO_BOOSTS if boosts is None else tuple(map(array_of, boosts))
+
+
 def quantize(vectors: Tensor) -> tuple[Tensor, Tensor]:
     codes, scales = _quantize(array_of(vectors))
     return torch.from_numpy(codes), torch.from_numpy(scales)

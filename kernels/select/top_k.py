@@ -43,6 +43,11 @@ def picked(values: Tensor, top: Top, empty: int) -> Tensor:
     return values.gather(1, top.indices.clamp(min=0)).masked_fill(top.indices < 0, empty)
 
 
+def picked_scores(scores: Tensor, top: Top) -> Tensor:
+    """As `picked` for other `scores` than those that `top` chose by, with -inf where it chose none."""
+    return scores.gather(1, top.indices.clamp(min=0)).masked_fill(top.indices < 0, -float("inf"))
+
+
 def top_keys(keys: Tensor, counts: Tensor, wanted: Tensor | None, k: int) -> Top:
     """`top_k` for Triton kernels that write keys, in any order, and count them in `new_counts`. The keys are reordered.
 

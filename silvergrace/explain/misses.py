@@ -93,7 +93,7 @@ def _lifts(item: IndexedItem, trace: Trace, level: int) -> Tensor:
     assert generator is not None
     assert trace.boosts is not None
     before = trace.levels[level - 1] if level else root_beams(1, trace.steering.device)
-    return generator.trie.child_lifts(before, trace.boosts.planes, level, generator.decoder.weights.codes[level])[0]
+    return generator.trie.child_lifts(before, trace.boosts.planes, generator.decoder.weights.codes[level])[0]
 
 
 def _first(flags: Tensor) -> int | None:

@@ -8,11 +8,12 @@ from torch import Tensor
 from silvergrace.kernels.decode.beams import Beams, Leaves, Matchers
 from silvergrace.kernels.decode.expand import expand
 from silvergrace.kernels.decode.joined_step import Fresh, joined_step
+from silvergrace.kernels.decode.lifts import lifts_by_code
 from silvergrace.kernels.quant.int8 import Boosts, Int8, boosts_at
 from silvergrace.kernels.select.counting import Counted, count_bits
-from silvergrace.kernels.select.top_k import Top, picked, top_k
+from silvergrace.kernels.select.top_k import Top, picked, picked_scores, top_k
 from silvergrace.layers.generative.generator import Generator
-from silvergrace.layers.generative.trie import Trie, lifted, lifts_by_code, unlifted
+from silvergrace.layers.generative.trie import Trie
 from silvergrace.live.fresh_buffers import FreshBuffers
 
 
@@ -47,20 +48,17 @@ class JoinedTrie(Trie):
         if isinstance(beams, JoinedBeams):
             fresh = beams.fresh
         else:  # at the root, where the decoder's first step hides the host's time for the fresh bitmap
-            fresh = Fresh(self._fresh.trie, count_bits(self._fresh.eligible_in_trie(len(logits))), beams.nodes)
-        start = beams
-        if planes is not None:
-            log_probs = logits.float().log_softmax(2)
-            logits, start = lifted(log_probs, beams, self.child_lifts(beams, planes, level, logits.size(2)))
-        chosen, nodes = joined_step(logits, start, self.nodes(), bitmap, fresh, self.widest[level], width, matchers)
-        chosen = chosen if planes is None else unlifted(chosen, beams, log_probs)
+            eligible = count_bits(self._fresh.eligible_in_trie(len(logits)))
+            fresh = Fresh(self._fresh.trie, eligible, beams.nodes, self._fresh.lifts)
+        widest, lifts = self.widest[level], self.lifts_for(planes)
+        chosen, nodes = joined_step(logits, beams, self.nodes(), bitmap, fresh, widest, width, matchers, lifts)
         return JoinedBeams(chosen, fresh._replace(nodes=nodes))
 
-    def child_lifts(self, beams: Beams, planes: Tensor, level: int, codes: int) -> Tensor:
+    def child_lifts(self, beams: Beams, planes: Tensor, codes: int) -> Tensor:
         """The greater of a child's lifts in the two tries."""
         nodes = beams.fresh.nodes if isinstance(beams, JoinedBeams) else beams.nodes
-        fresh = lifts_by_code(self._fresh.trie, self._fresh.lifts, nodes, planes, codes, codes)
-        return torch.maximum(super().child_lifts(beams, planes, level, codes), fresh)
+        fresh = lifts_by_code(self._fresh.trie, nodes, Boosts(self._fresh.lifts, planes), codes)
+        return torch.maximum(super().child_lifts(beams, planes, codes), fresh)
 
 
 class JoinedGenerator(Generator):
@@ -92,7 +90,7 @@ class JoinedGenerator(Generator):
     ) -> Top:
         assert isinstance(beams, JoinedBeams)
         buffers, published = self._fresh, super().expand(beams, bitmap, items, queries, budgets, size, boosts)
-        trie, fresh_bitmap, nodes = beams.fresh
+        trie, fresh_bitmap, nodes, _ = beams.fresh
         leaves = Leaves(beams.scores, nodes, trie.items, buffers.order, self.items_per_sid, buffers.size.places)
         by_place = None if boosts is None else Boosts(boosts.table[:, buffers.first :], boosts.planes)
         fresh = expand(buffers.items, queries, fresh_bitmap, leaves, budgets, size, by_place)
@@ -102,6 +100,4 @@ class JoinedGenerator(Generator):
             top = top_k(scores, budgets, size)
             return Top(top.scores, picked(rows, top, -1))
         top = top_k(scores + self._gain * boosts_at(boosts, rows), budgets, size)
-        return Top(
-            scores.gather(1, top.indices.clamp(min=0)).masked_fill(top.indices < 0, -torch.inf), picked(rows, top, -1)
-        )
+        return Top(picked_scores(scores, top), picked(rows, top, -1))

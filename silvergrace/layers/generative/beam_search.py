@@ -7,6 +7,7 @@ from torch import Tensor
 
 from silvergrace.kernels.decode.beams import Beams, Matchers, root_beams
 from silvergrace.kernels.decode.subtree import count_under, score_children
+from silvergrace.kernels.quant.int8 import Boosts
 from silvergrace.kernels.runtime.branches import always, decide, only_if
 from silvergrace.kernels.select.counting import Counted
 from silvergrace.kernels.select.top_k import top_k
@@ -63,7 +64,7 @@ class BeamSearch:
                     if only_if(chosen, size):
                         tree = self.trie.subtree(beams, through, bitmap, level, bounds[size + 1])
                         parents, codes = [one.parents for one in tree[:-1]], [one.codes for one in tree[:-1]]
-                        lifts = None if planes is None else self.trie.lifts[planes[:, None], tree[-1].nodes]
+                        lifts = self.trie.lifts_for(planes)
                         below = _score_subtree(self.decoder.verify(state, parents, codes), tree, lifts, self.widths[-1])
                         _settle(final, below[-1], (counts > bounds[size]) & (counts <= bounds[size + 1]))
                 if not only_if(chosen, 2):
@@ -79,18 +80,18 @@ class BeamSearch:
         return levels
 
 
-def _score_subtree(logits: list[Tensor], tree: list[Beams], lifts: Tensor | None, width: int) -> list[Beams]:
+def _score_subtree(logits: list[Tensor], tree: list[Beams], lifts: Boosts | None, width: int) -> list[Beams]:
     """The levels below the first of `tree` with their scores, and of the last only the best `width` once lifted."""
     scored = tree[:1]
-    for index, children in enumerate(tree[1:]):
-        scored.append(score_children(logits[index], scored[-1].scores, children))
-    leaves = scored[-1]
-    steered = leaves.scores if lifts is None else leaves.scores + lifts
-    best = top_k(steered, leaves.nodes.new_full([leaves.nodes.size(0)], width), width)
+    for index, children in enumerate(tree[1:-1]):
+        scored.append(score_children(logits[index], scored[-1].scores, children, None)[0])
+    leaves, lifted = score_children(logits[-1], scored[-1].scores, tree[-1], lifts)
+    best = top_k(lifted, leaves.nodes.new_full([leaves.nodes.size(0)], width), width)
     places = best.indices.clamp(min=0)
-    nodes = leaves.nodes.gather(1, places).masked_fill(best.indices < 0, -1)
-    scores = best.scores if lifts is None else leaves.scores.gather(1, places).masked_fill(nodes < 0, -float("inf"))
-    return scored[1:-1] + [Beams(scores, nodes, leaves.parents.gather(1, places), leaves.codes.gather(1, places))]
+    dead = best.indices < 0
+    nodes = leaves.nodes.gather(1, places).masked_fill(dead, -1)
+    scores = best.scores if lifts is None else leaves.scores.gather(1, places).masked_fill(dead, -float("inf"))
+    return scored[1:] + [Beams(scores, nodes, leaves.parents.gather(1, places), leaves.codes.gather(1, places))]
 
 
 def _settle(final: Beams, found: Beams, requests: Tensor) -> None:
