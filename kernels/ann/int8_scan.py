@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from silvergrace.kernels.ann import int8_scan_numba
+from silvergrace.kernels.ann.hot_scan import scan_hot
 from silvergrace.kernels.ann.list_choice import Probes, choose_lists, new_progress
 from silvergrace.kernels.ann.list_scan import arguments_of, count_unread, scan_tiles
 from silvergrace.kernels.eligibility.admission import Admission
@@ -22,13 +23,17 @@ def int8_scan(
     wanted: Tensor,
     k: int,
     boosts: Boosts | None = None,
+    hot: Tensor | None = None,
 ) -> Top:
-    """The rows of the best `wanted` [B] <= k eligible items in the lists probed."""
+    """The rows of the best `wanted` [B] <= k eligible items in the lists probed.
+
+    `hot` [planes, H] has distinct rows or -1 for each plane of `boosts`. Those are scored in whatever list they lie.
+    """
     if not torch.jit.is_scripting():
         if use_numba():
-            return int8_scan_numba.int8_scan(items, queries, admission, probes, wanted, k, boosts)
+            return int8_scan_numba.int8_scan(items, queries, admission, probes, wanted, k, boosts, hot)
         if use_triton():
-            return _int8_scan_triton(items, queries, admission, probes, wanted, k, boosts)
+            return _int8_scan_triton(items, queries, admission, probes, wanted, k, boosts, hot)
     bitmap = count_bits(eligible_items(admission))
     counts = count_between(bitmap, probes.starts[None, :-1], probes.starts[None, 1:])
     order = probes.nearness.sort(stable=True, dim=1, descending=True)[1]
@@ -40,13 +45,28 @@ def int8_scan(
     read = (first | (ordered.cumsum(1) - ordered < least)) & (least > 0)
     counts = counts.scatter(1, order, ordered * read)
     rows, lists = list_bits(bitmap, probes.starts[None, :-1], counts, most_bits(counts))
-    scores = dot_reference(items, rows, queries, boosts).masked_fill(lists == counts.size(1), -float("inf"))
+    absent = lists == counts.size(1)
+    if boosts is not None and hot is not None:
+        always = hot[boosts.planes].int()
+        places = always.clamp(min=0)
+        eligible = (bitmap.words.gather(1, places.long() >> 5) >> (places & 31)) & 1
+        unread = counts.gather(1, torch.searchsorted(probes.starts, places, right=True) - 1) == 0
+        rows = torch.cat([rows, places.long()], 1)
+        absent = torch.cat([absent, (always < 0) | (eligible == 0) | ~unread | (least <= 0)], 1)
+    scores = dot_reference(items, rows, queries, boosts).masked_fill(absent, -float("inf"))
     top = top_k(scores, wanted, k)
     return Top(top.scores, picked(rows, top, -1))
 
 
 def _int8_scan_triton(
-    items: Int8, queries: Int8, admission: Admission, probes: Probes, wanted: Tensor, k: int, boosts: Boosts | None
+    items: Int8,
+    queries: Int8,
+    admission: Admission,
+    probes: Probes,
+    wanted: Tensor,
+    k: int,
+    boosts: Boosts | None,
+    hot: Tensor | None,
 ) -> Top:
     """Reads in two rounds, first the lists that would be read even if all their items were eligible.
 
@@ -54,10 +74,12 @@ def _int8_scan_triton(
     """
     batch, arguments = wanted.size(0), arguments_of(admission)
     progress = new_progress(probes.starts, items.codes.size(0), batch)
-    keys = probes.starts.new_empty((batch, probes.capacity), dtype=torch.int64)
+    keys = probes.starts.new_empty((batch, probes.capacity + (0 if hot is None else hot.size(1))), dtype=torch.int64)
     choose_lists(progress, probes, first=True)
     scan_tiles(progress, arguments, items, queries, keys, boosts, sparse=False)
     count_unread(progress, arguments, probes.items)
     choose_lists(progress, probes, first=False)
     scan_tiles(progress, arguments, items, queries, keys, boosts, sparse=True)
+    if boosts is not None and hot is not None:
+        scan_hot(progress, arguments, items, queries, keys, boosts, hot, probes.items)
     return top_keys(keys, progress.key_counts, wanted, k)

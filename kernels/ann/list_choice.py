@@ -103,8 +103,7 @@ def _choose_kernel(
         start, end = tl.load(starts + at, real, 0), tl.load(starts + at + 1, real, 0)
         count = end - start if FIRST else tl.load(unread + b * lists + at, real, 0)
         chosen = (key >= _farthest(key, count, lists, least_lists, want)) & (count > 0)
-        if FIRST:
-            tl.store(unread + b * lists + at, tl.where(chosen, 0, count), real)
+        tl.store(unread + b * lists + at, tl.where(chosen, 0, count), real if FIRST else chosen)
         tile = tl.where(count * 8 < end - start, SPARSE_WORDS * 32, TILE_WORDS * 32)
         pieces = tl.where(chosen, tl.cdiv(end - (start & -32), tile), 0)
         out = tiles + b * most_tiles + (tl.cumsum(pieces) - pieces)

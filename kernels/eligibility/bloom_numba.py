@@ -1,6 +1,6 @@
 """The filter of bloom.py in numba, for one block of words at a time.
 
-An `index` is a `FilterArrays` with each NW split into [blocks, BLOCK].
+An `index` is a `FilterArrays` with each NW split into [blocks, BLOCK], or into [NW, 1] to test single words.
 """
 
 import numpy as np
@@ -72,9 +72,10 @@ def _test(index: Arrays, header: np.ndarray, block: int, hits: np.ndarray, scrat
     if op == layout.INTERVAL:
         low, high = header[layout.LOW], header[layout.HIGH]
         for bit in range(32):
-            cells = index.cells[column, bit, block]
-            for at in range(len(hits)):
-                hits[at] |= ((low <= cells[at]) & (cells[at] <= high)) << bit
+            if len(hits) > 1 or (care[0] >> bit) & 1:  # each stripe would cost a lone word a cache miss
+                cells = index.cells[column, bit, block]
+                for at in range(len(hits)):
+                    hits[at] |= ((low <= cells[at]) & (cells[at] <= high)) << bit
     for operand in range(layout.HEADER, signatures):
         _or_words(hits, index.planes[header[operand], block])
     for signature in range(signatures, codes, index.hashes):

@@ -1,4 +1,4 @@
-"""`eligible_items` in numba, and the same decision for any one block of items."""
+"""`eligible_items` in numba, and the same decision for any one block of items or any one item."""
 
 from typing import NamedTuple
 
@@ -109,6 +109,25 @@ def admit_block(admission: AdmissionBlocks, request: int, block: int, words: np.
         words[(exclude[at] - first) >> 5] &= ~(1 << (exclude[at] & 31))
         at += 1
     filter_block(admission.filters, admission.programs[request], block, words, workspace)
+
+
+@inlined
+def admits_item(admission: AdmissionBlocks, by_word: Arrays, request: int, item: int, workspace: np.ndarray) -> bool:
+    """Whether one item is eligible. `by_word` is the filters in blocks of one word, as is the `workspace`."""
+    word, bit = item >> 5, item & 31
+    verdict = by_word.planes[0, word, 0] >> bit
+    for stream in range(len(admission.literals)):
+        literal = admission.literals[stream, bit, word // BLOCK, word % BLOCK]
+        verdict &= (admission.facts[request >> 5, literal >> 1] ^ -(literal & 1)) >> (request & 31)
+    if verdict & 1 == 0:
+        return False
+    exclude, words = admission.exclude[request], workspace[SCRATCH]
+    at = lower_bound(exclude, item)
+    if at < len(exclude) and exclude[at] == item:
+        return False
+    words[0] = 1 << bit
+    filter_block(by_word, admission.programs[request], word, words, workspace)
+    return bool(words[0] != 0)
 
 
 @in_parallel

@@ -15,7 +15,7 @@ from silvergrace.kernels.quant.int8 import quantize
 from silvergrace.kernels.runtime.backend import running_on
 from silvergrace.kernels.select.top_k import top_k
 from silvergrace.layers.eligibility.targeting import Constraints
-from tests.bitmaps import admission_of, random_int8
+from tests.bitmaps import admission_of, random_boosts, random_int8
 from tests.catalogs import Catalog, make_items, pad
 from tests.random_rules import POOLS, as_keys, random_rule, random_user
 
@@ -66,6 +66,9 @@ def test_eligibility_and_the_scan_equal_their_references(threads, count):
         rows = assert_as_reference(int8_scan, *random_search(admission, count, lists, least, k)).indices
         assert (rows[0] == -1).all()
     assert (rows >= 0).any()
+    hot = torch.stack([torch.randperm(count + 1)[:700] - 1 for _ in range(2)])
+    boosts = random_boosts(65, count, "cpu")[0]
+    assert_as_reference(int8_scan, *random_search(admission, count, 40, 0, 300), boosts, hot)
 
 
 def test_an_empty_catalog_gives_nothing():

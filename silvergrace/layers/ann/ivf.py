@@ -51,11 +51,10 @@ class InvertedLists(nn.Module):
         most = further * max(self.scanned, size * self.per_candidate) + self.longest
         capacity = min(max(self.most_probed, most), items.codes.size(0))
         probes = Probes(self.nearness(query, codes, boosts), self.starts, self.probes, least, capacity, scarce, further)
-        found = int8_scan(items, codes, admission, probes, budgets, size, boosts)
+        hot: Tensor | None = None
         if self.boosted is not None:
-            if boosts is not None:
-                found = self.boosted(found, items, codes, boosts, admission, budgets)
-        return found
+            hot = self.boosted.hot
+        return int8_scan(items, codes, admission, probes, budgets, size, boosts, hot)
 
     def nearness(self, query: Tensor, codes: Int8, boosts: Boosts | None = None) -> Tensor:
         """How near each list is to each query, [B, lists]. A search reads the lists from the highest down."""
@@ -65,5 +64,5 @@ class InvertedLists(nn.Module):
             nearness = nearness + lengths[:, None] * self.margins
         if self.boosted is not None:
             if boosts is not None:
-                nearness = nearness + self.boosted.lifts[boosts.planes]
+                nearness = nearness + self.boosted(boosts.planes)
         return nearness

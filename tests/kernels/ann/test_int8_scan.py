@@ -21,7 +21,8 @@ def check(device, batch, sizes, width, probes, least, k, excluded=3, boosted=Fal
     exclude = torch.randint(-1, starts[-1], (batch, excluded)).sort(descending=True)[0]
     admission = admission_of(flags, device)._replace(exclude=exclude.int().to(device))
     boosts, added = random_boosts(batch, starts[-1], device) if boosted else (None, 0)
-    top = int8_scan(items, queries, admission, plan, wants.clamp(max=k), k, boosts)
+    hot = torch.stack([torch.randperm(starts[-1] + 1)[: min(starts[-1] // 2, 2048)] - 1 for _ in range(2)])
+    top = int8_scan(items, queries, admission, plan, wants.clamp(max=k), k, boosts, hot.to(device) if boosted else None)
     flags = torch.nn.functional.pad(flags, [0, 1]).scatter(1, exclude % (starts[-1] + 1), False)
 
     scores = int8_scores(items, queries) + added
@@ -31,6 +32,8 @@ def check(device, batch, sizes, width, probes, least, k, excluded=3, boosted=Fal
         sure = lists_for(want, [sizes[near] for near in order], probes)
         goal = 3 * want if 4 * sum(map(len, held[:sure])) < want else want
         read = [row for rows in held[: lists_for(goal, map(len, held), probes)] for row in rows]
+        if boosted:
+            read = {*read, *(row for row in hot[b % 2].tolist() if flags[b, row])}
         expected = best_of(scores[b], sorted(read), min(want, k))
         assert top.indices[b].tolist() == expected + [-1] * (k - len(expected))
         # A GPU fuses the last product with the sum, and so rounds once where the reference rounds twice.
@@ -58,11 +61,13 @@ def test_an_excluded_item_is_neither_returned_nor_counted(backend, device, exclu
     check(device, 4, [20, 30, 4200], 16, 1, 30, 30, excluded)
 
 
-def test_each_request_adds_its_plane_of_boosts(backend, device):
-    check(device, 5, [31, 1, 33, 32, 70], 48, 2, 19, 9, boosted=True)
+def test_each_request_adds_its_plane_of_boosts_and_scores_its_hot_items_once(backend, device):
+    check(device, 5, [31, 1, 0, 33, 32, 70, 20, 45], 48, 2, 60, 60, excluded=33, boosted=True)
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(("batch", "lists", "width"), [(1, 4097, 128), (33, 300, 768), (128, 64, 100)])
-def test_large(backend, device, batch, lists, width):
-    check(device, batch, (torch.rand(lists) ** 4 * 400_000 / lists + 1).int().tolist(), width, 8, 5000, 2049)
+@pytest.mark.parametrize("boosted", [False, True])
+def test_large(backend, device, batch, lists, width, boosted):
+    sizes = (torch.rand(lists) ** 4 * 400_000 / lists + 1).int().tolist()
+    check(device, batch, sizes, width, 8, 5000, 2049, boosted=boosted)
