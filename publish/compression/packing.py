@@ -83,7 +83,7 @@ def pack(decoder: Decoder, formats: Mapping[str, Format]) -> PackedDecoder:
 def pack_linear(weight: Tensor, bias: Tensor | None, format: Format, dtype: torch.dtype = torch.bfloat16) -> Projection:
     if format.weights == "fp8":
         (codes, scale), inputs = _fp8(weight), (HEADROOM * format.input_peak or 1) / LARGEST
-        return Fp8Projection(codes, bias, inputs, paired_scales(inputs, scale, weight.device))
+        return Fp8Projection(codes, bias, inputs, paired_scales(inputs, float(scale), weight.device))
     if format.weights == "int4":
         return Int4Projection(*_pack_int4(weight, format), bias, list(weight.shape), gemv_rows(weight.size(1)))
     return PlainProjection(weight.to(dtype, copy=True), bias, SPARSE_ROWS if format.kept < 4 else 0)
@@ -100,8 +100,9 @@ def build_beam_decoder(decoder: Decoder | PackedDecoder, precision: str) -> Beam
     return BeamDecoder(weights, projection(rms_norm(weights.tokens, NORM_EPSILON)))
 
 
-def _fp8(weight: Tensor) -> tuple[Tensor, float]:
-    scale = (float(weight.detach().abs().max()) or 1) / LARGEST
+def _fp8(weight: Tensor) -> tuple[Tensor, Tensor]:
+    peak = weight.detach().abs().max().float()
+    scale = torch.where(peak > 0, peak, 1) / LARGEST
     return (weight.float() / scale).clamp(-LARGEST, LARGEST).to(torch.float8_e4m3fn), scale
 
 

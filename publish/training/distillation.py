@@ -12,6 +12,7 @@ from torch import Tensor
 
 from silvergrace.config import Config
 from silvergrace.layers.generative.decoder import Decoder
+from silvergrace.publish.training.batches import Group, encode_groups, lay_out
 from silvergrace.publish.training.checkpoint import Checkpoint
 from silvergrace.publish.training.frozen_towers import TEMPERATURE, FrozenTowers
 from silvergrace.publish.training.histories import Spans, Validation
@@ -48,25 +49,30 @@ class Student(Objective):
         super().__init__()
         self.decoder, self.data = decoder, data
 
-    def forward(self, windows: Spans, random: Generator) -> Tensor:
-        """This rank's part of the mean loss of the windows' positions."""
-        teacher, sids = self.data.teacher, self.data.sids
-        losses = [teacher.vectors.new_zeros(0)]
-        cells = (GPU_CELLS if sids.is_cuda else CPU_CELLS) / windows.sizes.sum()
-        for states, valid, queries, events, _ in teacher.positions(windows, random):
-            items, weights = _soft_targets(teacher, queries, events, int(cells * len(valid)))
-            codes = sids[items]  # [rows, targets, L]
-            path = sids[items.gather(1, weights.multinomial(1))]
-            paths = sids.new_zeros(states.shape[:2].numel(), path.size(2)).index_copy_(0, valid, path[:, 0])
-            visible = torch.arange(1, states.size(1) + 1, device=valid.device).expand(len(states), -1)
+    def batch(self, windows: Spans, random: Generator) -> list[Group]:
+        return lay_out(windows, self.data.teacher.features, None, self.data.sids.is_cpu, random)[0]
+
+    def forward(self, *groups: Group) -> Tensor:
+        """The loss of the decoder at each of the groups' predictions."""
+        teacher, sids, losses = self.data.teacher, self.data.sids, []
+        with torch.no_grad(), torch.autocast(sids.device.type, enabled=False):  # in float32, as it is served
+            encoded = encode_groups(teacher.encoder, groups, teacher.vectors)
+        cells = (GPU_CELLS if sids.is_cuda else CPU_CELLS) / sum(len(group.targets) for group in groups)
+        for group, (states, queries) in zip(groups, encoded):
+            items, weights = _soft_targets(teacher, queries, group, int(cells * len(queries)))
+            codes, places = sids[items], group.places()  # [R, targets, L]
+            path = sids[items.gather(1, (weights / _exponential(weights)).argmax(1, keepdim=True))]
+            # The padding's place is that of the first prediction, so the paths are added and not copied.
+            paths = sids.new_zeros(states.shape[:2].numel(), path.size(2))
+            paths.index_add_(0, places, path[:, 0] * (group.shares > 0)[:, None])
+            visible = torch.arange(1, states.size(1) + 1, device=sids.device).expand(len(states), -1)
             levels = forced_logits(self.decoder, states, visible, states, paths.view(*visible.shape, -1))
-            loss = states.new_zeros(len(valid), dtype=torch.float32)
             for level, logits in enumerate(levels):
-                log_probs = logits.flatten(0, 1).index_select(0, valid).float().log_softmax(1)
-                loss = loss - (log_probs.gather(1, codes[:, :, level]) * weights).sum(1) / weights.sum(1)
+                log_probs = logits.flatten(0, 1).index_select(0, places).float().log_softmax(1)
+                loss = (log_probs.gather(1, codes[:, :, level]) * weights).sum(1) / weights.sum(1)
+                losses.append(-(loss * group.shares).sum())
                 weights = weights * (codes[:, :, level] == path[:, :, level])
-            losses.append(loss)
-        return torch.cat(losses).sum() / int(windows.sizes.sum())
+        return torch.stack(losses).sum()
 
     @torch.no_grad()
     def validate(self, validation: Validation) -> tuple[float, dict[str, float]]:
@@ -97,13 +103,19 @@ def fit_decoder(
 
 
 @torch.no_grad()
-def _soft_targets(teacher: FrozenTowers, queries: Tensor, events: Tensor, cells: int) -> tuple[Tensor, Tensor]:
+def _soft_targets(teacher: FrozenTowers, queries: Tensor, group: Group, cells: int) -> tuple[Tensor, Tensor]:
     """Each row's target items, and weights that sum to 1. On a large catalog some rows have only their event."""
-    count = min(TEACHER_TOP_K, teacher.catalog_size)
+    count, events = min(TEACHER_TOP_K, teacher.catalog_size), group.targets
     items, weights = events[:, None].repeat(1, count + 1), queries.new_zeros(len(events), count + 1).float()
-    weights[:, 0] = 1
-    scored = torch.randperm(len(events), device=events.device)[: cells // teacher.catalog_size]
-    scores, items[scored, 1:] = teacher.scores(queries[scored]).topk(count, sorted=False)
-    weights[scored, 0] = EVENT_WEIGHT
-    weights[scored, 1:] = (scores.float() * (SHARPNESS / TEMPERATURE)).softmax(1) * (1 - EVENT_WEIGHT)
+    rows = min(cells // teacher.catalog_size, len(events))
+    scored = ((group.shares > 0) / _exponential(group.shares)).topk(rows, sorted=False).indices
+    scores, best = teacher.scores(queries[scored]).topk(count, sorted=False)
+    items[:, 1:].index_copy_(0, scored, best)
+    weights[:, 1:].index_copy_(0, scored, (scores.float() * (SHARPNESS / TEMPERATURE)).softmax(1) * (1 - EVENT_WEIGHT))
+    weights[:, 0] = 1 - weights.sum(1)
     return items, weights
+
+
+def _exponential(like: Tensor) -> Tensor:
+    """Noise to divide weights by, so that the greatest is a draw in proportion to them."""
+    return torch.empty_like(like).exponential_().clamp_(min=1e-30)

@@ -100,13 +100,11 @@ def sync_parameters(module: nn.Module) -> None:
                 dist.broadcast(parameter.detach(), 0, _world.group)
 
 
-def step(optimizer: torch.optim.Optimizer, loss: Tensor, rows: Mapping[Tensor, Tensor] | None = None) -> None:
-    """One step down the sum of the ranks' losses. That of a rank with no share of the batch is a constant.
+def step(optimizer: torch.optim.Optimizer, rows: Mapping[Tensor, Tensor] | None = None) -> None:
+    """One step down the sum of the ranks' gradients. A rank with no share of the batch has none.
 
     For a large table, `rows` gives the only rows in which any rank has a gradient, and only those are sent.
     """
-    if loss.requires_grad:
-        loss.backward()
     if not is_single():
         places = []
         for parameter in optimizer.param_groups[0]["params"]:

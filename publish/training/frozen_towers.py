@@ -1,7 +1,6 @@
-"""Runs the user encoder over the log's events, for every stage of training."""
+"""The trained towers, as the later stages of training read them."""
 
 import copy
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -11,23 +10,10 @@ from torch.nn import functional as F
 
 from silvergrace.layers.ann.cache import Cached
 from silvergrace.layers.towers.encoder import Encoding, UserEncoder
-from silvergrace.publish.training import distributed
 from silvergrace.publish.training.histories import Spans
 from silvergrace.publish.training.trend import TrendHistory
 
 TEMPERATURE = 0.07  # of the softmax over dense scores
-FEATURE_DROPOUT = 0.2  # user attributes that are hidden for a step, so that a request works without them
-CPU_PADDING = 96  # places of padding that cost as much as one more pass through the layers
-
-
-class Positions(NamedTuple):
-    """The encoder's output at every position of some windows of about one length."""
-
-    states: Tensor  # [windows, T + 1, E]
-    valid: Tensor  # [rows]: the positions that are not padding, flat
-    queries: Tensor  # [rows, D]
-    targets: Tensor  # [rows]: the item that came next
-    events: np.ndarray  # [rows]: its place in the log
 
 
 class FrozenTowers(NamedTuple):
@@ -46,14 +32,6 @@ class FrozenTowers(NamedTuple):
         return self._replace(
             trend=None, encoder=encoder, vectors=self.vectors.to(device), entries=self.entries.to(device)
         )
-
-    @torch.no_grad()
-    def positions(self, windows: Spans, random: np.random.Generator) -> list[Positions]:
-        """Encodes the windows as training sees them, but in float32 as serving does."""
-        groups = length_groups(windows, self.vectors.device)
-        events = [group.padded().clip(min=0) for group in groups]
-        with torch.autocast(self.vectors.device.type, enabled=False):
-            return encode_windows(self.encoder, self.features, groups, events, self.vectors, random)
 
     @torch.no_grad()
     def encode(self, histories: Spans) -> tuple[Encoding, Tensor]:
@@ -83,62 +61,4 @@ class FrozenTowers(NamedTuple):
         return Cached(items, F.embedding(items.clamp(min=0), self.vectors), self.entries[items])
 
     def tensor(self, array: np.ndarray) -> Tensor:
-        return upload(array, self.vectors.device)
-
-
-def upload(array: np.ndarray, device: torch.device) -> Tensor:
-    return torch.from_numpy(array).to(device, non_blocking=True)
-
-
-def length_groups(spans: Spans, device: torch.device) -> list[Spans]:
-    """Splits a batch into groups of similar length, longest first, where padding would cost more than the passes."""
-    spans, groups = spans[np.argsort(-spans.sizes, kind="stable")], []
-    max_padding = CPU_PADDING if device.type == "cpu" else math.inf
-    while len(spans):
-        count = int(np.searchsorted(np.cumsum(spans.sizes[0] - spans.sizes), max_padding, side="right"))
-        groups.append(spans[:count])
-        spans = spans[count:]
-    return groups
-
-
-def encode_windows(
-    encoder: UserEncoder,
-    user_features: np.ndarray,
-    groups: list[Spans],
-    events: list[np.ndarray],
-    vectors: Tensor,
-    random: np.random.Generator,
-) -> list[Positions]:
-    """Encodes this rank's share of the windows. Every rank draws for them all, as one rank alone would."""
-    shares, before, device = [], 0, vectors.device
-    for group, following in zip(groups, events):
-        # With no history the best guess is any event of the user's, not the oldest.
-        read, following = following[:, :-1], following.copy()
-        steps = np.tile(np.arange(following.shape[1]), (len(group), 1))
-        steps[:, 0] = random.integers(group.sizes)
-        following[:, 0] = following[np.arange(len(group)), steps[:, 0]]
-        features = user_features[group.users]
-        features = np.where(random.random(features.shape) < FEATURE_DROPOUT, -1, features).astype(np.int64)
-        local, before = distributed.local_rows(before), before + len(group)
-        if len(group[local]):
-            shares.append((read[local], group[local], following[local], features[local], steps[local]))
-    if not shares:
-        return []
-    # One look-up serves all groups, as the gradient of each is as large as `vectors`.
-    inputs = [share[0].ravel() for share in shares]
-    histories = F.embedding(upload(np.concatenate(inputs), device), vectors).split(list(map(len, inputs)))
-    positions = []
-    for (_, group, following, features, steps), history in zip(shares, histories):
-        count, size = following.shape
-        history = history.view(count, size - 1, vectors.size(1))
-        states = encoder(history, upload(group.sizes - 1, device), upload(features, device)).states
-        places, logged = np.flatnonzero(np.arange(size) < group.sizes[:, None]), (group.starts[:, None] + steps).ravel()
-        if group.weights is not None:
-            places = places[group.weights[logged[places]] > 0]
-            if not len(places):
-                continue
-        valid = upload(places, device)
-        queries = encoder.queries(states.flatten(0, 1).index_select(0, valid))
-        targets = upload(following.ravel()[places], device)
-        positions.append(Positions(states, valid, queries, targets, logged[places]))
-    return positions
+        return torch.from_numpy(array).to(self.vectors.device, non_blocking=True)

@@ -24,18 +24,32 @@ class Spans:
     starts: np.ndarray
     sizes: np.ndarray
     weights: np.ndarray | None = None  # beside `items`: how much each counts. An event with 0 is only history.
+    baskets: np.ndarray | None = None  # [2, events]: where its user's next moment starts, and its events; 0 for none
 
     def __len__(self) -> int:
         return len(self.users)
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Spans":
-        return Spans(self.items, self.users[rows], self.starts[rows], self.sizes[rows], self.weights)
+        return Spans(self.items, self.users[rows], self.starts[rows], self.sizes[rows], self.weights, self.baskets)
 
     def padded(self) -> np.ndarray:
         """The runs' items as int64 [runs, the longest]: left-aligned, padded with -1."""
         steps = np.arange(self.sizes.max())
         valid = steps < self.sizes[:, None]
         return np.where(valid, self.items[(self.starts[:, None] + steps) * valid], -1).astype(np.int64)
+
+    def draw_targets(self, rows: np.ndarray, steps: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """The event to predict after the first `steps` events of each of these runs.
+
+        With no history it is any of the run's, and not the oldest. Events of one moment, such as a basket, have no
+        order and are all in the past when a request comes, so it is then any of the next moment's.
+        """
+        starts, draws = self.starts[rows], random.random(len(rows))
+        events = starts + np.where(steps > 0, steps, (draws * self.sizes[rows]).astype(np.int64))
+        if self.baskets is None:
+            return events
+        firsts, sizes = self.baskets[:, starts + steps - 1]
+        return np.where((steps > 0) & (sizes > 0), firsts + (draws * sizes).astype(np.int64), events)
 
     def incidence(self, item_count: int) -> sparse.csr_array:
         """How often each run holds each item, as [N, runs]."""
@@ -105,7 +119,8 @@ def split_events(
             f"{events.name}: --holdout keeps back the events at each user's last two times, which leaves none to "
             "train on. Give longer histories, or publish without --holdout."
         )
-    training = Spans(events.items, users, starts[users], (training_ends - starts)[users], events.weights)
+    sizes = (training_ends - starts)[users]
+    training = Spans(events.items, users, starts[users], sizes, events.weights, _next_moments(events, training_ends))
 
     baskets = (ends - cuts)[validating]
     counts = np.minimum(baskets, TARGETS_PER_USER)
@@ -115,6 +130,16 @@ def split_events(
     sizes = np.minimum((cuts - starts)[asking], max_history)
     validation = Validation(Spans(events.items, asking, cuts[asking] - sizes, sizes), targets)
     return training, validation[targets < catalog_size]
+
+
+def _next_moments(events: Events, ends: np.ndarray) -> np.ndarray | None:
+    """The `baskets` of spans that stop at each user's `ends`, or None if no two events share a moment."""
+    moments, count = events.moments(), len(events.items)
+    if len(moments) == count:
+        return None
+    edges, following = np.append(moments, [count, count]), np.searchsorted(moments, np.arange(count), side="right")
+    firsts = edges[following]
+    return np.stack([firsts, (edges[following + 1] - firsts) * (firsts < ends[events.users()])])
 
 
 def cut_windows(histories: Spans, max_history: int) -> Spans:

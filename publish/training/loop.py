@@ -4,7 +4,7 @@ import json
 import logging
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from silvergrace.errors import InputError
 from silvergrace.machine.progress import track
 from silvergrace.publish.training import distributed
 from silvergrace.publish.training.checkpoint import Checkpoint
+from silvergrace.publish.training.gradients import Backward
 from silvergrace.publish.training.histories import Spans, Validation
 
 log = logging.getLogger("silvergrace")
@@ -56,9 +57,13 @@ class Schedule(NamedTuple):
 
 
 class Objective(nn.Module):
-    """What `fit` trains. `forward(windows, random)` is this rank's part of the loss, and draws alike on every rank."""
+    """What `fit` trains. `forward` takes the parts of a batch, as `Backward` says, and gives this rank's loss."""
 
-    rows_read: Mapping[Tensor, Tensor] = {}  # of a large table, by the last step: the same on every rank
+    rows_read: Mapping[Tensor, Tensor] = {}  # of a large table, by the last batch: the same on every rank
+
+    def batch(self, windows: Spans, random: np.random.Generator) -> Sequence[Any]:
+        """This rank's share of the windows, which may be empty. It draws alike on every rank."""
+        raise NotImplementedError
 
     def validate(self, validation: Validation) -> tuple[float, dict[str, float]]:
         """A score, of which more is better, and figures to show."""
@@ -76,6 +81,7 @@ def fit(
     """Trains the model, and leaves it in eval mode with its best epoch's weights, or its last if nothing validates."""
     device = next(model.parameters()).device
     optimizer = torch.optim.AdamW(model.parameters(), schedule.learning_rate, betas=(0.9, 0.98), fused=True)
+    backward = Backward(model, model.parameters(), mixed=True)
     history: list[dict[str, float]] = []
     best: dict[str, Any] = {"score": -math.inf, "epoch": schedule.epochs, "weights": None}
     distributed.sync_parameters(model)
@@ -87,7 +93,7 @@ def fit(
 
     while (epoch := len(history) + 1) <= schedule.epochs and epoch - best["epoch"] <= schedule.patience:
         began = time.perf_counter()
-        figures = {"loss": _epoch(model, optimizer, windows, schedule, epoch, random)}
+        figures = {"loss": _epoch(model, backward, optimizer, windows, schedule, epoch, random)}
         if len(validation):
             score, shown = distributed.broadcast(lambda: model.validate(validation[:VALIDATION_REQUESTS]))
             figures |= shown
@@ -111,6 +117,7 @@ def fit(
 
 def _epoch(
     model: Objective,
+    backward: Backward,
     optimizer: torch.optim.Optimizer,
     windows: Spans,
     schedule: Schedule,
@@ -119,7 +126,6 @@ def _epoch(
 ) -> float:
     device, events = next(model.parameters()).device, int(windows.sizes.sum())
     steps = min(len(windows), max(math.ceil(events / schedule.batch_events), min(MIN_STEPS, events // MIN_BATCH)))
-    mixed = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     total = torch.zeros((), device=device)
     model.train()
     if not distributed.is_main():  # each rank has its own dropout, which a checkpoint of rank 0 is enough to resume
@@ -128,10 +134,8 @@ def _epoch(
     for step, batch in enumerate(track(batches, f"{schedule.name}, epoch {epoch} of {schedule.epochs}")):
         progress = (epoch - 1 + (step + 0.5) / steps) / schedule.epochs
         optimizer.param_groups[0]["lr"] = schedule.learning_rate * _one_cycle(progress)
-        with torch.autocast(device.type, torch.bfloat16, enabled=mixed):
-            loss = model(windows[batch], random)
-        distributed.step(optimizer, loss, model.rows_read)
-        total += loss.detach()
+        total += backward(model.batch(windows[batch], random))
+        distributed.step(optimizer, model.rows_read)
     model.eval()
     if not distributed.all_reduce(total).isfinite():
         raise InputError(f"Training diverged in epoch {epoch}. Lower training.learning_rate.")

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import logging
 import math
 from itertools import zip_longest
@@ -18,6 +19,7 @@ from silvergrace.publish.tables.columns import Impressions
 from silvergrace.publish.training import distributed
 from silvergrace.publish.training.event_summary import EarlierSummary, summarize
 from silvergrace.publish.training.frozen_towers import TEMPERATURE, FrozenTowers
+from silvergrace.publish.training.gradients import Backward
 from silvergrace.publish.training.histories import Spans, Validation
 from silvergrace.publish.training.metrics import ndcg
 
@@ -50,6 +52,13 @@ class Examples(NamedTuple):
 
     def take(self, rows: Tensor) -> "Examples":
         return Examples(*(tensor[rows] for tensor in self))
+
+
+class _Batch(NamedTuple):
+    """Some of the examples, and each one's share of the loss."""
+
+    rows: Tensor
+    shares: Tensor
 
 
 def fit_ranker(
@@ -115,18 +124,25 @@ def _extended(histories: Spans, validation: Validation) -> Spans:
 def _train(ranker: Ranker, towers: FrozenTowers, examples: Examples, epochs: int, name: str) -> None:
     batches = [rows for _ in range(epochs) for rows in distributed.randperm(len(examples.wanted)).split(BATCH)]
     optimizer = torch.optim.AdamW(ranker.parameters(), LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True)
+    backward = Backward(functools.partial(_loss, ranker, towers, examples), ranker.parameters(), mixed=False)
     for step, rows in enumerate(track(batches, name)):
         optimizer.param_groups[0]["lr"] = LEARNING_RATE * (1 - step / len(batches))
-        batch = examples.take(rows[distributed.local_rows()])
-        candidates, trend = towers.lookup(batch.candidates), towers.trend_of(batch.periods, batch.candidates)
-        logits = (ranker(batch.last, batch.query, towers.lookup(batch.history), candidates) + trend) / TEMPERATURE
-        dense = ((candidates.vectors @ batch.query.unsqueeze(2)).squeeze(2) + trend) / TEMPERATURE
-        drift = F.mse_loss(logits.logsumexp(1), dense.logsumexp(1), reduction="sum")
-        loss = F.cross_entropy(logits, batch.wanted, reduction="sum") + ANCHOR * drift
-        if batch.skipped.size(1):
-            logits = _among_shown(ranker, towers, batch) / TEMPERATURE
-            loss = loss + F.cross_entropy(logits, torch.zeros_like(batch.wanted), reduction="sum")
-        distributed.step(optimizer, loss / len(rows))
+        local = rows[distributed.local_rows()]
+        backward([_Batch(local, torch.full([len(local)], 1 / len(rows)))] if len(local) else [])
+        distributed.step(optimizer)
+
+
+def _loss(ranker: Ranker, towers: FrozenTowers, examples: Examples, chosen: _Batch) -> Tensor:
+    batch = examples.take(chosen.rows)
+    candidates, trend = towers.lookup(batch.candidates), towers.trend_of(batch.periods, batch.candidates)
+    logits = (ranker(batch.last, batch.query, towers.lookup(batch.history), candidates) + trend) / TEMPERATURE
+    dense = ((candidates.vectors @ batch.query.unsqueeze(2)).squeeze(2) + trend) / TEMPERATURE
+    drift = (logits.logsumexp(1) - dense.logsumexp(1)).square()
+    losses = F.cross_entropy(logits, batch.wanted, reduction="none") + ANCHOR * drift
+    if batch.skipped.size(1):
+        logits = _among_shown(ranker, towers, batch) / TEMPERATURE
+        losses = losses + F.cross_entropy(logits, torch.zeros_like(batch.wanted), reduction="none")
+    return losses @ chosen.shares
 
 
 def _among_shown(ranker: Ranker, towers: FrozenTowers, batch: Examples) -> Tensor:

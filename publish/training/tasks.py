@@ -136,7 +136,9 @@ def _train(heads: TaskHeads, training: _Examples, validation: _Examples, best: T
     for epoch in range(epochs):
         optimizer.param_groups[0]["lr"] = LEARNING_RATE * (1 + math.cos(math.pi * epoch / epochs)) / 2
         for batch, events in training.steps(f"Tasks, epoch {epoch + 1} of {epochs}"):
-            distributed.step(optimizer, torch.zeros(()) if batch is None else batch.errors(heads).sum() / events)
+            if batch is not None:
+                (batch.errors(heads).sum() / events).backward()
+            distributed.step(optimizer)
         loss = _loss(heads, validation)
         if ((loss - best) / scale).sum() < 0:
             best, kept = loss, copy.deepcopy(heads.state_dict())

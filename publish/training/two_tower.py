@@ -11,8 +11,10 @@ from silvergrace.config import Config
 from silvergrace.indexing.embedding.items import TowerInputs, item_vectors
 from silvergrace.layers.towers.encoder import UserEncoder
 from silvergrace.layers.towers.item_encoder import ItemTower
+from silvergrace.publish.training import distributed
+from silvergrace.publish.training.batches import Group, encode_groups, lay_out
 from silvergrace.publish.training.features import Features
-from silvergrace.publish.training.frozen_towers import TEMPERATURE, FrozenTowers, encode_windows, length_groups, upload
+from silvergrace.publish.training.frozen_towers import TEMPERATURE, FrozenTowers
 from silvergrace.publish.training.histories import Spans, Validation
 from silvergrace.publish.training.loop import Objective
 from silvergrace.publish.training.metrics import ndcg
@@ -32,6 +34,14 @@ class FixedVectors(NamedTuple):
         """The vectors that the tower `made` for the items, with these in their places."""
         places = self.places[items]
         return torch.where(places[:, None] >= 0, self.vectors[places], made)
+
+
+class Candidates(NamedTuple):
+    """The items [C] of one step's softmax: the batch's own, and a uniform sample of the rest."""
+
+    items: Tensor  # ascending
+    counts: Tensor  # float32: how many items each stands for, which keeps the softmax's denominator unbiased
+    dropped: Tensor  # bool: it has no id embedding for this step
 
 
 class TwoTowerModel(Objective):
@@ -73,31 +83,35 @@ class TwoTowerModel(Objective):
         vectors = vectors if self.fixed is None else self.fixed.over(vectors, slice(None))
         return FrozenTowers(self.encoder, self.features, vectors, entries, self.catalog_size, self.trend)
 
-    def forward(self, windows: Spans, random: np.random.Generator) -> Tensor:
-        """This rank's part of the mean loss of predicting each event of the windows from those before it."""
-        device = self.catalog.rows.device
-        groups = length_groups(windows, device)
-        events = [group.padded() for group in groups]
-        candidates, log_weights = self._candidates(np.concatenate([rows[rows >= 0] for rows in events]), random)
-        chosen = upload(candidates, device)
-        rows = self.catalog.rows[chosen].masked_fill(upload(random.random(len(candidates)) < ID_DROPOUT, device), -1)
-        vectors = self.tower(rows, self.catalog.content[chosen], self.catalog.tokens[chosen])
-        vectors = vectors if self.fixed is None else self.fixed.over(vectors, chosen)
-        self.rows_read = {self.tower.ids: rows.clamp(min=0)}
+    def batch(self, windows: Spans, random: np.random.Generator) -> list[Candidates | Group]:
+        """The candidates, and then groups in which an item is its place among those."""
+        count, device = len(self.catalog), self.catalog.rows.device
+        groups, used = lay_out(windows, self.features, self.trend and self.trend.periods, device.type == "cpu", random)
+        drawn = random.choice(count, min(count, self.negatives), replace=False)
+        items = np.union1d(used, drawn).astype(np.int64)
+        counts = np.full(len(items), count / len(drawn), np.float32)
+        counts[np.searchsorted(items, used)] = 1
+        candidates = Candidates(*map(torch.from_numpy, (items, counts, random.random(len(items)) < ID_DROPOUT)))
+        if not distributed.is_single():
+            self.rows_read = {self.tower.ids: self.catalog.rows[candidates.items].clamp(min=0)}
 
-        # From here on an item is its place among the candidates.
-        events = [np.searchsorted(candidates, rows) for rows in events]
-        encoded = encode_windows(self.encoder, self.features, groups, events, vectors, random)
-        if not encoded:
-            return torch.zeros((), device=device)
-        queries = torch.cat([group.queries for group in encoded]) / TEMPERATURE
-        targets = torch.cat([group.targets for group in encoded])
-        logged, biases = np.concatenate([group.events for group in encoded]), upload(log_weights, device)
-        periods, weights = None, None if windows.weights is None else upload(windows.weights[logged], device)
+        def placed(tensor: Tensor) -> Tensor:
+            return torch.from_numpy(np.searchsorted(items, tensor.numpy()))
+
+        groups = [one._replace(histories=placed(one.histories), targets=placed(one.targets)) for one in groups]
+        return [candidates, *groups] if groups else []
+
+    def forward(self, candidates: Candidates, *groups: Group) -> Tensor:
+        """The loss of predicting each target from the events before it."""
+        items, biases = candidates.items, candidates.counts.log()[None]
+        rows = self.catalog.rows[items].masked_fill(candidates.dropped, -1)
+        vectors = self.tower(rows, self.catalog.content[items], self.catalog.tokens[items])
+        vectors = vectors if self.fixed is None else self.fixed.over(vectors, items)
+        queries = torch.cat([queries for _, queries in encode_groups(self.encoder, groups, vectors)]) / TEMPERATURE
         if self.trend is not None:
-            biases, periods = biases + self.trend.table[:, chosen], upload(self.trend.periods[logged], device)
-        loss = SoftmaxLoss.apply(queries.float(), vectors.float(), biases, targets, periods, weights)
-        return loss * (len(queries) / int(windows.sizes.sum()))
+            biases = biases + self.trend.table[:, items]
+        targets, periods, shares = map(torch.cat, zip(*((one.targets, one.periods, one.shares) for one in groups)))
+        return SoftmaxLoss.apply(queries.float(), vectors.float(), biases, targets, periods, shares)
 
     def validate(self, validation: Validation) -> tuple[float, dict[str, float]]:
         """Ranks the whole catalog. A request's own history is not counted as ranked above its target."""
@@ -115,22 +129,12 @@ class TwoTowerModel(Objective):
         gain = float(ndcg(rank).mean())
         return gain, {"validation_recall@10": float((rank < 10).float().mean()), "validation_ndcg": gain}
 
-    def _candidates(self, used: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """The sorted items of one step's softmax, and the log of how many items each stands for.
-
-        They are the batch's own and a uniform sample of the rest, so the softmax's denominator is unbiased.
-        """
-        count = len(self.catalog)
-        drawn = random.choice(count, min(count, self.negatives), replace=False)
-        candidates = np.union1d(used, drawn).astype(np.int64)
-        return candidates, np.where(np.isin(candidates, used), 0, math.log(count / len(drawn))).astype(np.float32)
-
 
 class SoftmaxLoss(torch.autograd.Function):
-    """The mean cross-entropy of `queries` [B, D] @ `vectors`.T [D, C] + `biases` [C] against `targets` [B].
+    """The cross-entropies of `queries` [B, D] @ `vectors`.T [D, C] against `targets` [B], summed with `weights` [B].
 
-    It is most of a step, so it is computed with its gradient a few rows at a time, and the logits never exist at once.
-    With `periods` [B], `biases` is [any, C], and each query has that row of it. `weights` [B] scale the losses.
+    Each query adds the row `periods` [B] of `biases` [any, C] to its logits. This is most of a step, so it is computed
+    with its gradient a few rows at a time, and the logits never exist at once.
     """
 
     @staticmethod
@@ -140,29 +144,25 @@ class SoftmaxLoss(torch.autograd.Function):
         vectors: Tensor,
         biases: Tensor,
         targets: Tensor,
-        periods: Tensor | None = None,
-        weights: Tensor | None = None,
+        periods: Tensor,
+        weights: Tensor,
     ) -> Tensor:
         step = max(64, (GPU_CELLS if queries.is_cuda else CPU_CELLS) // len(vectors))
         loss = queries.new_zeros(())
         by_query, by_vector = [], torch.zeros_like(vectors)
-        for first in range(0, len(queries), step):
-            rows, wanted = queries[first : first + step], targets[first : first + step, None]
-            added = biases if periods is None else biases[periods[first : first + step]]
-            errors = torch.addmm(added, rows, vectors.T).softmax(1)
+        for rows, wanted, period, weight in zip(
+            *(one.split(step) for one in (queries, targets[:, None], periods, weights[:, None]))
+        ):
+            errors = torch.addmm(biases if len(biases) == 1 else biases[period], rows, vectors.T).softmax(1)
             hits = errors.gather(1, wanted)
-            losses = -hits.clamp(min=torch.finfo(hits.dtype).tiny).log()
+            loss -= (hits.clamp(min=torch.finfo(hits.dtype).tiny).log() * weight).sum()
             errors.scatter_(1, wanted, hits - 1)
-            if weights is not None:
-                losses, errors = (one * weights[first : first + step, None] for one in (losses, errors))
-            loss += losses.sum()
-            by_query.append(errors @ vectors)
-            by_vector += errors.T @ rows
+            by_query.append(errors @ vectors * weight)
+            by_vector += errors.T @ (rows * weight)
         context.save_for_backward(torch.cat(by_query).float(), by_vector)
-        return loss / len(queries)
+        return loss
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None, None, None, None]:
         by_query, by_vector = context.saved_tensors
-        scale = gradients[0] / len(by_query)
-        return by_query * scale, by_vector * scale, None, None, None, None
+        return by_query * gradients[0], by_vector * gradients[0], None, None, None, None

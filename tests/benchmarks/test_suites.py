@@ -78,7 +78,7 @@ def test_a_search_that_returns_any_eligible_items_gets_no_time(monkeypatch):
 
 @pytest.mark.slow
 def test_a_decoder_that_learns_nothing_gets_no_time(monkeypatch):
-    monkeypatch.setattr(Student, "forward", lambda *given: torch.zeros(()))
+    monkeypatch.setattr(Student, "batch", lambda *given: [])
     with pytest.raises(WrongAnswerError, match="the decoder beats"):
         training.run(True, torch.device("cpu"))
 

@@ -21,12 +21,12 @@ def epochs(monkeypatch):
     """Those that ran. Every epoch is saved, and the one that `stop` names is interrupted."""
     ran, epoch = type("Epochs", (list,), {"stop": None})(), loop._epoch
 
-    def watched(model, optimizer, windows, schedule, number, random):
+    def watched(model, backward, optimizer, windows, schedule, number, random):
         if (schedule.name, number) == ran.stop:
             ran.stop = None
             raise KeyboardInterrupt
         ran.append((schedule.name, number))
-        return epoch(model, optimizer, windows, schedule, number, random)
+        return epoch(model, backward, optimizer, windows, schedule, number, random)
 
     monkeypatch.setattr(checkpoint, "INTERVAL_SECONDS", 0)
     monkeypatch.setattr(loop, "_epoch", watched)

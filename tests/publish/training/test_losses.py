@@ -7,12 +7,14 @@ from silvergrace.publish.training.teacher_forcing import sequence_log_probs
 from silvergrace.publish.training.two_tower import SoftmaxLoss
 
 
-def test_the_chunked_softmax_has_the_loss_and_gradients_of_cross_entropy():
+@pytest.mark.parametrize("count", [1, 3])
+def test_the_chunked_softmax_has_the_loss_and_gradients_of_cross_entropy(count):
     torch.manual_seed(0)
     queries, vectors = torch.randn(300, 8, requires_grad=True), torch.randn(9000, 8, requires_grad=True)
-    biases, targets = torch.rand(9000), torch.randint(9000, (300,))
-    chunked = SoftmaxLoss.apply(queries, vectors, biases, targets)
-    losses = chunked, F.cross_entropy(queries @ vectors.T + biases, targets)
+    biases, periods = torch.rand(count, 9000), torch.arange(300) % count
+    targets, weights = torch.randint(9000, (300,)), torch.rand(300) / 300
+    each = F.cross_entropy(queries @ vectors.T + biases[periods], targets, reduction="none")
+    losses = SoftmaxLoss.apply(queries, vectors, biases, targets, periods, weights), each @ weights
     ours, plain = ([loss, *torch.autograd.grad(3 * loss, [queries, vectors])] for loss in losses)
     torch.testing.assert_close(ours, plain)
 

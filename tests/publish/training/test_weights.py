@@ -1,11 +1,9 @@
 import numpy as np
 import pyarrow as pa
 import pytest
-import torch
 
 import silvergrace
 from silvergrace import InputError
-from silvergrace.publish.training.two_tower import SoftmaxLoss
 from tests.worlds import TINY, catalog, names
 
 CONFIG = TINY | {"training": TINY["training"] | {"weights": "Worth", "epochs": 4}}
@@ -41,12 +39,3 @@ def test_heavier_events_count_for_more_and_one_absurd_row_does_not(publish):
 def test_refusals(publish, events, message):
     with pytest.raises(InputError, match=message):
         publish(catalog(20), CONFIG, events=events)
-
-
-def test_the_loss_with_weights_and_a_bias_for_each_period():
-    torch.manual_seed(0)
-    queries, vectors = torch.randn(70, 8, requires_grad=True), torch.randn(20_000, 8, requires_grad=True)
-    biases, periods, targets, weights = torch.randn(3, 20_000), torch.arange(70) % 3, torch.arange(70), torch.rand(70)
-    each = torch.nn.functional.cross_entropy(queries @ vectors.T + biases[periods], targets, reduction="none")
-    losses = SoftmaxLoss.apply(queries, vectors, biases, targets, periods, weights), (each * weights).mean()
-    torch.testing.assert_close(*((loss, *torch.autograd.grad(loss, [queries, vectors])) for loss in losses))

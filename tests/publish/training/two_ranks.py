@@ -52,7 +52,7 @@ def gradients(users, batch_events):
     with ExitStack() as stack:
         stack.enter_context(register_optimizer_step_pre_hook(record))
         stack.enter_context(patch("torch.randperm", randperm))
-        stack.enter_context(patch("torch.Tensor.multinomial", lambda weights, _: weights.argmax(1, keepdim=True)))
+        stack.enter_context(patch("torch.Tensor.exponential_", lambda noise: noise.fill_(1)))
         stack.enter_context(patch.object(ranking, "_train", last_batch_of_one))
         stack.enter_context(patch.object(ranking, "MIN_REQUESTS", 1))
         trained = fit(catalog(300), labelled(walks), config=config, epochs=1, holdout=True)
@@ -72,11 +72,11 @@ def small(path):
 def resumed(path):
     epoch, ran = loop._epoch, []
 
-    def interrupted(model, optimizer, windows, schedule, number, random):
+    def interrupted(model, backward, optimizer, windows, schedule, number, random):
         ran.append((schedule.name, number))
         if len(ran) == 2:
             raise KeyboardInterrupt
-        return epoch(model, optimizer, windows, schedule, number, random)
+        return epoch(model, backward, optimizer, windows, schedule, number, random)
 
     with patch.object(checkpoint, "INTERVAL_SECONDS", 0), patch.object(loop, "_epoch", interrupted):
         with suppress(KeyboardInterrupt):
