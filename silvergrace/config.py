@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from silvergrace.catalog.column_names import RESERVED, column_name
 from silvergrace.catalog.settings import Columns
 from silvergrace.errors import InputError
 from silvergrace.layers.ranking.tasks import ESTIMATES
@@ -18,6 +19,7 @@ MAX_LEVELS = 8
 MAX_CODES = 16_384
 MAX_BRANCHES = 1024
 MAX_TASKS = 16
+MAX_CONTENT_COLUMNS = 64
 DEFAULT_BEAM = 256
 MAX_HALF_LIVES = 4
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
@@ -35,7 +37,21 @@ class ContentConfig:
     """Content vectors: from `model` if one is named, else the `embedding` column, else the text, else the events."""
 
     model: Annotated[str, Meta(min_length=1)] | None = None  # a sentence-transformers model: its name, or its folder
-    width: Width = 128  # at most, of vectors made by SVD from text or events
+    width: Width = 128  # at most, of vectors made by SVD from text or events, and of the attributes' beside them
+    columns: tuple[str, ...] = ()  # attributes of the items that are read too
+
+    def __post_init__(self) -> None:
+        names = self.column_names()
+        if len(names) > MAX_CONTENT_COLUMNS or len(set(names)) < len(names):
+            raise InputError(f"columns must name at most {MAX_CONTENT_COLUMNS} attributes, and each once.")
+        if reserved := [name for name in names if name in RESERVED]:
+            raise InputError(
+                f"columns names attributes, and {reserved[0]} is not one. Leave it out: a title, a text or an "
+                "embedding is read anyway."
+            )
+
+    def column_names(self) -> list[str]:
+        return list(map(column_name, self.columns))
 
 
 @dataclass(frozen=True)

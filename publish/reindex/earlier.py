@@ -130,7 +130,7 @@ def reuse(layers: TrainedLayers, items: Items, config: Config, device: torch.dev
             "%s has a sid column, but the model learned SIDs of its own. Drop it unless they agree.", items.name
         )
     new = int((entries == 0).sum())
-    if new and space.source == "events":
+    if new and space.source == "events" and not space.columns():
         log.warning("%d items of %s have neither content nor events, so the model cannot place them.", new, items.name)
     if layers.trend is not None:
         layers = dataclasses.replace(layers, trend=with_new_items(layers.trend, new, layers.tasks.temperature))
@@ -140,6 +140,8 @@ def reuse(layers: TrainedLayers, items: Items, config: Config, device: torch.dev
 
 
 def _inherit(earlier: Config, given: Config) -> Config:
+    if set(given.content.column_names()) != set(earlier.content.column_names()):
+        log.warning("content.columns stays as the earlier model was trained. To change it, leave out --from.")
     content = dataclasses.replace(earlier.content, model=given.content.model or earlier.content.model)
     return dataclasses.replace(given, content=content, **{name: getattr(earlier, name) for name in _LEARNED})
 

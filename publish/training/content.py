@@ -8,13 +8,15 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from silvergrace.catalog.columns import Items
+from silvergrace.catalog.columns import Items, take_items
 from silvergrace.config import ContentConfig
-from silvergrace.indexing.embedding.content import text_of, to_unit
+from silvergrace.indexing.embedding.attributes import attribute_vectors
+from silvergrace.indexing.embedding.content import CHUNK, text_of, to_unit
 from silvergrace.indexing.embedding.terms import choose_terms, term_frequencies
 from silvergrace.indexing.embedding.text_model import PROBE, document_prompt, encode_texts, hub_revision, sentence_model
-from silvergrace.indexing.strings import string_table
-from silvergrace.layers.towers.item_encoder import ContentSpace
+from silvergrace.indexing.strings import rows_in, string_table
+from silvergrace.layers.towers.item_encoder import AttributeSpace, ContentSpace
+from silvergrace.publish.training.attributes import fit_attributes
 
 log = logging.getLogger("silvergrace")
 
@@ -23,6 +25,15 @@ SAMPLE = 200_000  # texts that the vocabulary and the projection are fitted to
 
 def fit_content(items: Items, together: sparse.csr_array, config: ContentConfig, seed: int) -> ContentSpace:
     """Fits the content space. A catalog without content uses `together` [N, groups]: the items used together."""
+    attributes = fit_attributes(items, config, seed) if config.columns else None
+    space = _fit_source(items, together, config, seed)
+    if attributes is not None and space.source == "events":
+        attributes.estimator = _fit_estimator(space, attributes, items)
+    space.attributes = attributes
+    return space
+
+
+def _fit_source(items: Items, together: sparse.csr_array, config: ContentConfig, seed: int) -> ContentSpace:
     if config.model is not None:
         text_of(items, f"content.model is {config.model!r}")
         return _pin_model(config.model)
@@ -66,6 +77,17 @@ def _fit_events(items: Items, together: sparse.csr_array, width: int, seed: int)
     coordinates, _ = _svd(matrix, width, seed)
     vectors = to_unit(torch.tensor(coordinates, dtype=torch.float32)).half().contiguous()
     return ContentSpace("events", vectors.size(1), "", string_table(items.ids.take(used)), vectors)
+
+
+def _fit_estimator(space: ContentSpace, attributes: AttributeSpace, items: Items) -> Tensor:
+    """A ridge regression of the events' vectors on the attributes', so that a new item resembles those in training."""
+    used = take_items(items, np.flatnonzero(rows_in(space.keys, items.ids) >= 0))
+    width = attributes.vectors.size(1)
+    gram, moments = torch.eye(width).double(), torch.zeros(width, space.width).double()
+    for part, targets in zip(attribute_vectors(attributes, used, CHUNK), space.vectors.split(CHUNK)):
+        inputs = to_unit(torch.from_numpy(part)).double()
+        gram, moments = gram + inputs.T @ inputs, moments + inputs.T @ targets.double()
+    return torch.linalg.solve(gram, moments).float().contiguous()
 
 
 def _svd(matrix: sparse.csr_array, width: int, seed: int) -> tuple[np.ndarray, np.ndarray]:

@@ -72,7 +72,7 @@ def _layers_from_1(root: Layer, manifest: Manifest) -> None:
     for encoder in root.every("UserEncoder"):
         encoder.tensors["feature_lists"] = encoder.tensors["start"].detach().new_zeros(0).int()
     for space in root.every("ContentSpace"):
-        space.arguments |= {"revision": "", "prompt": None}
+        space.arguments |= {"revision": "", "prompt": None, "attributes": None}
         space.tensors["probe"] = space.tensors["vectors"].new_zeros(0).float()
 
 

@@ -101,8 +101,9 @@ def int4():
 
 
 def trending():
-    """A model with trend, which a value formula steers too."""
+    """A model with trend, which a value formula steers too, and with attributes as content."""
     arguments = trained(items(), trend={"half_lives": ["10m"]}, value={"formula": "price * relevance"})
+    arguments["config"]["content"] = CONFIG["content"] | {"columns": ["brand", "price"]}
     events = arguments["events"]
     times = [NOON - 10**5 + 60 * row for row in range(len(events))]
     return arguments | {"events": events.drop_columns("position").append_column("timestamp", [times])}

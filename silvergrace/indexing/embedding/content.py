@@ -9,6 +9,7 @@ from torch import Tensor
 
 from silvergrace.catalog.columns import Items
 from silvergrace.errors import InputError
+from silvergrace.indexing.embedding.attributes import attribute_vectors
 from silvergrace.indexing.embedding.terms import term_frequencies
 from silvergrace.indexing.embedding.text_model import Loader, encode_texts, sentence_model, trained_model
 from silvergrace.indexing.strings import rows_in, strings_of
@@ -23,7 +24,25 @@ CHUNK = 65_536
 def content_vectors(
     space: ContentSpace, items: Items, device: torch.device, model: str | None = None, load: Loader | None = None
 ) -> Tensor:
-    """The items' float32 [N, width], in `workspace`. `model` says where the space's own model is to be found now."""
+    """The items' float32 vectors, in `workspace`. `model` says where the space's own model is to be found now."""
+    if (attributes := space.attributes) is None:
+        return _source_vectors(space, items, device, model, load)
+    shape = len(items.ids), space.width + attributes.vectors.size(1)
+    vectors = torch.empty(shape, device=workspace(4 * shape[0] * shape[1], device))
+    own, rest = vectors[:, : space.width], vectors[:, space.width :]
+    for rows, part in zip(rest.split(CHUNK), attribute_vectors(attributes, items, CHUNK)):
+        rows.copy_(to_unit(torch.from_numpy(part)))
+    own.copy_(_source_vectors(space, items, device, model, load))
+    if len(attributes.estimator):
+        for rows, part in zip(own.split(CHUNK), rest.split(CHUNK)):
+            new = ~rows.any(1)
+            rows[new] = to_unit(part[new] @ attributes.estimator.to(part))
+    return to_unit(vectors)
+
+
+def _source_vectors(
+    space: ContentSpace, items: Items, device: torch.device, model: str | None, load: Loader | None
+) -> Tensor:
     target = workspace(4 * len(items.ids) * space.width, device)
     if space.source == "events":
         padded = torch.cat([space.vectors, space.vectors.new_zeros(1, space.width)])  # row -1
@@ -57,7 +76,7 @@ def to_unit(vectors: Tensor) -> Tensor:
 
 def describe_content(space: ContentSpace) -> dict[str, Any]:
     """What the manifest says of the content."""
-    pinned = {"revision": space.revision, "prompt": space.prompt}
+    pinned = {"revision": space.revision, "prompt": space.prompt, "columns": space.columns()}
     return {"source": space.source, "width": space.width} | {name: text for name, text in pinned.items() if text}
 
 

@@ -9,6 +9,23 @@ from silvergrace.layers.dataclass_layer import dataclass_layer
 
 
 @dataclass_layer
+class AttributeSpace(nn.Module):
+    """How an item's cells in the columns `names` make a vector: as a sum of `vectors` (float16).
+
+    The first rows are those of the `keys`, which are values after their column's place and "=". The rest are those of
+    the `knots` (float64), of which each column has its `knot_counts`. A number is shared between the knots on either
+    side of it. `estimator` turns the sum into the events' vector of an item that has none, and is otherwise empty.
+    """
+
+    names: list[str]
+    keys: StringTable
+    knots: Tensor
+    knot_counts: list[int]
+    vectors: Tensor
+    estimator: Tensor
+
+
+@dataclass_layer
 class ContentSpace(nn.Module):
     """How content vectors of `width` dimensions are made. `source` is one of:
 
@@ -17,6 +34,8 @@ class ContentSpace(nn.Module):
       give the unit vector `probe` for a fixed text, unless that is empty;
     - "embedding": the item's own;
     - "events": the row of `vectors` for the item's id among the `keys`, and zeros for a new item.
+
+    With `attributes`, their vector follows in further dimensions, and counts as much.
     """
 
     source: str
@@ -27,6 +46,10 @@ class ContentSpace(nn.Module):
     revision: str = ""
     prompt: str | None = None
     probe: Tensor = torch.zeros(0)
+    attributes: AttributeSpace | None = None
+
+    def columns(self) -> list[str]:
+        return [] if self.attributes is None else self.attributes.names
 
 
 class ItemTower(nn.Module):
