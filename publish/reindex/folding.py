@@ -142,7 +142,7 @@ class Fold:
 
         old, new = sids(table), np.empty((len(has_sid), len(self._codes)), np.int32)
         for group in filter(len, (np.flatnonzero(has_sid), np.flatnonzero(~has_sid))):
-            new[group] = sids(items_of([rows[index] for index in group], [], content=True))
+            new[group] = sids(items_of([rows[index] for index in group], encoder.content.columns(), content=True))
         return _arrays(old, kept, new)
 
 

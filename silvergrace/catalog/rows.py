@@ -31,6 +31,8 @@ class ItemContent(Struct, frozen=True, omit_defaults=True, gc=False):
     text: str = ""  # the title, and then the text
     embedding: bytes | None = None  # float32
     sid: tuple[int, ...] | None = None
+    # For `content.columns`: what the item held when it was given this content, in the columns that have changed since.
+    attributes: tuple[tuple[str, Value], ...] = ()
 
 
 class Row(Struct, frozen=True, gc=False):

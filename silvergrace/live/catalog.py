@@ -18,6 +18,7 @@ from silvergrace.live.edits import Change, ItemState, merge
 from silvergrace.live.mask import REPLACED, LiveMask
 from silvergrace.live.pauses import Coverage, Names
 from silvergrace.live.published import PublishedItems
+from silvergrace.live.reencoding import ReencodingRule
 from silvergrace.live.times import VersionTimes
 from silvergrace.live.unsplit_lists import refuse_unsplit
 from silvergrace.runtime.engine import Engine
@@ -46,6 +47,7 @@ class LiveCatalog:
         with self._running():
             self._masks = {self._base: LiveMask(self._base, engine.module.pipeline.generator)}
         self.published = PublishedItems(engine.module, self._base.positions)
+        self._reencoding = ReencodingRule(engine.module.item_encoder, self._marks, self._base.titles)
         self.builder = FreshBuilder(engine, self.published, self.config)
         self.paused: tuple[set[str], ...] = (set(), set(), set())  # as `Names`
         self.withheld: dict[str, str] = {}  # why this model cannot serve some of the upserted items
@@ -90,7 +92,7 @@ class LiveCatalog:
         ids, rows = [change.item_id for change in changes], []
         restored, held, overridden = set(), set(), set()
         for (item_id, edit, *_), published in zip(changes, self.published.published_rows(ids)):
-            merged = merge(edit, published, version)
+            merged = self._reencoding.revise(item_id, merge(edit, published, version), edit, published, version)
             if merged.deleted or merged.held:
                 held.add(item_id)
             if merged.overridden:

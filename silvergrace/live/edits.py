@@ -146,6 +146,9 @@ def upserted(edit: Edit, row: Row, published: PublishedRow, version: VersionTime
             replaced += [_digest_in(values, column) for values in (table, known) if values is not None]
         cells[column] = Cell(value, at, _latest(replaced))
     if row.content is None:  # a delete that is over for this version still holds for earlier ones
+        if edit.content is not None:
+            earlier = {name: (known or {}).get(name) for name in row.attributes()} | dict(edit.content.attributes)
+            edit = replace(edit, content=replace(edit.content, attributes=tuple(earlier.items())))
         return replace(edit, cells=cells, rest={name: one for name, one in edit.rest.items() if name not in changes})
     return _remembering(replace(edit, cells=cells, deleted=None, content=row.content), (known or {}) | changes)
 

@@ -109,7 +109,9 @@ class RowEncoder:
         )
 
     def _encode(self, rows: list[Row]) -> Encodings:
-        items = items_of(rows, [], content=True)
+        if columns := [] if self._encoder is None else self._encoder.content.columns():
+            rows = [Row(row.item_id, dict(row.content.attributes), row.content) for row in rows if row.content]
+        items = items_of(rows, columns, content=True)
         if self._encoder is None:
             return self._cached(torch.from_numpy(items.embedding), torch.zeros(len(rows), 0, dtype=torch.int64))
         placed = embed_items(self._encoder, self.codes, items, self._config.content.model, _CPU, self._load)
