@@ -36,7 +36,8 @@ class Baselines(NamedTuple):
 def run_baselines(engine: LiveEngine, cases: Cases, trend: np.ndarray | None = None) -> Baselines:
     """Runs the baselines with the reference operations. `trend` orders the catalog's rows for the arm `trending`."""
     pipeline, device, count = engine.module.pipeline, engine.device, len(cases.popularity)
-    vectors = pipeline.cache(torch.arange(count, device=device))
+    every = torch.arange(count, device=device)
+    vectors, trends = pipeline.cache(every), 0.0 if pipeline.boost is None else pipeline.boost.trend_of(every)
     orders = {"popularity": np.argsort(cases.popularity, kind="stable")[::-1].copy()}
     orders |= {} if trend is None else {"trending": trend}
     on_device = {arm: torch.from_numpy(order).to(device) for arm, order in orders.items()}
@@ -50,7 +51,7 @@ def run_baselines(engine: LiveEngine, cases: Cases, trend: np.ndarray | None = N
         reachable[held] &= eligible[owners[held] - part.start, targets[held]].cpu().numpy()
 
         scores = pipeline._encode(batch).encoding.query @ vectors.T
-        scores += 0 if pipeline.boost is None else pipeline.boost.table[0]
+        scores += trends
         best, found = scores.masked_fill_(~eligible, -torch.inf).topk(min(K, count))
         rows["exact"][part, : found.size(1)] = found.masked_fill(best == -torch.inf, -1).cpu().numpy()
         for arm, order in on_device.items():

@@ -30,11 +30,12 @@ def explain_eligible(item: IndexedItem, prepared: Prepared) -> Explanation:
 
 def _parts(item: IndexedItem, trace: Trace) -> Explanation:
     """The three terms of the score by which the search weighs the item, in a model that has boosts."""
-    if trace.boosts is None:
+    pipeline = item.snapshot.executor.pipeline
+    if trace.boosts is None or pipeline.boost is None:
         return {}
     row = trace.boosts.planes.new_full([1, 1], item.row)
-    taste = float(item.snapshot.executor.pipeline.cache(row)[0, 0] @ trace.steering[0])
-    trend, whole = float(trace.boosts.table[0, item.row]), float(boosts_at(trace.boosts, row))
+    taste = float(pipeline.cache(row)[0, 0] @ trace.steering[0])
+    trend, whole = float(pipeline.boost.trend_of(row)), float(boosts_at(trace.boosts, row))
     return {"parts": {"taste": finite(taste), "trend": trend, "value": whole - trend}}
 
 
