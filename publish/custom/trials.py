@@ -60,6 +60,7 @@ def check_custom(
         }
         if role == "ranker":
             inputs |= {"query": vectors[: len(requests)], "candidates": vectors[longest:].repeat(len(requests), 1, 1)}
+            inputs["trend"] = 0.1 * torch.randn(len(requests), CANDIDATES, generator=random)
         with torch.no_grad(), torch.jit.optimized_execution(False):
             custom.part.to(device)
             _check_batch_independence(custom, {key: tensor.to(device) for key, tensor in inputs.items()})
@@ -74,7 +75,8 @@ def _check_batch_independence(custom: CustomModule, inputs: Inputs) -> None:
         alone["history"] = alone["history"][:, : max(length, 1)]
         expected = together[row : row + 1]
         if "candidates" in alone:
-            alone["candidates"], expected = alone["candidates"][:, -2:], expected[:, -2:]
+            alone |= {key: alone[key][:, -2:] for key in ("candidates", "trend")}
+            expected = expected[:, -2:]
         if (_run(custom, alone) - expected).abs().max() > TOLERANCE * together.abs().max():
             raise InputError(
                 f"{custom.name} answers a request alone differently from the same request in a batch. It must not "

@@ -126,9 +126,8 @@ class Pipeline(nn.Module):
                     levels[-1], eligible, items, queries, budgets.decoded, budgets.most, boosts
                 )
                 if self.boost is not None:
-                    decoded = Top(
-                        decoded.scores + self.boost.beam_gain * self.boost.trend_of(decoded.indices), decoded.indices
-                    )
+                    trend = self.boost.trend_of(decoded.indices)
+                    decoded = Top(torch.add(decoded.scores, trend, alpha=self.boost.beam_gain), decoded.indices)
         found = _candidates(decoded, searched, budgets.whole)
         scored = Found(found.rows, self._score(batch, stages, user, found), found.sources)
         kept = scored.rows
@@ -203,25 +202,28 @@ class Pipeline(nn.Module):
         """The ranker's scores where asked for, else the retriever's own."""
         scores = found.scores
         vectors = self.cache(found.rows) if stages.rank else None
-        if self.rescore and stages.search:
+        rescore = self.rescore and stages.search
+        trend: Tensor | None = None
+        if self.boost is not None:
+            if rescore or stages.rank:
+                trend = self.boost.trend_of(found.rows)
+        if rescore:
             dense = self.cache.scores(found.rows, user.encoding.query, vectors)
-            if self.boost is not None:
-                dense = dense + self.boost.trend_of(found.rows)
-            scores = torch.where(batch.decode[:, None] > 0, scores, dense)
+            scores = torch.where(batch.decode[:, None] > 0, scores, dense if trend is None else dense + trend)
         if vectors is not None:
-            scores = torch.where(batch.rank[:, None] > 0, self._rank(batch, user, found, vectors), scores)
+            scores = torch.where(batch.rank[:, None] > 0, self._rank(batch, user, found, vectors, trend), scores)
         return scores
 
-    def _rank(self, batch: Batch, user: User, found: Found, vectors: Tensor) -> Tensor:
+    def _rank(self, batch: Batch, user: User, found: Found, vectors: Tensor, trend: Tensor | None) -> Tensor:
         """The ranker's scores, or the values that a formula makes of them."""
         scores, encoding = found.scores, user.encoding
         if self.own_ranker is not None:
-            scores = self.own_ranker.rank(batch, self._history(batch), encoding.query, vectors)
+            scores = self.own_ranker.rank(batch, self._history(batch), encoding.query, vectors, trend)
         elif self.ranker is not None:
             history = self._describe_history(batch, user.history)
             scores = self.ranker(encoding.last, encoding.query, history, self.cache.describe(found.rows, vectors))
-            if self.boost is not None:
-                scores = scores + self.boost.trend_of(found.rows)
+            if trend is not None:
+                scores = scores + trend
         elif self.value is not None:
             scores = (vectors @ encoding.query[:, :, None])[:, :, 0]
         if self.value is not None:

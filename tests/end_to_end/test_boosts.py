@@ -58,6 +58,20 @@ def test_eligibility_and_counts_hold(path, load, world, interpreted):
         model.upsert([{"item_id": id, "bid": 10.0 ** (at % 7)} for at, id in enumerate(world.ids[::9])])
 
 
+class ByTrend(torch.nn.Module):
+    def forward(self, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
+        return 2 * inputs["trend"]
+
+
+def test_a_custom_ranker_is_given_the_trend_and_has_the_last_word(path, publish, world, open_ids, device):
+    config = {"value": {"formula": ""}}
+    model = silvergrace.load(publish(world.items, config, from_model=path, ranker=ByTrend()), device)
+    for response in model.retrieve(in_modes(**REQUEST)):
+        assert response.ids[0] == open_ids[0]
+        trends = [model.explain(REQUEST, id)["parts"]["trend"] for id in response.ids]
+        assert response.scores == pytest.approx(2 * np.array(trends))
+
+
 def raised(world, item_id, bid):
     bids = with_bids(world)["bid"].to_numpy().copy()
     bids[world.ids.index(item_id)] = bid

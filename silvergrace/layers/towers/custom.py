@@ -41,11 +41,15 @@ class CustomPart(nn.Module):
         query = self._call(self._inputs(batch, history), list(batch.vector.shape)).nan_to_num(0.0)
         return torch.where(batch.has_vector[:, None] > 0, batch.vector, query)
 
-    def rank(self, batch: Batch, history: Tensor, query: Tensor, candidates: Tensor) -> Tensor:
-        """The scores [B, C] of candidates [B, C, D] for query [B, D]. NaN comes last."""
+    def rank(self, batch: Batch, history: Tensor, query: Tensor, candidates: Tensor, trend: Tensor | None) -> Tensor:
+        """The scores [B, C] of candidates [B, C, D] for query [B, D]. NaN comes last.
+
+        The module is given any `trend` [B, C] and it is not added after, as only the module knows its scores' unit.
+        """
         inputs = self._inputs(batch, history)
         inputs["query"] = query.clone()
         inputs["candidates"] = candidates
+        inputs["trend"] = candidates.new_zeros(candidates.shape[:2]) if trend is None else trend.clone()
         return self._call(inputs, list(candidates.shape[:2])).nan_to_num(-float(largest_element()))
 
     def _inputs(self, batch: Batch, history: Tensor) -> dict[str, Tensor]:
