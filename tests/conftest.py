@@ -1,5 +1,6 @@
 import os
 import runpy
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,10 @@ import torch
 GPU = torch.cuda.is_available()
 if not GPU:
     os.environ["TRITON_INTERPRET"] = "1"  # before any kernel is defined
+    if find_spec("triton"):
+        from tests.triton_interpreter import hasten
+
+        hasten()
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
 
@@ -16,6 +21,12 @@ runpy.run_path(STARTUP / "sitecustomize.py")
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(STARTUP), os.environ.get("PYTHONPATH")]))
 
 pytest_plugins = ["tests.published"]
+
+
+def pytest_collection_modifyitems(items):
+    # Left to the end, this long file would keep one worker busy alone. At the start it also spares the workers
+    # compiling the same numba functions at once, as it has a cache of its own.
+    items.sort(key=lambda item: item.path.name != "test_installs.py")
 
 
 def pytest_runtest_setup(item):
