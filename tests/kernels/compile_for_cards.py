@@ -76,12 +76,16 @@ def lay_out_shared_memory(self, module, metadata, options, capability):
 
 def compiling(arch, whole):
     """Launching a kernel compiles it and no more. Unless `whole`, it stops before LLVM, the slow part."""
-    triton.runtime.driver.set_active(Driver(arch))
     run, stack = triton.JITFunction.run, ExitStack()
 
     def report(kernel, *args, grid, warmup, **kwargs):
+        # Until LLVM, Triton makes the same code for every 8.x, so they share one. Only FP8 needs a later card.
+        in_fp8 = any(getattr(one, "dtype", None) == torch.float8_e4m3fn for one in args)
+        target = arch if whole or in_fp8 or arch // 10 != 8 else 80
+        triton.runtime.driver.set_active(Driver(target))
         compiled = run(kernel, *args, grid=grid, warmup=True, **kwargs)
-        facts = {"arch": arch, "shared": compiled.metadata.shared, "assembled": bool(compiled.asm["cubin"])}
+        assembled = target == arch and bool(compiled.asm["cubin"])
+        facts = {"arch": arch, "shared": compiled.metadata.shared, "assembled": assembled}
         print(json.dumps(facts | {"kernel": f"{kernel.fn.__module__} {kernel.fn.__name__}", "given": str(kwargs)}))
 
     stack.enter_context(patch.object(triton.JITFunction, "run", report))
@@ -154,7 +158,7 @@ def widest():
 def main(paths):
     models = list(map(served, paths))
     decoders = [compressed(Format("fp8")), *(compressed(Format("int4", kept)) for kept in (1, 2, 4))]
-    for arch in CARDS:
+    for arch in sorted(CARDS):  # 8.0 first, or the others would leave it unfinished kernels
         with compiling(arch, whole=arch in (min(CARDS), max(CARDS))), recording(Recorder()):
             for pipeline, joined, arguments in models:
                 pipeline(*arguments)

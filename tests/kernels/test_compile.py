@@ -41,6 +41,7 @@ def launches(tmp_path_factory):
     silvergrace.publish.build(pa.table(items), from_model=model, config=config, out=other)
 
     environment = {**os.environ, "TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
+    environment["TRITON_STORE_BINARY_ONLY"] = "1"  # or it prints each stage's code to a file
     command = [sys.executable, "-m", "tests.kernels.compile_for_cards", model, other]
     done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=1200)
     assert done.returncode == 0, done.stderr
