@@ -1,8 +1,11 @@
 """A host that has only torch: `python -I bare_host.py MODEL DEVICE`. JSON calls go in, and their results out."""
 
 import json
+import runpy
 import sys
+from pathlib import Path
 
+runpy.run_path(Path(__file__).parent / "startup/sitecustomize.py", run_name="sitecustomize")  # -I skips it
 sys.modules.update(dict.fromkeys(["silvergrace", "triton", "numba", "pyarrow", "numpy", "faiss"]))  # imports now fail
 
 import torch  # noqa: E402

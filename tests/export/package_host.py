@@ -2,9 +2,12 @@
 
 import io
 import json
+import runpy
 import sys
 import zipfile
+from pathlib import Path
 
+runpy.run_path(Path(__file__).parents[1] / "startup/sitecustomize.py", run_name="sitecustomize")  # -I skips it
 sys.modules.update(dict.fromkeys(["silvergrace", "triton", "numba", "pyarrow", "faiss"]))  # imports now fail
 
 import torch  # noqa: E402

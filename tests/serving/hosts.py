@@ -64,7 +64,8 @@ def running(*args, **variables):
     """Runs Python with these arguments. It yields the process, and a function that reads its standard error."""
     environment = {name: value for name, value in os.environ.items() if not name.endswith("_TOKEN")}
     with tempfile.TemporaryDirectory() as scratch, Path(scratch, "log").open("w") as log:
-        environment |= {"PYTHONPATH": os.pathsep.join(sys.path), "TMPDIR": scratch, "OMP_NUM_THREADS": "1"} | variables
+        path = os.pathsep.join([str(Path(__file__).with_name("without_pandas")), *sys.path])
+        environment |= {"PYTHONPATH": path, "TMPDIR": scratch, "OMP_NUM_THREADS": "1"} | variables
         command = [sys.executable, *map(str, args)]
         pipes = {"stdout": subprocess.PIPE, "stderr": log, "text": True}
         with subprocess.Popen(command, env=environment, start_new_session=True, **pipes) as process:
