@@ -1,4 +1,7 @@
+import os
 import shutil
+import tempfile
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
@@ -7,6 +10,13 @@ import silvergrace
 from silvergrace.publish import build
 from tests.released import models as released
 from tests.serving.hosts import ROOT, serving
+
+
+@pytest.fixture
+def in_memory():
+    """A folder in which fsync does not wait. A killed process leaves the same files there as on a disk."""
+    with tempfile.TemporaryDirectory(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None) as folder:
+        yield Path(folder)
 
 
 @pytest.fixture(scope="session")

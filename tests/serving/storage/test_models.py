@@ -89,16 +89,16 @@ def test_mistakes_change_nothing(folder, tmp_path, capsys):
     assert (rows_of(folder), (tmp_path / "absent").exists()) == (before, False)
 
 
-def test_a_move_that_is_killed_keeps_the_host_from_starting_until_it_is_run_again(folder, tmp_path):
-    def move(folder=tmp_path / "killed"):
+def test_a_move_that_is_killed_keeps_the_host_from_starting_until_it_is_run_again(folder, in_memory):
+    def move(folder=in_memory / "killed"):
         with closing(State(folder)) as state:
             models.move(state, "ads", "shop")
 
-    move(done := shutil.copytree(folder, tmp_path / "done"))
+    move(done := shutil.copytree(folder, in_memory / "done"))
     moved = rows_of(done)
-    for _ in after_each_kill(folder, tmp_path / "killed", move):
-        if rows_of(tmp_path / "killed") != moved:
-            with closing(State(tmp_path / "killed")) as state, pytest.raises(InputError, match="state move"):
+    for _ in after_each_kill(folder, in_memory / "killed", move):
+        if rows_of(in_memory / "killed") != moved:
+            with closing(State(in_memory / "killed")) as state, pytest.raises(InputError, match="state move"):
                 models.check_served(state, ["shop"])
             move()
-            assert rows_of(tmp_path / "killed") == moved
+            assert rows_of(in_memory / "killed") == moved

@@ -108,10 +108,10 @@ def test_a_checkpoint_is_witnessed_and_a_reader_holds_up_no_commit(tmp_path, mon
     assert_refused(killed, PAUSES)
 
 
-def test_a_kill_at_any_step_of_making_or_changing_a_state_leaves_a_sound_one(tmp_path, monkeypatch):
+def test_a_kill_at_any_step_of_making_or_changing_a_state_leaves_a_sound_one(tmp_path, in_memory, monkeypatch):
     monkeypatch.setattr(database, "CHECKPOINT_BYTES", 0)
     (tmp_path / "empty").mkdir()
-    folder, acknowledged = tmp_path / "state", tmp_path / "state/acknowledged"
+    folder, acknowledged = in_memory / "state", in_memory / "state/acknowledged"
 
     def work():
         with closing(State(folder)) as state:

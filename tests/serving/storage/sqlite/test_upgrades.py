@@ -44,8 +44,8 @@ def test_a_reader_sees_the_present_schema_and_changes_nothing(old):
 
 
 @pytest.mark.slow
-def test_an_upgrade_that_is_killed_at_any_step_loses_nothing_and_keeps_its_copy(killed, tmp_path):
-    before, folder, seen = rows_of(killed), tmp_path / "state", set()
+def test_an_upgrade_that_is_killed_at_any_step_loses_nothing_and_keeps_its_copy(killed, in_memory):
+    before, folder, seen = rows_of(killed), in_memory / "state", set()
     assert ("ads", "item_ids", "logged", 0) in before["pauses"]
     for _ in after_each_kill(killed, folder, lambda: State(folder).close()):
         seen.add(sum(version == 1 for version in check(folder).values()))
