@@ -4,10 +4,11 @@ import math
 from typing import NamedTuple
 
 from tests.histories import topic_texts
-from tests.random_rules import random_rule, random_user, verdict
+from tests.random_rules import POOLS, random_rule, random_user, verdict
 from tests.worlds import NOON, World, iso
 
 OWNERS = {"campaign_ids": "campaign_id", "advertiser_ids": "advertiser_id"}
+NUMBERS = {"age": [*POOLS["age"], 17.5, 19, 1e30], "score": [*POOLS["score"], -8, 0.25]}
 _TEXTS = topic_texts(50, 6)
 
 
@@ -53,6 +54,12 @@ def random_patch(rng):
     return {column: ad.row("", "")[column] for column in chosen}, {column: cells[column] for column in chosen}
 
 
+def random_feed(rng, ids):
+    """The same columns of numbers for each of the ids. Some of the numbers are in no table."""
+    columns = rng.sample(sorted(NUMBERS), rng.choice([1, 1, 2]))
+    return {id: {name: rng.choice([None, *NUMBERS[name]]) for name in columns} for id in ids}
+
+
 def random_names(rng, ids):
     names = {"item_ids": rng.sample(ids, 6), "campaign_ids": [f"c{rng.randrange(6)}"]}
     names["advertiser_ids"] = [rng.choice([str, int])(rng.randrange(6))]
@@ -91,6 +98,13 @@ class PlainCatalog(World):
     def covered(self, names):
         named = {(field, str(id)) for field, ids in names.items() for id in ids}
         return [id for id in self.ads if self.names_of(id) & named]
+
+    def number_requests(self, rng):
+        """Requests for all the items that pass a filter on the columns of feeds, and the ids that do."""
+        filters = [random_rule(rng, rng.randint(0, 1), NUMBERS) for _ in range(2)]
+        requests = [{"k": 200, "time": NOON, "user": random_user(rng), "filter": one.text} for one in filters]
+        requests = [request | {"mode": mode} for request, mode in zip(requests, ("ann", "generative"))]
+        return requests, list(map(self.eligible, requests, filters))
 
     def eligible(self, request, filter=None):
         return {

@@ -99,7 +99,7 @@ class Fold:
         for (item_id, edit), at in zip(self._edits.items(), places.tolist()):
             base = next(listed) if at >= 0 else None
             merged = merge(edit, PublishedRow(base, base), version)
-            overridden += merged.overridden
+            overridden += bool(merged.overridden)
             if merged.held or merged.deleted:
                 records[item_id] = msgspec.json.encode((base, folded(edit, merged)))
             if (values := merged.served) is None:

@@ -3,10 +3,12 @@
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from silvergrace.artifact.shards import shard_of
 from silvergrace.explain.ranking import Place, capped, placed
 from silvergrace.live.engine import LiveEngine
+from silvergrace.live.number_edits import Numbers
 from silvergrace.request.parsing import Request, parse_request
 from silvergrace.request.response import SOURCE_NAMES, Response
 from silvergrace.runtime.engine import mode_of
@@ -49,6 +51,14 @@ class ShardedCatalog:
                     for rank in ranks:
                         stages[rank].changes.append(change)
                 shards.scatter(stages)
+            case commands.StageNumbers(_, times):
+                parts = [Numbers() for _ in range(shards.size)]
+                for name, edits in command.numbers().items():
+                    places = self._homes(edits.id_list())
+                    for rank, part in enumerate(parts):
+                        if (is_home := np.array([rank in ranks for ranks in places])).any():
+                            part[name] = edits.where(is_home)
+                shards.scatter([commands.StageNumbers.of(part, times) for part in parts])
             case commands.Commit():
                 shards.broadcast(command)
                 self._gather_names()

@@ -17,7 +17,7 @@ from silvergrace.text.messages import shown
 # The tables whose first column is `model`, by partition and in the order of their change, with their other columns.
 TABLES = {
     STATE: {"loaded": "version", "defaults": "version"},
-    EDITS: {"edits": "item_id, at, settled, edit"},
+    EDITS: {"edits": "item_id, at, settled, edit", "number_edits": "bucket, name, at, records, ids, replaced"},
     PAUSES: {"pauses": "field, id, listed"},
 }
 

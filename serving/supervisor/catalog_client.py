@@ -5,7 +5,11 @@ import dataclasses
 import logging
 from collections.abc import Sequence
 
+import numpy as np
+
 from silvergrace.live.edits import Change, PublishedRow
+from silvergrace.live.feeds import CELL_STATE
+from silvergrace.live.number_edits import Numbers
 from silvergrace.live.times import VersionTimes
 from silvergrace.serving import limits
 from silvergrace.serving.http.catalog_schemas import CatalogStatus
@@ -31,10 +35,19 @@ class CatalogClient:
     async def look_up(self, ids: Sequence[str]) -> list[PublishedRow]:
         return [row for some in commands.chunks(ids) for row in await self.call(commands.LookUp(some))]
 
+    async def cell_states(self, ids: Sequence[str], names: list[str]) -> np.ndarray:
+        parts = [
+            await self.call(commands.LookUpCells(some, names))
+            for some in commands.chunks(ids, commands.NUMBERS_AT_ONCE)
+        ]
+        return np.frombuffer(b"".join(parts), CELL_STATE).reshape(len(ids), len(names))
+
     async def folded_ids(self) -> list[str]:
         return await self.call(commands.ListFolded()) if self.times.folds else []
 
-    async def prepare(self, changes: Sequence[Change], strict: bool) -> CatalogStatus:
+    async def prepare(self, changes: Sequence[Change], numbers: Numbers, strict: bool) -> CatalogStatus:
+        if numbers:
+            await self.call(await asyncio.to_thread(commands.StageNumbers.of, numbers, self.times))
         for some in commands.chunks(changes):
             await self.call(commands.Stage(some))
         return await self.call(commands.Prepare(self.times, strict))

@@ -90,7 +90,7 @@ class CatalogRoutes:
                 columns = coordinator.clients[self._versions.default(name)].status.columns
                 upsert = await upsert_body.read_body(body, self._versions.find(name).loaded.settings, columns)
             done, prepared = await coordinator.upsert(*upsert)
-        log("upserted", model=name, count=len(done.changes), skipped=done.skipped)
+        log("upserted", model=name, count=len(done.changes) + done.in_place, skipped=done.skipped)
         short = {version: one for version, one in prepared.items() if one.withheld_count}
         withheld = {version: one.withheld for version, one in short.items()}
         counts = {version: one.withheld_count for version, one in short.items()}

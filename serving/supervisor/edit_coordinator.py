@@ -5,14 +5,18 @@ A worker that is killed comes back from the edit log. So once a change is acknow
 
 import asyncio
 import contextlib
+import functools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
+from silvergrace.catalog.feed import Feed
 from silvergrace.catalog.rows import Row
 from silvergrace.errors import InputError
 from silvergrace.live.changes import Upserts, plan_deletes, plan_settling, plan_upserts
 from silvergrace.live.edits import Change, Edit, witnessed
+from silvergrace.live.feeds import FeedPlan, plan_feed
+from silvergrace.live.number_edits import Numbers, concat_numbers, ids_in
 from silvergrace.live.pauses import Coverage, Names, check_columns, pause_reply, resume_reply
 from silvergrace.live.times import VersionTimes
 from silvergrace.serving import limits
@@ -91,14 +95,19 @@ class EditCoordinator:
             sent = self._send_pause(names, False)
         return resume_reply(names, lifted, await sent)
 
-    async def upsert(self, rows: Sequence[Row], create: bool) -> tuple[Upserts, dict[str, CatalogStatus]]:
+    async def upsert(self, given: Feed | Sequence[Row], create: bool) -> tuple[Upserts, dict[str, CatalogStatus]]:
         """Applies rows unless the default version refuses them. It also returns what each version withholds."""
         await self.settle()
         async with self._editing:
-            default, ids, at = self.clients[self._default()], [row.item_id for row in rows], self._next_time()
+            default, at = self.clients[self._default()], self._next_time()
+            plan = await self._plan(given, default, at, create) if isinstance(given, Feed) else FeedPlan.of_rows(given)
+            ids = [row.item_id for row in plan.rows]
             published_rows, edits = await default.look_up(ids), await self._edits_of(ids)
-            upserts = await asyncio.to_thread(plan_upserts, rows, edits, published_rows, default.times, at, create)
-            return upserts, await self._apply(await self._witness_newer(upserts.changes, default), at, default)
+            upserts = await asyncio.to_thread(
+                lambda: plan.joined(plan_upserts(plan.rows, edits, published_rows, default.times, at, create))
+            )
+            changes = await self._witness_newer(upserts.changes, default)
+            return upserts, await self._apply(changes, at, default, numbers=plan.numbers)
 
     async def delete(self, ids: Sequence[str]) -> None:
         async with self._editing:
@@ -123,6 +132,9 @@ class EditCoordinator:
                 pass
             folded = await default.folded_ids()
             ids = await asyncio.to_thread(self.edit_log.unsettled, default.times, folded)
+            for buckets in await asyncio.to_thread(self.edit_log.number_groups):
+                ids += await self._settle_numbers(buckets, default)
+            ids = list(dict.fromkeys(ids))
             for first in range(0, len(ids), _SETTLED_AT_ONCE):
                 await self._settle(ids[first : first + _SETTLED_AT_ONCE], default)
         except (HttpError, InputError) as error:
@@ -134,9 +146,37 @@ class EditCoordinator:
         async with self._editing:
             edits = await self._edits_of(ids)
             changes = await asyncio.to_thread(plan_settling, ids, edits, published_rows, default.times)
-            published, after = default.times.published, default.times.after
-            later = [one for one in self.clients.values() if one.times.published > published or one.times.after > after]
-            await self._apply(changes, self._next_time(), only=later if len(edits) == len(ids) else None)
+            await self._apply(changes, self._next_time(), only=self._later(default) if len(edits) == len(ids) else None)
+
+    async def _settle_numbers(self, buckets: list[int], default: CatalogClient) -> list[str]:
+        """Settles the items of some buckets that have only numbers edited, and returns the others that await it."""
+        version = default.times
+        async with self._editing:
+            later = self._later(default)
+            mixed, plain = await asyncio.to_thread(
+                self.edit_log.numbers_in, buckets, [version, *(one.times for one in later)]
+            )
+            awaiting = {name: chosen for name, edits in plain.items() if (chosen := edits.awaiting(version)).any()}
+            for name, chosen in awaiting.items():
+                table = (await default.cell_states(plain[name].id_list(), [name]))["table"][:, 0]
+                plain[name] = await asyncio.to_thread(plain[name].settle, table, version, chosen)
+            if awaiting:
+                at, numbers = self._next_time(), await asyncio.to_thread(concat_numbers, [mixed, plain])
+                write = functools.partial(self.edit_log.replace_numbers, buckets, numbers, at)
+                await self._apply([], at, only=later, numbers=plain, write=write)
+        return ids_in({name: edits.where(edits.awaiting(version)) for name, edits in mixed.items()})
+
+    def _later(self, default: CatalogClient) -> list[CatalogClient]:
+        """The versions for which settling may change something."""
+        published, after = default.times.published, default.times.after
+        return [one for one in self.clients.values() if one.times.published > published or one.times.after > after]
+
+    async def _plan(self, feed: Feed, default: CatalogClient, at: int, create: bool) -> FeedPlan:
+        cells, others = await default.cell_states(feed.ids, list(feed.numbers)), []
+        for client in [one for one in self.clients.values() if one is not default]:
+            with contextlib.suppress(HttpError):  # it is restarting, and will read the log
+                others.append((await client.cell_states(feed.ids, list(feed.numbers)), client.times))
+        return await asyncio.to_thread(plan_feed, feed, cells, default.times, at, create, others)
 
     async def _witness_newer(self, changes: list[Change], default: CatalogClient) -> list[Change]:
         """Has the changes also replace the cells of newer versions, which are waiting or were rolled back from."""
@@ -154,18 +194,21 @@ class EditCoordinator:
         at: int,
         judge: CatalogClient | None = None,
         only: list[CatalogClient] | None = None,
+        numbers: Numbers | None = None,
+        write: Callable[[], Awaitable[None]] | None = None,
     ) -> dict[str, CatalogStatus]:
         """Prepares the changes on all versions or on `only`, logs them, and commits. The caller holds `_editing`.
 
-        The version `judge` may refuse them. Any other that fails is killed.
+        The version `judge` may refuse them. Any other that fails is killed. `write` logs them in its own way.
         """
-        if not changes:
+        if not changes and not numbers:
             return {}
         if judge is not None and judge not in self.clients.values():
             raise HttpError(503, "The default version changed while this call waited. Send it again.")
         targets = {version: one for version, one in self.clients.items() if only is None or one in only}
         results = await asyncio.gather(
-            *(client.prepare(changes, client is judge) for client in targets.values()), return_exceptions=True
+            *(client.prepare(changes, numbers or {}, client is judge) for client in targets.values()),
+            return_exceptions=True,
         )
         try:
             for client, result in zip(targets.values(), results):
@@ -174,7 +217,7 @@ class EditCoordinator:
             for client, result in zip(targets.values(), results):
                 if isinstance(result, BaseException):
                     await client.child.stop()
-            await self.edit_log.edit(changes, at)
+            await (write() if write else self.edit_log.edit(changes, at, numbers))
         except BaseException:
             for client in targets.values():
                 client.child.call(commands.Abort())

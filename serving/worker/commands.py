@@ -7,8 +7,12 @@ then runs it on every rank, and takes its `merge` of their results.
 from collections.abc import Iterator, Sequence
 from typing import ClassVar, Literal, TypeVar
 
+import numpy as np
+
 from silvergrace.catalog.settings import Columns
-from silvergrace.live.edits import Change, ItemState, PublishedRow
+from silvergrace.live.edits import ABSENT, Change, ItemState, PublishedRow
+from silvergrace.live.feeds import CELL_STATE, LACKING
+from silvergrace.live.number_edits import NumberEdits, Numbers, Page
 from silvergrace.live.pauses import Coverage, Names
 from silvergrace.live.times import VersionTimes
 from silvergrace.request.parsing import Request
@@ -17,12 +21,12 @@ from silvergrace.serving.rpc.channel import Command, Message, Result
 
 Item = TypeVar("Item")
 
-_ITEMS_AT_ONCE = 500
+_ITEMS_AT_ONCE, NUMBERS_AT_ONCE = 500, 32_768
 
 
-def chunks(items: Sequence[Item]) -> Iterator[list[Item]]:
+def chunks(items: Sequence[Item], size: int = _ITEMS_AT_ONCE) -> Iterator[list[Item]]:
     """Splits items over several commands, so that a large edit holds up no pause and no batch."""
-    return (list(items[first : first + _ITEMS_AT_ONCE]) for first in range(0, len(items), _ITEMS_AT_ONCE))
+    return (list(items[first : first + size]) for first in range(0, len(items), size))
 
 
 class Loaded(Message):
@@ -101,6 +105,19 @@ class LookUp(ThreadedCommand[list[PublishedRow]]):
     ids: list[str]
 
 
+class LookUpCells(ThreadedCommand[bytes]):
+    """Reads the `CELL_STATE` of each id in each column."""
+
+    ids: list[str]
+    names: list[str]
+
+    def merge(self, results: list[bytes]) -> bytes:
+        merged, *others = (np.frombuffer(result, CELL_STATE) for result in results)
+        for states in others:  # of which only the item's own shard knows anything
+            merged = np.where((states["kind"] != LACKING) | (states["table"] != ABSENT), states, merged)
+        return merged.tobytes()
+
+
 class ListFolded(ThreadedCommand[list[str]]):
     """Lists the items whose edits were folded into the file."""
 
@@ -119,6 +136,20 @@ class Stage(ThreadedCommand[None]):
     """Adds changes to the next edit."""
 
     changes: list[Change]
+
+
+class StageNumbers(ThreadedCommand[None]):
+    """Adds to the next edit some items that have only numbers edited, with a page for each column."""
+
+    pages: dict[str, Page]
+    times: VersionTimes
+
+    @classmethod
+    def of(cls, numbers: Numbers, times: VersionTimes) -> "StageNumbers":
+        return cls({name: edits.page() for name, edits in numbers.items()}, times)
+
+    def numbers(self) -> Numbers:
+        return {name: NumberEdits.of([page]) for name, page in self.pages.items()}
 
 
 class Prepare(ThreadedCommand[CatalogStatus]):
@@ -180,6 +211,7 @@ class Explain(ThreadedCommand[bytes]):
     thread = "read"
 
 
-# A shard takes the first list too. Only a whole version takes the rest of the second.
-CatalogCommand = Pause | Cover | LookUp | ListFolded | Find | Stage | Prepare | Commit | Abort | Warm | ReportStatus
+# A shard takes a `CatalogCommand` too. Only a whole version takes the rest.
+EditCommand = Stage | StageNumbers | Prepare | Commit | Abort
+CatalogCommand = EditCommand | Pause | Cover | LookUp | LookUpCells | ListFolded | Find | Warm | ReportStatus
 WorkerCommand = CatalogCommand | RestorePauses | CatchUp | Preview | Explain

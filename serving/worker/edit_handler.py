@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
+from silvergrace.live.number_edits import Numbers
 from silvergrace.serving.http.catalog_schemas import CatalogStatus
 from silvergrace.serving.monitoring import metrics
 from silvergrace.serving.monitoring.logs import log
@@ -41,14 +42,21 @@ class EditHandler(Dispatcher):
                 return self._apply(command)
 
     def catch_up(self, state: bytes | None) -> CatalogStatus:
-        edits, last = edits_since(open_reader(state), self._name, self._times, self._seen) if state else ([], 0)
-        if edits:
+        fed = False
+
+        def stage(numbers: Numbers) -> None:
+            nonlocal fed
+            fed = True
+            self._apply(commands.StageNumbers.of(numbers, self._times))
+
+        edits, last = edits_since(open_reader(state), self._name, self._times, self._seen, stage) if state else ([], 0)
+        if edits or fed:
             for changes in commands.chunks(edits):
                 self._apply(commands.Stage(changes))
             self.execute(commands.Prepare(self._times, strict=False))
             self._commit()
         self._seen = last
-        if edits or not self._warm:
+        if edits or fed or not self._warm:
             self._apply(commands.Warm())
             self._warm = True
         return self._apply(commands.ReportStatus())

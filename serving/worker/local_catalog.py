@@ -11,6 +11,7 @@ from silvergrace.explain.reasons import explain
 from silvergrace.live.catalog import PreparedEdit
 from silvergrace.live.edits import Change
 from silvergrace.live.engine import LiveEngine
+from silvergrace.live.published_numbers import MergedColumn
 from silvergrace.request.parsing import Request, parse_request
 from silvergrace.request.response import Response
 from silvergrace.runtime.index import IndexSnapshot
@@ -26,6 +27,7 @@ class LocalCatalog:
     def __init__(self, engine: LiveEngine, attributes: KnownAttributes) -> None:
         self._engine, self._catalog, self._attributes = engine, engine.catalog, attributes
         self._staged: list[Change] = []
+        self._numbers: list[MergedColumn] = []
         self._prepared: PreparedEdit | None = None
         self._compiled = False  # whether the kernels that read fresh items have run
 
@@ -38,15 +40,21 @@ class LocalCatalog:
                 return catalog.coverage(names)
             case commands.LookUp(ids):
                 return catalog.published.published_rows(ids)
+            case commands.LookUpCells(ids, names):
+                return catalog.cell_states(ids, names).tobytes()
             case commands.ListFolded():
                 return catalog.published.folded_ids()
             case commands.Find(item_id):
                 return catalog.find(item_id)
             case commands.Stage(changes):
                 self._staged += changes
+            case commands.StageNumbers(_, times):
+                numbers, unfit = catalog.merge_numbers(command.numbers(), times)
+                self._numbers += numbers
+                self._staged += unfit
             case commands.Prepare(times, strict):
-                changes, self._staged = self._staged, []
-                self._prepared = catalog.prepare(changes, times, strict)
+                changes, numbers, self._staged, self._numbers = self._staged, self._numbers, [], []
+                self._prepared = catalog.prepare(changes, times, strict, numbers)
                 self._compile(self._prepared.rebuilt.snapshot)
                 return self._status(self._prepared.rebuilt.faults)
             case commands.Commit():
@@ -55,9 +63,10 @@ class LocalCatalog:
                 catalog.commit(prepared)
                 self._attributes.follow(prepared.rebuilt.snapshot)
             case commands.Abort():
-                self._staged, self._prepared = [], None
+                self._staged, self._numbers, self._prepared = [], [], None
             case commands.Warm():
                 warm_up(engine)
+                catalog.in_place.warmup()
                 self._compile(catalog.builder.warmup())
             case commands.ReportStatus():
                 return self._status(catalog.withheld)

@@ -4,7 +4,7 @@ A host's state and a folded model hold these, so a change of form is a change of
 """
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -75,10 +75,16 @@ def split_cells(values: Values, marks: Mapping[str, str]) -> Values:
     return values
 
 
+def differing_columns(first: Values, second: Values) -> Iterator[str]:
+    """The columns in which the two do not say the same. One that either lacks is null, and a list has no order."""
+    for name in first.keys() | second.keys():
+        one, other = first.get(name), second.get(name)
+        if one != other and (one is None or other is None or {*one} != {*other}):
+            yield name
+
+
 def same_values(first: Values, second: Values) -> bool:
-    """Whether the two say the same. A column that one lacks is null, and a list has no order."""
-    pairs = ((first.get(name), second.get(name)) for name in first.keys() | second.keys())
-    return all(one == other or (one is not None and other is not None and {*one} == {*other}) for one, other in pairs)
+    return next(differing_columns(first, second), None) is None
 
 
 def values_of(items: Items, rows: np.ndarray) -> list[Values]:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from silvergrace.catalog.rows import Value
+from silvergrace.indexing.number_column import rewritten_columns
 from silvergrace.layers.codec.filter import FilterColumn, FilterCompiler
 from silvergrace.layers.codec.strings import join_slices
 from silvergrace.layers.eligibility.bloom import BloomIndex
@@ -34,8 +35,11 @@ def read_attributes(compiler: FilterCompiler, bloom: BloomIndex, positions: Tens
     columns = read_columns(compiler).values()
     planes = torch.tensor([column.present for column in columns], dtype=torch.int64, device=words.device)
     present = (bloom.planes[planes[:, None], words] >> bits & 1 > 0) | (planes == 0)[:, None]  # plane 0 is the live one
-    found = {}
+    found, rewritten = {}, rewritten_columns(compiler)
     for name, column, cells, known in zip(compiler.names, columns, bloom.cells[:, bits, words].cpu(), present.tolist()):
+        if name in rewritten:
+            found[name] = rewritten[name].values(positions.cpu().numpy())
+            continue
         codes = {cell: [cell] * (cell >= 0) for cell in cells.unique().tolist()}
         codes |= read_lists(bloom, [cell for cell in codes if cell < -1])
         distinct = sorted({code for of_cell in codes.values() for code in of_cell})
@@ -71,12 +75,12 @@ def read_sids(trie: Trie, rows: Tensor) -> Tensor:
     """The rows' Semantic IDs, int64 [n, L], on the CPU."""
     positions, codes, first = trie.positions[rows.to(trie.positions.device)], [], 0
     for _ in trie.widest:
-        first, end = _level_below(trie, first)
+        first, end = level_below(trie, first)
         codes.append(trie.codes[first + torch.searchsorted(trie.starts[first:end], positions, right=True) - 1])
     return torch.stack(codes, 1).long().cpu()
 
 
-def _level_below(trie: Trie, first: int) -> tuple[int, int]:
+def level_below(trie: Trie, first: int) -> tuple[int, int]:
     """The nodes of the level under that which begins at `first`. Its spare node is the child of the one above's."""
     below = int(trie.eldest[first])
     return below, int(trie.eldest[below - 1])

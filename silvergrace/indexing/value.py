@@ -58,9 +58,13 @@ def value_columns(items: Items, config: Config, order: Tensor) -> Tensor:
     columns = formula_columns(config)
     cells = torch.empty(len(columns), len(order), dtype=torch.float32)
     for place, step in enumerate(columns):
-        numbers = np.nan_to_num(_column(items, step.name), nan=step.number).clip(-LARGEST, LARGEST)
-        cells[place] = torch.from_numpy(numbers)[order]
+        cells[place] = torch.from_numpy(formula_cells(_column(items, step.name), step))[order]
     return cells
+
+
+def formula_cells(numbers: np.ndarray, step: FormulaStep) -> np.ndarray:
+    """A column's numbers, with NaN for null, as one step of the formula reads them."""
+    return np.nan_to_num(numbers, nan=step.number).clip(-LARGEST, LARGEST)
 
 
 def formula_names(config: Config) -> set[str]:

@@ -6,6 +6,8 @@ above.
 """
 
 import bisect
+import copy
+import weakref
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -56,6 +58,7 @@ class FreshBuilder:
         self._empty = FreshItems.empty(self.encoder.nothing(), RuleCache(config.user_attributes))
         self._ready: tuple[FreshBuffers, Executor] | None = None
         self._retired: list[Row] = []
+        self.buffers = weakref.WeakSet[FreshBuffers]()  # those that serve, and any larger ones that are ready
 
     def rebuild(self, edited: list[str], restored: list[str], rows: Sequence[Row], strict: bool) -> Rebuilt:
         """The index without the ids `edited`, and then with `rows`. If `strict`, any fault makes the rest useless.
@@ -156,7 +159,7 @@ class FreshBuilder:
             published, pipeline = self._published.segments[0], self._engine.module.pipeline
             fresh = [*fresh, FreshSegment(items, published, fresh, pipeline, self._config, self._engine.device)]
         if not fresh:
-            return self._published
+            return copy.copy(self._published)  # as what it encoded earlier may have numbers' codes that have changed
         with self._published.executor.running():
             return JoinedIndex(self._engine.snapshot, fresh, *self._buffers_for(fresh, graphs))
 
@@ -168,6 +171,7 @@ class FreshBuilder:
         if self._ready is None or self._ready[0].size.places < places or self._ready[0].size.columns < columns:
             buffers = FreshBuffers(Capacity.at_least(places, columns, engine.device), pipeline)
             buffers.fill(fresh)
+            self.buffers.add(buffers)
             generator = pipeline.generator
             beams = [] if generator is None else self._config.retrieval.beam_widths(len(generator.widths))
             executor = engine.executor_for(join(pipeline, buffers, beams))

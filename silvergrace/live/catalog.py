@@ -3,21 +3,28 @@
 An edit is prepared while requests are served, and then committed in one step. Until then it changes nothing.
 """
 
+import copy
+import itertools
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
-from silvergrace.catalog.rows import Row, same_values, split_cells
+from silvergrace.catalog.rows import PRESENCE, Row, Value, split_cells
 from silvergrace.config import Config
 from silvergrace.errors import InputError
 from silvergrace.live.builder import FreshBuilder, Rebuilt
+from silvergrace.live.edited_items import EditedItems
 from silvergrace.live.edits import Change, ItemState, merge
+from silvergrace.live.feeds import BY_ROW, CELL_STATE, IN_PLACE, LACKING
+from silvergrace.live.in_place import InPlaceColumns, Rewrite
 from silvergrace.live.mask import REPLACED, LiveMask
+from silvergrace.live.number_edits import Numbers, number_digests
 from silvergrace.live.pauses import Coverage, Names
 from silvergrace.live.published import PublishedItems
+from silvergrace.live.published_numbers import MergedColumn, merge_numbers, table_digests
 from silvergrace.live.reencoding import ReencodingRule
 from silvergrace.live.times import VersionTimes
 from silvergrace.live.unsplit_lists import refuse_unsplit
@@ -29,9 +36,11 @@ class PreparedEdit(NamedTuple):
     """Some items' edits, ready to be committed."""
 
     edited: set[str]
-    restored: set[str]  # those of them that are served as published
-    held: set[str]  # those with an edit that holds
-    overridden: set[str]  # those with one that this model's table overrode
+    restored: set[str]  # those of them that are served from the published segment
+    held: dict[str, list[str]]  # those with an edit that holds, and its columns
+    overridden: dict[str, list[str]]  # those with one that this model's table overrode
+    numbers: Sequence[MergedColumn]  # of other items
+    rewrite: Rewrite | None
     rebuilt: Rebuilt
     masks: dict[Segment, LiveMask]  # of all the segments of its snapshot
 
@@ -51,8 +60,8 @@ class LiveCatalog:
         self.builder = FreshBuilder(engine, self.published, self.config)
         self.paused: tuple[set[str], ...] = (set(), set(), set())  # as `Names`
         self.withheld: dict[str, str] = {}  # why this model cannot serve some of the upserted items
-        self.held: set[str] = set()
-        self.overridden: set[str] = set()
+        self.in_place = InPlaceColumns(engine, self.published, self.config)
+        self.held, self.overridden = (EditedItems(self._base.ids.size(), self.in_place.candidates) for _ in range(2))
         self._switching = threading.Lock()  # held to read or change the masks, and never while an edit is prepared
 
     def columns(self) -> list[str]:
@@ -64,6 +73,33 @@ class LiveCatalog:
     def find(self, item_id: str) -> ItemState:
         title = self._base.titles([item_id]).get(item_id, "")
         return ItemState(self.published.published_rows([item_id])[0], title, self.withheld.get(item_id))
+
+    def cell_states(self, ids: list[str], names: list[str]) -> np.ndarray:
+        """The `CELL_STATE` of each item in each column. Only the thread that prepares edits may ask."""
+        states, rows = np.zeros((len(ids), len(names)), CELL_STATE), self.published.rows(ids)
+        kinds = np.where(rows < 0, LACKING, np.where(self._base.replaced[rows], BY_ROW, IN_PLACE))
+        if others := list(itertools.compress(ids, (rows < 0).tolist())):
+            is_withheld = np.fromiter(map(self.withheld.__contains__, others), bool, len(others))
+            kinds[rows < 0] = np.where((self._engine.snapshot.find(others) >= 0) | is_withheld, BY_ROW, LACKING)
+        for name, state in zip(names, states.T):
+            served = self.in_place.served(name)
+            state["kind"] = np.where(kinds == IN_PLACE, BY_ROW, kinds) if served is None else kinds
+            state["held"] = self.held.has(name, rows)
+            state["table"] = table_digests(self.published, self.in_place, ids, rows, name)
+            if served is not None:
+                state["served"] = number_digests(served.cells(rows))
+        return states
+
+    def edited_in_place(self, ids: list[str]) -> Iterator[tuple[str, str, Value]]:
+        """The item, the column and the value of each edit of these items that holds in the published segment."""
+        rows = self._base.find(ids)
+        for name in self.in_place.candidates:
+            if (held := self.held.has(name, rows)).any() and (column := self.in_place.served(name)) is not None:
+                yield from zip(itertools.compress(ids, held), itertools.repeat(name), column.values(rows[held]))
+
+    def merge_numbers(self, numbers: Numbers, version: VersionTimes) -> tuple[list[MergedColumn], Sequence[Change]]:
+        """The `numbers` and the further `changes` for `prepare`."""
+        return merge_numbers(self.published, self.in_place, numbers, version)
 
     def pause(self, names: Names, paused: bool = True) -> None:
         """Pauses or resumes. No request that is submitted afterwards sees the earlier state."""
@@ -87,20 +123,27 @@ class LiveCatalog:
             self._masks[self._base].warmup()
         self.pause(Names([], [], []))
 
-    def prepare(self, changes: Sequence[Change], version: VersionTimes, strict: bool = True) -> PreparedEdit:
+    def prepare(
+        self,
+        changes: Sequence[Change],
+        version: VersionTimes,
+        strict: bool = True,
+        numbers: Sequence[MergedColumn] = (),
+    ) -> PreparedEdit:
         """Builds what changes to distinct items call for. Unless `strict`, a bad row is withheld and not refused."""
         ids, rows = [change.item_id for change in changes], []
-        restored, held, overridden = set(), set(), set()
+        restored, held, overridden = {}, {}, {}
         for (item_id, edit, *_), published in zip(changes, self.published.published_rows(ids)):
             merged = self._reencoding.revise(item_id, merge(edit, published, version), edit, published, version)
             if merged.deleted or merged.held:
-                held.add(item_id)
+                held[item_id] = merged.held or [PRESENCE]
             if merged.overridden:
-                overridden.add(item_id)
+                overridden[item_id] = merged.overridden
             if (values := merged.served) is None:
                 continue
-            if merged.content is None and published.indexed is not None and same_values(values, published.indexed):
-                restored.add(item_id)
+            indexed = published.indexed if merged.content is None else None
+            if indexed is not None and (differences := self.in_place.differences(values, indexed)) is not None:
+                restored[item_id] = differences
             else:
                 rows.append(Row(item_id, split_cells(values, self._marks), merged.content))
         if strict:
@@ -111,7 +154,10 @@ class LiveCatalog:
             if item_id in rebuilt.faults:
                 raise InputError(f"items[{number}], {rebuilt.faults[item_id]}")
         masks = {segment: self._masks.get(segment) or LiveMask(segment) for segment in rebuilt.snapshot.segments}
-        return PreparedEdit(set(ids), restored, held, overridden, rebuilt, masks)
+        cells = self.in_place.cells_of(self.published.rows(list(restored)), list(restored.values()))
+        if rewrite := self.in_place.prepare([*cells, *((one.name, (one.rows, one.numbers)) for one in numbers)]):
+            rebuilt = rebuilt._replace(snapshot=copy.copy(rebuilt.snapshot))  # so that requests are encoded again
+        return PreparedEdit(set(ids), set(restored), held, overridden, numbers, rewrite, rebuilt, masks)
 
     def commit(self, edit: PreparedEdit) -> None:
         """Serves a prepared edit. Every request sees all of it or none."""
@@ -131,6 +177,8 @@ class LiveCatalog:
             changed = {self._masks[segment] for segment, positions, _ in marks if len(positions)}
             planes = {mask: mask.planes() for mask in changed}
             with engine.lock:
+                if edit.rewrite is not None:
+                    self.in_place.commit(edit.rewrite, self.builder.buffers)
                 if snapshot is not engine.snapshot:
                     snapshot.activate()
                 for mask, live in planes.items():
@@ -140,9 +188,13 @@ class LiveCatalog:
                 earlier, engine.snapshot = engine.snapshot, snapshot
                 self.withheld = {id: why for id, why in self.withheld.items() if id not in edit.edited} | faults
         self.builder.retire(earlier)
-        for counted, found in ((self.held, edit.held), (self.overridden, edit.overridden)):
-            counted -= edit.edited
-            counted |= found
+        rows = self.published.rows(ids := list(edit.edited))
+        self.held.set_items(ids, rows, edit.held)
+        self.overridden.set_items(ids, rows, edit.overridden)
+        for column in edit.numbers:
+            self.held.set_cells(column.name, column.rows, column.held)
+            self.overridden.set_cells(column.name, column.rows, column.overridden)
+            self.overridden.unpublished.update(column.dropped)
 
     def _check_text(self, changes: Sequence[Change]) -> None:
         for _, edit, number, has_content in changes:

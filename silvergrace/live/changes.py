@@ -27,9 +27,11 @@ class Upserts(NamedTuple):
     changes: list[Change]
     created: int
     skipped: int
+    in_place: int = 0  # the rows of a feed that needed no `Change`
 
     def counts(self) -> dict[str, int]:
-        return {"created": self.created, "updated": len(self.changes) - self.created, "skipped": self.skipped}
+        updated = len(self.changes) - self.created + self.in_place
+        return {"created": self.created, "updated": updated, "skipped": self.skipped}
 
 
 def plan_upserts(

@@ -5,6 +5,7 @@ that still says one of those things does not know of the edit, and one that says
 """
 
 import hashlib
+import struct
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -12,12 +13,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from silvergrace.catalog.column_names import LIMITS
+from silvergrace.catalog.feed import value_number
 from silvergrace.catalog.rows import CONTENT, PRESENCE, PRESENT, ItemContent, Row, Value, Values, content_value
 from silvergrace.live.times import VersionTimes
 
 # In place of a digest: the table lacks the item; or a file of format 1 has no digest of its content; or it has folded
 # an edit into the cell, and lost what the table said.
 ABSENT, UNKNOWN, FOLDED_OVER = 0, 1, 2
+NUMBER_MASK = 0x7FF8 << 48  # a number's digest is its bits but for these, so all other digests stand for a NaN
 UNRECORDED: Value = ()  # as the content of an item whose file has no digests
 MOST_REPLACED = 64  # of a cell: what the table held at its first edit, and the latest others
 
@@ -92,7 +95,7 @@ class MergedItem(NamedTuple):
     content: ItemContent | None  # unless the published vector serves
     deleted: bool
     held: list[str]  # the columns whose edits hold
-    overridden: bool  # whether this version's table overrode an edit
+    overridden: list[str]  # and those whose edits this version's table overrode
 
     @property
     def served(self) -> Values | None:
@@ -100,14 +103,16 @@ class MergedItem(NamedTuple):
 
 
 def digest(value: Value) -> int:
+    if value and (number := value_number(value[:1])) is not None and len(set(value)) == 1:
+        return struct.unpack("<q", struct.pack("<d", number))[0] ^ NUMBER_MASK
     text = "null" if value is None else ascii(sorted(set(value)))
-    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=7).digest()) + FOLDED_OVER + 1
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=6).digest()) + FOLDED_OVER + 1
 
 
 def merge(edit: Edit, published: PublishedRow, version: VersionTimes) -> MergedItem:
     """What one version serves of an item, given its edit and what the version was published with."""
     if not edit.cells and edit.deleted is None:
-        return MergedItem(published.indexed, None, False, [], False)
+        return MergedItem(published.indexed, None, False, [], [])
     cells, indexed, table = edit.cells, published.indexed, published.table
     held = [column for column, cell in cells.items() if _holds(cell, column, table, version)]
     deleted = edit.deleted is not None and (edit.deleted.at > version.after or not _is_over(edit.deleted, version))
@@ -126,7 +131,7 @@ def merge(edit: Edit, published: PublishedRow, version: VersionTimes) -> MergedI
             values[CONTENT], content = indexed[CONTENT], None
     if indexed is None and content is None and not deleted:
         values = None
-    overridden = any(_is_overridden(cells[column], column, table, version) for column in cells.keys() - held)
+    overridden = [column for column in cells.keys() - held if _is_overridden(cells[column], column, table, version)]
     return MergedItem(values, content, deleted, held, overridden)
 
 
@@ -143,8 +148,8 @@ def upserted(edit: Edit, row: Row, published: PublishedRow, version: VersionTime
         if column == PRESENCE:
             replaced = [ABSENT] * (table is None)
         elif known is not None:
-            replaced += [_digest_in(values, column) for values in (table, known) if values is not None]
-        cells[column] = Cell(value, at, _latest(replaced))
+            replaced += [digest_in(values, column) for values in (table, known) if values is not None]
+        cells[column] = Cell(value, at, latest_replaced(replaced))
     if row.content is None:  # a delete that is over for this version still holds for earlier ones
         if edit.content is not None:
             earlier = {name: (known or {}).get(name) for name in row.attributes()} | dict(edit.content.attributes)
@@ -174,13 +179,13 @@ def witnessed(edit: Edit, published: PublishedRow, version: VersionTimes) -> Edi
         if cell.at <= version.folded_blindly:
             replaced = [*cell.replaced, FOLDED_OVER]
         elif column != PRESENCE:
-            replaced = [*(one for one in cell.replaced if one != UNKNOWN), _digest_in(table, column)]
+            replaced = [*(one for one in cell.replaced if one != UNKNOWN), digest_in(table, column)]
         elif table is not None:  # it has been in a table, so it leaves with the next that lacks it
             cells[column] = replace(cell, settled=min(cell.settled or version.published, version.published))
             continue
         else:  # schema 1 did not record that the table lacked it
             replaced = [ABSENT] if not edit.seen or cell.at <= version.after else list(cell.replaced)
-        cells[column] = replace(cell, replaced=_latest(replaced))
+        cells[column] = replace(cell, replaced=latest_replaced(replaced))
     return replace(edit, cells=cells)
 
 
@@ -239,7 +244,7 @@ def _holds(cell: Cell, column: str, table: Values | None, version: VersionTimes)
         return True
     if _is_over(cell, version):
         return False
-    if (found := _digest_in(table, column)) == digest(cell.value):
+    if (found := digest_in(table, column)) == digest(cell.value):
         return False
     if found in cell.replaced or UNKNOWN in cell.replaced or (table is not None and column in version.lacks):
         return True
@@ -265,16 +270,16 @@ def _is_over(cell: Cell, version: VersionTimes) -> bool:
 def _is_overridden(cell: Cell, column: str, table: Values | None, version: VersionTimes) -> bool:
     """Whether it is this version's table that overrode a cell, which does not hold."""
     earlier = cell.settled is not None and cell.settled < version.published
-    return not earlier and cell.at <= version.after and _digest_in(table, column) != digest(cell.value)
+    return not earlier and cell.at <= version.after and digest_in(table, column) != digest(cell.value)
 
 
-def _digest_in(table: Values | None, column: str) -> int:
+def digest_in(table: Values | None, column: str) -> int:
     if table is None:
         return ABSENT
     return UNKNOWN if column == CONTENT and table.get(column) == UNRECORDED else digest(table.get(column))
 
 
-def _latest(digests: list[int]) -> tuple[int, ...]:
+def latest_replaced(digests: list[int]) -> tuple[int, ...]:
     latest = [one for one in dict.fromkeys(digests[:0:-1]) if one != digests[0]][: MOST_REPLACED - 1]
     return (*digests[:1], *reversed(latest))
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from silvergrace.indexing.number_column import NumberColumn, find_codes
 from silvergrace.kernels.decode.beams import Nodes
 from silvergrace.kernels.quant.int8 import Int8
 from silvergrace.kernels.runtime.backend import power_of_two
@@ -24,6 +25,7 @@ from silvergrace.runtime.executor import MOST_REQUESTS
 
 LEAST_PLACES = {"cpu": 2048, "cuda": 32_768}  # empty places cost a GPU next to nothing, and new buffers cost it seconds
 SPARE_COLUMNS = 8
+_PAST_CODES = 2**30
 
 
 class Capacity(NamedTuple):
@@ -95,6 +97,14 @@ class FreshBuffers:
             self.lifts[:, : trie.lifts.size(1)].copy_(trie.lifts)
             self.order[: len(trie.rows)].copy_(torch.from_numpy(trie.rows)).sub_(self.first)
             self.order[len(trie.rows) :] = self.size.places - 1  # which is a spare bit
+
+    def regroup(self, fresh: list[FreshSegment], name: str, column: NumberColumn) -> None:
+        """Gives the items the groups that their numbers have in a published column whose codes have changed."""
+        for segment in fresh:
+            numbers, groups = segment.numbers_and_groups(name)
+            codes, first = find_codes(column.numbers, numbers), segment.first - self.first
+            groups = torch.where((codes >= 0) | (groups < 0), codes, groups + _PAST_CODES)
+            self.groups[segment.filters.names.index(name), first : first + len(groups)] = groups
 
     def _fill_segment(self, segment: FreshSegment) -> None:
         encodings, first = segment.items.encodings, segment.first - self.first

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from silvergrace.catalog.columns import null_column
+from silvergrace.catalog.reader.feeds import cell_numbers
 from silvergrace.config import Config
 from silvergrace.indexing.boosts import range_lifts
 from silvergrace.indexing.eligibility import build_eligibility
@@ -85,6 +86,7 @@ class FreshSegment(Segment):
         self._groups: dict[str, np.ndarray] = {}  # of each column, by code
         self.groups = self._group_cells(built.views[0], older, published.filters)
         self.targeting, self.eligibility = built.targeting.to(device), _with_both_streams(built.views[0]).to(device)
+        self._numbers: dict[str, tuple[Tensor, Tensor]] = {}
         self._users = UserEncoding(built.encoder.values, None)
         self.trie: FreshTrie | None = None
         if items.encodings.sids.size(1):
@@ -111,6 +113,14 @@ class FreshSegment(Segment):
     def titles(self, ids: list[str]) -> dict[str, str]:
         rows = [self.items.rows[position] for position in self.find(ids).tolist() if position >= 0]
         return {row.item_id: row.content.text[:TITLE_LENGTH] for row in rows if row.content is not None}
+
+    def numbers_and_groups(self, name: str) -> tuple[Tensor, Tensor]:
+        """On the device, each item's number in a column, or NaN, and its row of `groups`."""
+        if name not in self._numbers:
+            numbers = cell_numbers(self.items.table.attributes.get(name) or null_column(len(self.items.rows)))
+            groups, device = self.groups[self.filters.names.index(name)], self.eligibility.literals.device
+            self._numbers[name] = torch.from_numpy(numbers).to(device), groups.to(device)
+        return self._numbers[name]
 
     def _boosts(self, pipeline: Pipeline, device: torch.device) -> Tensor:
         """The items' boosts [planes, items], as the publish would have given them. A model without any has no plane."""

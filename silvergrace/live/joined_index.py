@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from torch import Tensor
 
+from silvergrace.indexing.number_column import rewritten_columns
 from silvergrace.kernels.runtime.backend import power_of_two
 from silvergrace.layers.codec.batch import Batch
 from silvergrace.layers.pipeline import constraints_of
@@ -48,6 +49,8 @@ class JoinedIndex(IndexSnapshot):
 
     def activate(self) -> None:
         self._buffers.fill(self.fresh)
+        for name, column in rewritten_columns(self.segments[0].constraints.compiler).items():
+            self._buffers.regroup(self.fresh, name, column)
 
     def admit(self, requests: Sequence[Prepared]) -> None:
         """Leaves each fresh segment to be decided when the pass asks for the bitmap."""

@@ -1,7 +1,8 @@
 """The items that a file was published with, as rows that edits can be merged with."""
 
 import math
-from collections.abc import Iterable, Sequence
+import threading
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 
 import msgspec
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 
 from silvergrace.catalog.rows import CONTENT, PRESENCE, PRESENT, Value, Values, content_value, rule_value, time_value
+from silvergrace.indexing.number_column import NumberColumn, RewrittenCompiler
 from silvergrace.indexing.read_back import read_attributes, read_flights, read_sids, read_texts
 from silvergrace.layers.retriever import Retriever
 from silvergrace.live.edits import UNRECORDED, Edit, PublishedRow
@@ -17,6 +19,7 @@ from silvergrace.live.encodings import Encodings
 from silvergrace.runtime.encoding.text_index import TextIndex
 
 _rows = msgspec.json.Decoder(tuple[Values | None, Edit])
+_tables = msgspec.json.Decoder(tuple[Values | None, msgspec.Raw])
 
 
 class PublishedItems:
@@ -29,20 +32,33 @@ class PublishedItems:
         self._module, self._ids = module, ids
         device = module.pipeline.cache.scales.device
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+        self._compiler = RewrittenCompiler(module.codec.constraints.compiler, {})
+        self._keeping = threading.Lock()
+        self.columns = self._compiler.names
+
+    def keep(self, name: str, column: NumberColumn) -> None:
+        """From now on reads a column from this copy, so that its cells in the index may be overwritten."""
+        with self._keeping:
+            self._compiler.rewritten = {**self._compiler.rewritten, name: column}
+
+    def rows(self, ids: list[str]) -> np.ndarray:
+        """Each id's row (int32), or -1."""
+        return self._ids.find(ids)
 
     def published_rows(self, ids: Sequence[str]) -> list[PublishedRow]:
         """What the file was published with, for each id."""
-        rows, source = self._ids.find(list(ids)), self._module.source
+        rows = self._ids.find(list(ids))
         values = iter(self._values(torch.from_numpy(rows[rows >= 0]).long()))
         indexed = [next(values) if row >= 0 else None for row in rows.tolist()]
         found = list(map(PublishedRow, indexed, indexed))
-        if source is not None and source.folded_rows is not None:
-            places = np.array(source.folded_ids.find(list(ids)), np.int64)
-            texts = read_texts(source.folded_rows, places[places >= 0].tolist())
-            for index, text in zip(np.flatnonzero(places >= 0).tolist(), texts):
-                table, edit = _rows.decode(text)
-                found[index] = PublishedRow(table, indexed[index], edit)
+        for index, text in self._folded(ids):
+            table, edit = _rows.decode(text)
+            found[index] = PublishedRow(table, indexed[index], edit)
         return found
+
+    def folded_tables(self, ids: Sequence[str]) -> Iterator[tuple[int, Values | None]]:
+        """The place among `ids` of each item into which an edit was folded, with its row in the table."""
+        return ((index, _tables.decode(text)[0]) for index, text in self._folded(ids))
 
     def folded_ids(self) -> list[str]:
         source = self._module.source
@@ -60,13 +76,19 @@ class PublishedItems:
             codes, scales = cache.codes[placed].cpu(), cache.scales[placed].cpu()
             return Encodings(sids, cache.centred(placed).cpu(), codes, scales, entries)
 
+    def _folded(self, ids: Sequence[str]) -> Iterable[tuple[int, str]]:
+        if (source := self._module.source) is None or source.folded_rows is None:
+            return ()
+        places = np.array(source.folded_ids.find(list(ids)), np.int64)
+        return zip(np.flatnonzero(places >= 0).tolist(), read_texts(source.folded_rows, places[places >= 0].tolist()))
+
     def _values(self, rows: Tensor) -> list[Values]:
         if not len(rows):
             return []
         module, pipeline, texts = self._module, self._module.pipeline, self._module.texts
-        with self._reading():
+        with self._keeping, self._reading():
             flights = read_flights(pipeline.targeting, pipeline.eligibility, rows)
-            attributes = read_attributes(module.codec.constraints.compiler, pipeline.eligibility.bloom, rows)
+            attributes = read_attributes(self._compiler, pipeline.eligibility.bloom, rows)
         columns: dict[str, Iterable[Value]] = {
             PRESENCE: [PRESENT] * len(rows),
             CONTENT: [UNRECORDED] * len(rows),

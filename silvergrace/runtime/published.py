@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from silvergrace.indexing.number_column import rewritten_columns
 from silvergrace.indexing.read_back import read_keys, read_sids, read_texts
 from silvergrace.layers.codec.filter import FilterColumn
 from silvergrace.layers.codec.requests import Encoded
@@ -36,6 +37,8 @@ class PublishedSegment(Segment):
         compiler = self.constraints.compiler
         if name not in compiler.names:
             return [None] * len(positions)
+        if (numbers := rewritten_columns(compiler).get(name)) is not None:
+            return [keys[0] if keys else None for keys in numbers.values(positions)]
         if (column := compiler.names.index(name)) not in self._cells:
             self._cells[column] = self.eligibility.bloom.cells[column].cpu().T.flatten().numpy()
         codes, first = self._cells[column][positions], FilterColumn(*compiler.columns[column].tolist()).first

@@ -94,6 +94,25 @@ def test_a_high_bid_brings_an_item_in_and_moves_no_unranked_answer(path, publish
     assert [one.scores[0] for one in after[3:]] == pytest.approx([one.scores[0] for one in before[3:]], abs=1e-3)
 
 
+def test_feeds_leave_the_summaries_of_a_publish(path, publish, world, device, monkeypatch):
+    monkeypatch.setattr(boosts, "HOT", 16)
+    model, bids = silvergrace.load(path, device), with_bids(world)["bid"].to_numpy().copy()
+    for places, factor in ((np.arange(0, len(bids), 3), 2.5), ([7], 1e30), ([3, 4], 0), ([5], 0.1)):
+        bids[places] *= factor
+        model.upsert(pa.table({"item_id": np.array(world.ids)[places], "bid": bids[places]}))
+    published = silvergrace.load(publish(world.items.append_column("bid", [bids]), from_model=path), device)
+    ours, theirs = (one._engine.module.pipeline for one in (model, published))
+    shift = (ours.boost.table - theirs.boost.table).median(1, keepdim=True).values  # as the typical bid has changed
+    assert model._engine.catalog.count_fresh() == 0
+    assert torch.equal(ours.value.columns, theirs.value.columns)
+    assert torch.equal(ours.lists.boosted.hot, theirs.lists.boosted.hot)
+    for name in ("boost.table", "lists.boosted.floors", "lists.boosted.lifts", "generator.trie.lifts"):
+        found, expected = (one.get_buffer(name).view(2, -1) for one in (ours, theirs))
+        gain, used = (ours.boost.beam_gain, slice(2, None)) if "trie" in name else (1, slice(None))  # not the root's
+        expected = torch.where(expected == 0, 0, expected + gain * shift)
+        torch.testing.assert_close(found[:, used], expected[:, used], atol=0.01 * gain, rtol=1e-3)
+
+
 def test_explain_gives_the_parts_and_the_cutoffs_that_applied(path, open_ids, device):
     model = silvergrace.load(path, device)
     model.upsert([{"item_id": id, "bid": 0.5} for id in open_ids[5:15]] + [{"item_id": open_ids[0], "bid": np.e}])

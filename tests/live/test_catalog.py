@@ -16,7 +16,7 @@ from silvergrace.live.engine import LiveEngine
 from silvergrace.live.fresh_segment import FreshSegment
 from silvergrace.live.mask import LiveMask
 from tests.editing import upsert_leniently
-from tests.plain_catalog import PlainCatalog, random_ad, random_names, random_patch, rows_of
+from tests.plain_catalog import PlainCatalog, random_ad, random_feed, random_names, random_patch, rows_of
 from tests.worlds import (
     NOON,
     ODD_IDS,
@@ -77,26 +77,30 @@ def found(model, **request):
 def run_sequence(model, ads, steps, requests_each):
     rng, plain = random.Random(2), PlainCatalog(ads, IDS)
     for step in range(steps):
-        actions = ["pause", "resume", "resume", "upsert", "upsert", "patch", "delete"]
-        action = ["upsert", "pause", "patch"][step] if step < 3 else rng.choice(actions)
+        actions = ["pause", "resume", "resume", "upsert", "upsert", "patch", "feed", "feed", "delete"]
+        action = ["upsert", "feed", "pause", "patch"][step] if step < 4 else rng.choice(actions)
         if action == "upsert":
             new = {id: random_ad(rng) for id in rng.sample(IDS, rng.choice([1, 2, 5, 30]) if step else 30)}
             created = len(new.keys() - plain.ads.keys())
             for id, ad in new.items():
                 plain.patch(id, ad.cells())
             assert model.upsert(rows_of(new, rng)) == {"created": created, "updated": len(new) - created, "skipped": 0}
-        elif action == "patch":
+        elif action in ("patch", "feed"):
             patches = {id: random_patch(rng) for id in rng.sample(IDS, 6)}
+            if action == "feed":
+                patches = {id: (cells, cells) for id, cells in random_feed(rng, rng.sample(IDS, 30)).items()}
             known = patches.keys() & plain.ads.keys()
             for id in known:
                 plain.patch(id, patches[id][1])
             reply = model.upsert([{"item_id": id} | row for id, (row, _) in patches.items()], create=False)
-            assert reply == {"created": 0, "updated": len(known), "skipped": 6 - len(known)}
+            assert reply == {"created": 0, "updated": len(known), "skipped": len(patches) - len(known)}
         else:
             named = {"item_ids": rng.sample(IDS, 8)} if action == "delete" else random_names(rng, IDS)
             for one in (plain, model):
                 getattr(one, action)(**named)
         requests, eligible = plain.requests(step, requests_each if step else 0)
+        if action == "feed":
+            requests[:2], eligible[:2] = (part[:requests_each] for part in plain.number_requests(rng))
         for one in zip(requests, model.retrieve(requests), eligible):
             assert_promises(*one)
 
@@ -117,13 +121,17 @@ def test_upserted_items_are_answered_as_if_they_were_published(republish, device
     rows = [row | {"bid": rng.choice([None, 1, 3])} for row in rows_of(ads, rng)]
     rows[60:] = [row | {"tier": rng.choice([None, "a", "b"])} for row in rows[60:]]
     whole = silvergrace.load(republish(rows, WHOLE, matcher=matcher), device)
-    earlier = [row | {"text": "other", "targeting": None} for row in rows[:10]] + rows[10:50]
+    earlier = [row | {"text": "other", "targeting": None} for row in rows[:10]]
+    earlier += [row | {"bid": 5 + at % 2} for at, row in enumerate(rows[10:50])]
     model = silvergrace.load(republish(earlier, WHOLE, matcher=matcher), device)
     for part in (rows[50:-2], rows[:10], rows[-2:]):
         model.upsert(part)
-    assert len(model._engine.snapshot.fresh) == 3
+    model.upsert(rows[10:20])  # whose bids alone differ
+    model.upsert([{"item_id": row["item_id"], "bid": row["bid"]} for row in rows[20:50]])
+    assert (len(model._engine.snapshot.fresh), model._engine.catalog.count_fresh()) == (3, len(rows) - 40)
     requests = PlainCatalog(ads, IDS).requests(0, 45)[0]
     requests += in_modes(cap={"advertiser_id": 2}, time=NOON) + in_modes(cap={"tier": 1}, time=NOON)
+    requests += in_modes(cap={"bid": 2}, time=NOON) + in_modes(filter="bid NOT BETWEEN 2 AND 2.5", time=NOON)
     requests += in_modes(filter="tier = 'a' OR (tier IS NULL AND bid = 3)", time=NOON)
     assert_all_alike(model.retrieve(requests), whole.retrieve(requests))
 
@@ -222,6 +230,22 @@ def test_a_request_that_was_prepared_before_an_edit_is_answered_after_it(path, d
     assert engine.answer(prepared)[0].ids == []
     with pytest.raises(InputError, match="no column colour"):
         model.retrieve([request])
+
+
+def test_a_filter_that_was_compiled_before_a_change_of_bid_reads_the_new_bids(adult_path, device):
+    engine = LiveEngine(adult_path, device)
+    model, request = silvergrace.Model(engine), {"filter": "bid > 1", "user": {"age": 30}}
+    prepared = [engine.prepare(request)]
+    model.upsert(pa.table({"item_id": ["wine", "toy"], "bid": [0.5, 1.25]}))
+    assert (engine.answer(prepared)[0].ids, engine.catalog.count_fresh()) == (["toy"], 0)
+    model.upsert([{"item_id": "new", "text": "golf"}])
+    model.delete(["new"])
+    assert engine.answer(prepared)[0].ids == ["toy"]
+    assert model.explain(request, "wine")["clauses"][0]["values"] == {"bid": ["0.5"]}
+    with pytest.raises(InputError, match=r"items\[1\], field title"):
+        model.upsert([{"item_id": id, "bid": 9} for id in ("wine", "misspelt")])
+    model.upsert([{"item_id": "wine", "targeting": None}])
+    assert (found(model, filter="bid = 0.5"), model.item("wine")["edited"]) == ({"wine"}, ["bid", "targeting"])
 
 
 def test_no_request_sees_half_of_a_batch(path, device):

@@ -21,7 +21,7 @@ import pytest
 from silvergrace.cli.folding import with_edits
 from silvergrace.publish import build
 from tests.histories import topic_texts
-from tests.plain_catalog import Ad, random_ad, random_names
+from tests.plain_catalog import Ad, random_ad, random_feed, random_names
 from tests.random_rules import LISTS, POOLS
 from tests.serving.hosts import Host, has_ended, serving, wait_until
 from tests.serving.plain_host import PlainHost, canonical
@@ -34,6 +34,7 @@ EMPTY = dict.fromkeys(["targeting", "start", "end", "campaign_id", "advertiser_i
 FIXED = {f"fixed-{n}": EMPTY | {"text": TEXTS[n], "campaign_id": ["c0", "c4"]} | LISTS for n in range(6)}
 MOST_LOADED = 3
 QUICK = {"upsert": 5, "patch": 8, "revert": 2, "delete": 2, "pause": 2, "resume": 3, "change_source": 6, "switch": 2}
+QUICK |= {"feed": 8}
 SLOW = {"release": 8, "release_later": 2, "release_under_changes": 1, "restart": 1, "kill_host": 1, "kill_worker": 1}
 
 
@@ -71,7 +72,9 @@ class Run(ExitStack):
 
     def random_cells(self, row=None):
         row = row or self.random_row()
-        chosen = self.rng.sample([*["targeting"] * 6, *["campaign_id", "end", "age"] * 2, *row], self.rng.randint(1, 3))
+        chosen = self.rng.sample(
+            [*["targeting"] * 6, *["campaign_id", "end", "age", "age"] * 2, *row], self.rng.randint(1, 3)
+        )
         return {name: row.get(name) for name in chosen}
 
     # Changes
@@ -97,6 +100,9 @@ class Run(ExitStack):
 
     def patch(self):
         self.send({id: self.random_cells() for id in self.rng.sample(IDS, 4)}, self.rng.random() < 0.5)
+
+    def feed(self):
+        self.send(random_feed(self.rng, self.rng.sample(IDS, 12)), self.rng.random() < 0.5)
 
     def revert(self):
         """Sets cells to what some table has said, or may say again."""
@@ -259,7 +265,9 @@ class Run(ExitStack):
             catalog = self.plain.catalog(version)
             requests, eligible = catalog.requests(self.rng.random(), 3)
             requests = [request | {"vector": None} for request in requests]  # of another width
-            wide = [{"mode": "ann", "k": 200, "time": one["time"], "user": one["user"]} for one in requests]
+            filtered, passing = catalog.number_requests(self.rng)
+            requests, eligible = requests + filtered[:1], eligible + passing[:1]
+            wide = [{"mode": "ann", "k": 200, "time": one["time"], "user": one["user"]} for one in requests[:3]]
             answers = self.host.infer(requests + wide, version)
             for request, answer, wanted in zip(requests, answers, eligible):
                 assert_promises(request, SimpleNamespace(**answer), wanted)

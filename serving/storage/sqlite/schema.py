@@ -26,10 +26,16 @@ CREATE TABLE experiments (id INTEGER PRIMARY KEY, definition TEXT NOT NULL);
 CREATE TABLE pauses (model TEXT, field TEXT, id TEXT, listed INT, PRIMARY KEY (model, field, id)) WITHOUT ROWID;
 """,
     # An edit is an `Edit` as JSON, and `settled` is what its method of that name gives. `at` is when the row was
-    # written, in Unix microseconds. It rises with each of a model's commits.
+    # written, in Unix microseconds. It rises with each of a model's commits. A row of `number_edits` is a `Page` of
+    # the column `name`, and an item's whole edit is its row of `edits` with its cells from those.
     EDITS: """
 CREATE TABLE edits (model TEXT, item_id TEXT, at INT NOT NULL, settled INT, edit TEXT, PRIMARY KEY (model, item_id));
 CREATE INDEX edits_by_time ON edits (model, at);
+CREATE TABLE number_edits (
+    model TEXT, bucket INT, name TEXT, at INT, records BLOB, ids BLOB, replaced BLOB,
+    PRIMARY KEY (model, bucket, name, at)
+);
+CREATE INDEX number_edits_by_time ON number_edits (model, at);
 """,
     # A user is a `user_key`, and an arm or a period is its position. An exposure is the user's first.
     EXPERIMENTS: """

@@ -57,6 +57,11 @@ CREATE TABLE edits (model TEXT, item_id TEXT, at INT NOT NULL, settled INT, edit
 CREATE INDEX edits_by_time ON edits (model, at);
 INSERT OR REPLACE INTO edits SELECT model, trimmed(item_id), at, NULL, by_column(row, at) FROM old ORDER BY at;
 DROP TABLE old;
+CREATE TABLE number_edits (
+    model TEXT, bucket INT, name TEXT, at INT, records BLOB, ids BLOB, replaced BLOB,
+    PRIMARY KEY (model, bucket, name, at)
+);
+CREATE INDEX number_edits_by_time ON number_edits (model, at);
 """,
     )
 

@@ -10,6 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from silvergrace.catalog.column_names import CONTENT_COLUMNS, OWNERS, column_name
+from silvergrace.catalog.feed import Feed
+from silvergrace.catalog.reader.feeds import read_feed
 from silvergrace.catalog.reader.items import read_columns, read_content
 from silvergrace.catalog.reader.objects import sheet_in_memory, sheet_of_objects
 from silvergrace.catalog.reader.table import Column, Sheet, find_columns, folded_names, place_among, sheet_of
@@ -24,26 +26,51 @@ _NAME = "items"
 
 def read_upserts(items: Any, settings: Columns, known: Collection[str] = ()) -> list[Row]:
     """Reads dicts, an Arrow table or a DataFrame. The catalog has the attributes `known`, so none is a near miss."""
-    renames = folded_names(settings.items)
-    ours = {theirs: name for name, theirs in renames.items()}
-    given: list[Collection[str]] | None = None  # each row's columns, where they may differ
-    if (sheet := sheet_in_memory(items, _NAME, _place)) is None:
-        named = _by_our_names(items, ours)
-        sheet, given, renames = sheet_of_objects(named, _NAME, _place), list(named), {}
-    if not sheet.rows:
+    return _read_rows(*_find_columns(items, settings), settings, known)
+
+
+def read_feed_or_rows(items: Any, settings: Columns, known: Collection[str]) -> Feed | list[Row]:
+    """As `read_upserts`, but it gives a feed as one."""
+    table, given = _find_columns(items, settings)
+    is_even = bool(table) and all(len(row) == len(table) for row in given or ())
+    return (read_feed(table, known) if is_even else None) or _read_rows(table, given, settings, known)
+
+
+def _read_rows(
+    table: dict[str, Column], given: list[Collection[str]] | None, settings: Columns, known: Collection[str]
+) -> list[Row]:
+    if not table:
         return []
-    headers = set(map(column_name, sheet.headers))
-    sheet = dataclasses.replace(sheet, is_upsert=True)
-    renames = {name: one for name, one in renames.items() if one in headers}
-    table = find_columns(sheet, "items", ["item_id"], renames, settings.marks(settings.items))
+    sheet = table["item_id"].sheet
     contents = _read_contents({name: table.pop(name) for name in CONTENT_COLUMNS if name in table}, sheet)
-    checked = read_columns(table, settings, known=[*known, *ours.values()])
+    checked = read_columns(table, settings, known=[*known, *folded_names(settings.items)])
     columns = table.keys() - {CONTENT, PRESENCE}
     rows = zip(checked.ids.to_pylist(), values_of(checked, np.arange(sheet.rows)), given or [columns] * sheet.rows)
     return [
         Row(item_id, {name: value for name, value in values.items() if name in sent and name in columns}, content)
         for (item_id, values, sent), content in zip(rows, contents)
     ]
+
+
+def read_as_feed(items: pa.Table, settings: Columns, known: Collection[str]) -> Feed | None:
+    """The table as a feed, or None if it is not one."""
+    table, _ = _find_columns(items, settings)
+    return read_feed(table, known) if table else None
+
+
+def _find_columns(items: Any, settings: Columns) -> tuple[dict[str, Column], list[Collection[str]] | None]:
+    """The columns by our names, of which there are none without a row, and each row's own where they may differ."""
+    renames = folded_names(settings.items)
+    given: list[Collection[str]] | None = None
+    if (sheet := sheet_in_memory(items, _NAME, _place)) is None:
+        named = _by_our_names(items, {theirs: name for name, theirs in renames.items()})
+        sheet, given, renames = sheet_of_objects(named, _NAME, _place), list(named), {}
+    if not sheet.rows:
+        return {}, None
+    headers = set(map(column_name, sheet.headers))
+    sheet = dataclasses.replace(sheet, is_upsert=True)
+    renames = {name: one for name, one in renames.items() if one in headers}
+    return find_columns(sheet, "items", ["item_id"], renames, settings.marks(settings.items)), given
 
 
 def _place(row: int) -> str:

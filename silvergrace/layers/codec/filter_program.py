@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from silvergrace.errors import InputError
 from silvergrace.kernels.eligibility import bloom_program as layout
 
 
@@ -33,18 +34,18 @@ def _rank(fragment: Fragment) -> int:
     return 2 * fragment.depth + int(fragment.code[layout.OP] == layout.PLANES)
 
 
-def _join(first: Fragment, second: Fragment, join: int) -> Fragment:
+def join(first: Fragment, second: Fragment, operator: int) -> Fragment:
     """The AND or the OR of two fragments, both of which it consumes."""
     if len(first.code) == 0:
-        return second if first.verdict == (join == layout.AND) else first
+        return second if first.verdict == (operator == layout.AND) else first
     if len(second.code) == 0:
-        return first if second.verdict == (join == layout.AND) else second
+        return first if second.verdict == (operator == layout.AND) else second
     if _rank(second) > _rank(first):
         first, second = second, first
     if second.depth == 0:
-        second.code[layout.JOIN] = join
+        second.code[layout.JOIN] = operator
     else:
-        second.code.extend([layout.POP, join])
+        second.code.extend([layout.POP, operator])
     first.code.extend(second.code)
     return Fragment(first.code, max(first.depth, second.depth + 1), False)
 
@@ -59,11 +60,12 @@ def assemble(postfix: list[str], tests: list[Fragment]) -> list[int]:
             taken += 1
         elif step == "and" or step == "or":
             second = stack.pop()
-            stack.append(_join(stack.pop(), second, layout.AND if step == "and" else layout.OR))
+            stack.append(join(stack.pop(), second, layout.AND if step == "and" else layout.OR))
         else:
             stack.append(constant(step == "true"))
     whole = stack.pop()
-    assert whole.depth <= layout.STACK
+    if whole.depth > layout.STACK:  # which takes tests of two instructions
+        raise InputError("the filter has too many tests; gather values into lists with IN")
     if len(whole.code) == 0:
         if whole.verdict:
             return whole.code

@@ -1,11 +1,13 @@
 """FilterCompiler over arrays, with a bounded cache of the filters seen last."""
 
 import copy
+from collections.abc import Mapping
 from functools import lru_cache, partial
 
 import numpy as np
 
 from silvergrace.errors import InputError
+from silvergrace.indexing.number_column import NumberColumn, RewrittenCompiler
 from silvergrace.layers.codec.filter import FilterColumn, FilterCompiler, column_prefix
 from silvergrace.layers.codec.filter_program import Fragment, constant
 from silvergrace.rules.parser import Test
@@ -14,13 +16,13 @@ from silvergrace.runtime.encoding.text_index import TextIndex
 CACHED_FILTERS, LONGEST_CACHED_FILTER = 4096, 2048
 
 
-class _ArrayCompiler(FilterCompiler):
+class _ArrayCompiler(RewrittenCompiler):
     """A FilterCompiler that reads its buffers as arrays."""
 
     lacking_is_null = False
 
     def __init__(self, layer: FilterCompiler) -> None:
-        super().__init__(layer.names, layer.values, layer.columns, layer.numbers, layer.signatures)
+        super().__init__(layer, {})
         self._index = TextIndex(layer.values)
         self._columns = [FilterColumn(*fields) for fields in layer.columns.tolist()]
         self._numbers = layer.numbers.cpu().numpy()
@@ -64,7 +66,17 @@ class FilterPrograms:
 
     def __init__(self, layer: FilterCompiler) -> None:
         self.names, self.size = layer.names, len(layer.numbers)  # no column has more codes than `size`
-        compiler = _ArrayCompiler(layer)
+        self._use(_ArrayCompiler(layer))
+
+    def rewritten(self, columns: Mapping[str, NumberColumn]) -> "FilterPrograms":
+        """The programs for the same catalog, once these columns have been changed in place."""
+        programs, compiler = copy.copy(self), copy.copy(self.compiler)
+        compiler.rewritten = columns
+        programs._use(compiler)
+        return programs
+
+    def _use(self, compiler: _ArrayCompiler) -> None:
+        self.compiler = compiler
         lenient = copy.copy(compiler)
         lenient.lacking_is_null = True
         self.codes, self._compile = compiler.codes, partial(_compile, compiler, lenient)

@@ -192,8 +192,11 @@ def test_edits(state):
     asyncio.run(log.edit([Change("7", second)], log.next_time(0)))
     expected = dict.fromkeys(ids, first) | {"7": second}
     assert log.edits_of([*ids, "absent"]) == read_edits(state.location)["ads"].edits == expected
-    assert edits_since(open_reader(state.location), "ads", VersionTimes(), ahead) == ([Change("7", second)], ahead + 1)
-    assert edits_since(open_reader(state.location), "shop", VersionTimes(), 0) == ([], 0)
+    assert edits_since(open_reader(state.location), "ads", VersionTimes(), ahead, pytest.fail) == (
+        [Change("7", second)],
+        ahead + 1,
+    )
+    assert edits_since(open_reader(state.location), "shop", VersionTimes(), 0, pytest.fail) == ([], 0)
     assert sorted(log.unsettled(VersionTimes(), ["7", "folded"])) == sorted([*ids, "folded"])
 
 
