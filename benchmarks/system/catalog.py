@@ -85,9 +85,9 @@ def write_parquet(catalog: Catalog, folder: Path) -> None:
     list(in_threads(write_part, range(0, len(ads.rule_of), _PART), _THREADS))
 
 
-def publish_seed(size: Size, path: Path, device: torch.device) -> None:
+def publish_seed(size: Size, path: Path, device: torch.device, trend: bool = False) -> None:
     """One epoch on random events: enough for weights of the right shapes, which know every code and none of the ads."""
-    count, users, events = max(CODES), 16, 8
+    count, users, events = max(CODES), 256 if trend else 16, 8  # a trend takes more events
     ids = pa.array([f"seed-{index}" for index in range(count)])
     sids = torch.arange(count)[:, None] % torch.tensor(CODES)
     items = pa.table(
@@ -99,6 +99,9 @@ def publish_seed(size: Size, path: Path, device: torch.device) -> None:
         "position": np.arange(users * events),
     }
     config = size.config() | {"retrieval": {"beams": [8]}}
+    if trend:
+        clicks["timestamp"] = np.datetime64("2026-01-01", "s") + 60 * clicks["position"]
+        config["trend"] = {"half_lives": ["20m", "4h"]}
     build(items, events=pa.table(clicks), config=config, epochs=1, out=path, device=device)
 
 
