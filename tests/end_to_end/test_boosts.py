@@ -11,6 +11,7 @@ from tests.sharding.test_variants import merged_answers
 from tests.worlds import MODES, NOON, PARTIAL, TINY, assert_alike, assert_promises, in_modes
 
 REQUEST = {"history": ["item-3"], "time": NOON, "k": 3}
+FRESH = {"note": "new"}  # a new column moves an item to the fresh segment
 UNRANKED = in_modes(["ann", "generative"], **REQUEST, rank=False)
 
 
@@ -55,7 +56,9 @@ def test_eligibility_and_counts_hold(path, load, world, interpreted):
     for _ in range(2):
         for request, response, ids in zip(requests, model.retrieve(requests), eligible):
             assert_promises(request, response, ids)
-        model.upsert([{"item_id": id, "bid": 10.0 ** (at % 7)} for at, id in enumerate(world.ids[::9])])
+        rows = [{"item_id": id, "bid": 10.0 ** (at % 7)} for at, id in enumerate(world.ids[::5])]
+        model.upsert([row | FRESH for row in rows[::2]])
+        model.upsert(rows[1::2])
 
 
 class ByTrend(torch.nn.Module):
@@ -78,13 +81,15 @@ def raised(world, item_id, bid):
     return world.items.append_column("bid", [bids])
 
 
-@pytest.mark.parametrize("how", ["published", "verified in parallel", "upserted"])
+@pytest.mark.parametrize("how", ["published", "verified in parallel", "in place", "fresh", "beside a fresh item"])
 def test_a_high_bid_brings_an_item_in_and_moves_no_unranked_answer(path, publish, world, open_ids, device, how):
     model = silvergrace.load(path, device)
     before = model.retrieve(in_modes(**REQUEST) + UNRANKED)
     lost = next(id for id in open_ids if model.explain(REQUEST, id)["reason"] == "not_retrieved")
-    if how == "upserted":
-        model.upsert([{"item_id": lost, "bid": 1e30}])
+    if how == "beside a fresh item":
+        model.upsert([{"item_id": open_ids[1]} | FRESH])
+    if how in ("in place", "fresh", "beside a fresh item"):
+        model.upsert([{"item_id": lost, "bid": 1e30} | (FRESH if how == "fresh" else {})])
     else:
         config = {"retrieval": {"tree": [400, 0]}} if how != "published" else {}
         model = silvergrace.load(publish(raised(world, lost, 1e30), config, from_model=path), device)
@@ -115,7 +120,9 @@ def test_feeds_leave_the_summaries_of_a_publish(path, publish, world, device, mo
 
 def test_explain_gives_the_parts_and_the_cutoffs_that_applied(path, open_ids, device):
     model = silvergrace.load(path, device)
-    model.upsert([{"item_id": id, "bid": 0.5} for id in open_ids[5:15]] + [{"item_id": open_ids[0], "bid": np.e}])
+    model.upsert(
+        [{"item_id": id, "bid": 0.5} | FRESH for id in open_ids[5:15]] + [{"item_id": open_ids[0], "bid": np.e}]
+    )
     (response,) = model.retrieve(UNRANKED[:1])
     plain, ranked = (model.explain(request, open_ids[0])["parts"] for request in (UNRANKED[0], REQUEST))
     assert plain["taste"] + plain["trend"] == pytest.approx(response.scores[0], abs=1e-3)

@@ -84,6 +84,9 @@ def test_pauses_and_upserts_capture_no_graph_of_the_pipeline_again(path, open_en
     engine.catalog.builder.warmup()
     model.pause(["item-1"])
     assert replays() == published
+    model.upsert([{"item_id": "item-2", "n": 1}, {"item_id": "item-3", "n": 0.5}])  # in place
+    assert replays("item-2") == published
+    model.upsert([{"item_id": "item-2", "n": None}])
     model.upsert([{"item_id": "a", "text": "a", "n": 1}])
     joined = [replay.run for replay in engine.snapshot.executor._replays.values()]  # made before any request needs them
     assert replays("a") == joined

@@ -166,7 +166,7 @@ def test_the_host_needs_nothing_in_its_temporary_folder(make_store, tmp_path):
         wait_until(lambda: all(map(has_ended, children)))
         wait_until(lambda: host.predict(REQUEST | {"user_id": "u"}).status == 200)
         assert host.promote(9).status == host.predict().status == 200
-        body = json.dumps({"items": [{"item_id": "sku-1", "price": 1}]}).ljust(upsert_body.THREAD_BYTES + 1)
+        body = json.dumps({"items": [{"item_id": "sku-1", "end": None}]}).ljust(upsert_body.THREAD_BYTES + 1)
         assert host.manage("POST", "/catalog/ads/upsert", body=body).json["updated"] == 1
         assert host.change("delete", item_ids=["sku-2"]).status == 200
         assert host.metric("http_responses_total", status="200") == 3
