@@ -13,22 +13,26 @@ COMMA := ,
 
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --disable-pip-version-check
+# What installs the extras, once pip has installed the pins.
+INSTALL ?= $(PIP)
 
-.PHONY: demo test test-all lint
+.PHONY: demo install test test-all lint
 
 demo: $(VENV)/installed
 	$(BIN)/silvergrace demo --out demo
 
+install: $(VENV)/installed-$(EXTRAS)
+
 # The workers fill the cores, so more threads would only spin. Reordered, the files with a few long tests would come last.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder -ra
 
-test: $(VENV)/installed-$(EXTRAS)
+test: install
 	$(PYTEST) -m "not slow"
 
-test-all: $(VENV)/installed-$(EXTRAS)
+test-all: install
 	$(PYTEST)
 
-lint: $(VENV)/installed-$(EXTRAS)
+lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -43,6 +47,6 @@ $(VENV)/installed: pyproject.toml | $(BIN)/pip
 
 $(VENV)/installed-$(EXTRAS): pyproject.toml | $(BIN)/pip
 	$(if $(PINS),$(PIP) $(PINS))
-	$(PIP) --editable '.[$(subst $(COMMA)torchrec,,$(EXTRAS))]'
-	$(if $(findstring torchrec,$(EXTRAS)),$(PIP) $(TORCHREC_NEEDS) && $(PIP) --no-deps $(TORCHREC))
+	$(INSTALL) --editable '.[$(subst $(COMMA)torchrec,,$(EXTRAS))]'
+	$(if $(findstring torchrec,$(EXTRAS)),$(INSTALL) $(TORCHREC_NEEDS) && $(INSTALL) --no-deps $(TORCHREC))
 	touch $@

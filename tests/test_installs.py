@@ -6,6 +6,7 @@ import runpy
 import subprocess
 import sys
 import tomllib
+from importlib.util import find_spec
 
 import pytest
 import torch
@@ -36,7 +37,8 @@ def test_the_bounds_leave_room_for_other_hosts():
 @pytest.mark.skipif(sys.version_info >= (3, 12), reason="some of these releases have no wheel for a later Python")
 def test_the_lower_bounds_publish_compare_answer_and_serve(tmp_path):
     packages, pins = tmp_path / "packages", [f"{name}=={version}" for name, version in LOWEST.items()]
-    install = ["-m", "pip", "install", "--quiet", "--no-compile", "--only-binary", ":all:", "--target", packages, *pins]
+    pip = ["uv", "pip"] if find_spec("uv") else ["pip"]
+    install = ["-m", *pip, "install", "--quiet", "--no-compile", "--only-binary", ":all:", "--target", packages, *pins]
     variables = {"PYTHONPATH": os.pathsep.join([str(packages), *sys.path]), "NUMBA_CACHE_DIR": str(tmp_path / "numba")}
 
     def python(*arguments, given=None, variables=variables):
