@@ -135,9 +135,10 @@ def _check_quotes(body: pa.Buffer, delimiter: str, name: str, header_row: int) -
     mark = re.escape(delimiter)
     rest = rf"[^{mark}\r\n]*+"
     cell = rf'(?>"(?:[^"\r\n]++|"")*+(?:(?<!\\)"{rest}|")|"(?:[^"]++|"")*+" *+|(?!"){rest})'
-    row = rf"{cell}(?:{mark}{cell})*+(?:\r\n|\r|\n)".encode()
+    # Before Python 3.11.5, a possessive repeat keeps what its failed last turn has read, unless `|(?!)` steps back.
+    row = rf"{cell}(?:{mark}{cell}|(?!))*+(?:\r\n|\r|\n)".encode()
     view = memoryview(body)
-    valid = re.match(b"(?:%b)*+" % row, view)
+    valid = re.match(b"(?:%b|(?!))*+" % row, view)
     assert valid is not None
     if valid.end() < len(view):
         number = header_row + 1 + sum(1 for _ in re.finditer(row, view[: valid.end()]))
