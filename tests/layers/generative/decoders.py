@@ -31,10 +31,11 @@ def ours(codes, format=None):
     weights = Decoder(codes, WIDTH, WIDTH, heads=2, layers=2, feed_forward=32).requires_grad_(False)
     layers = [path for path, layer in weights.named_modules() if isinstance(layer, nn.Linear)]
     decoder = build_beam_decoder(pack(weights, dict.fromkeys(layers, format)) if format else weights, "float32")
+    plain = unpack(decoder.weights)
 
     def log_probs(prompt, sids):
         each = [one[:, None].expand(-1, sids.size(1), *one.shape[1:]) for one in (prompt.lengths, prompt.last)]
-        levels = zip(forced_logits(unpack(decoder.weights).cpu(), prompt.inputs, *each, sids), sids.split(1, 2))
+        levels = zip(forced_logits(plain, prompt.inputs, *each, sids), sids.split(1, 2))
         return torch.cat([logits.log_softmax(2).gather(2, code) for logits, code in levels], 2)
 
     return Case(

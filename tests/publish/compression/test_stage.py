@@ -89,7 +89,7 @@ def test_a_refused_publish_goes_on_from_its_checkpoint_and_from_keeps_the_decode
         raise silvergrace.InputError("refused")
 
     out, ran, epoch = tmp_path / "model.pt", [], loop._epoch
-    monkeypatch.setattr(loop, "_epoch", lambda *arguments: ran.append(arguments[3].name) or epoch(*arguments))
+    monkeypatch.setattr(loop, "_epoch", lambda *arguments: ran.append(arguments[4].name) or epoch(*arguments))
     with monkeypatch.context() as patch:
         patch.setattr(stage, "check_recall_loss", refuse)
         with pytest.raises(silvergrace.InputError, match="refused"):
