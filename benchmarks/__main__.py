@@ -37,7 +37,7 @@ def main() -> None:
     fresh = suites.add_parser("fresh", help="quality by date and retrieved value, on public data")
     fresh.add_argument("data", type=Path, help="the folder of the data sets")
     fresh.add_argument("--sets", nargs="+", choices=FRESH_SETS, default=FRESH_SETS)
-    fresh.add_argument("--seeds", type=int, default=3)
+    fresh.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     fresh.add_argument("--epochs", type=int, help="fewer than the default, for a trial on a CPU")
     for suite in suites.choices.values():
         suite.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")

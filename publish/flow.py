@@ -142,8 +142,9 @@ def build(
         source = given_vectors(catalog)
         if settings.retrieval.tree or settings.sid.method != "residual":
             log.warning("retrieval.tree and sid.method are not used: without events, there is no decoder.")
-        if settings.content.model is not None:
-            log.warning("content.model is not used: without events, the embedding column is the retrieval vector.")
+        for name in ("model", "columns"):
+            if getattr(settings.content, name):
+                log.warning("content.%s is not used: without events, the embedding is the retrieval vector.", name)
 
     common = times | {
         "modes": ["hybrid", "ann", "generative"] if isinstance(source, TrainedModel) else ["ann"],

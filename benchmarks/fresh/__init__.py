@@ -14,9 +14,9 @@ from benchmarks.fresh.value import with_bids
 from benchmarks.report import Rows, gathered
 
 
-def run(data: Path, sets: list[str], seeds: int, epochs: int | None, device: torch.device) -> Rows:
+def run(data: Path, sets: list[str], seeds: list[int], epochs: int | None, device: torch.device) -> Rows:
     runs = []
-    for seed in range(seeds):
+    for seed in seeds:
         with tempfile.TemporaryDirectory(prefix="silvergrace-") as folder:
             options = {"out": Path(folder, "model.pt"), "seed": seed, "epochs": epochs, "device": device}
             runs.append(

@@ -1,4 +1,4 @@
-"""Trains on a log up to a cut, and replays the events after it, beside two baselines that only count."""
+"""Trains on a log up to a cut, and replays the events after it, beside SASRec and two baselines that only count."""
 
 import time
 from collections.abc import Iterable
@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from scipy import sparse
 
 import silvergrace
+from benchmarks.fresh.sasrec import sasrec
 from benchmarks.report import Rows, require
 from silvergrace.publish import build
 from silvergrace.publish.compare.cases import CaseBuilder, Cases
@@ -34,10 +35,11 @@ class Split(NamedTuple):
     cut: datetime
     span: timedelta
     exclude_seen: bool
+    refreshed: timedelta | None = None  # the age of a model that is also brought up to the cut
 
 
 SPLITS = {
-    "globo": Split("globo", datetime(2017, 10, 5, 15), timedelta(hours=1), True),
+    "globo": Split("globo", datetime(2017, 10, 5, 15), timedelta(hours=1), True, timedelta(days=1)),
     "retail": Split("online-retail", datetime(2011, 11, 10), timedelta(days=14), False),
 }
 
@@ -46,11 +48,19 @@ def by_date(data: Path, split: Split, options: dict[str, Any]) -> Rows:
     """`options` are those of `build`. The catalog is the items that had an event before the cut."""
     folder, path, device = data / split.folder, options["out"], options["device"]
     log, items, users = (pq.read_table(folder / f"{name}.parquet") for name in ("events", "items", "users"))
-    earlier = log.filter(pc.less(log["timestamp"], pa.scalar(split.cut, log["timestamp"].type)))
-    items = items.filter(pc.is_in(items["item_id"], earlier["item_id"].unique()))
-    began = time.perf_counter()
-    build(items, events=earlier, users=users, **options)
-    rows = {"publish_s": time.perf_counter() - began}
+
+    def publish(cut: datetime, **changes: Any) -> tuple[pa.Table, float]:
+        """The catalog, and the seconds that it took."""
+        earlier = log.filter(pc.less(log["timestamp"], pa.scalar(cut, log["timestamp"].type)))
+        seen, began = items.filter(pc.is_in(items["item_id"], earlier["item_id"].unique())), time.perf_counter()
+        build(seen, events=earlier, users=users, **options | changes)
+        return seen, time.perf_counter() - began
+
+    rows, old, refreshed = Rows(), path.with_name("old.pt"), path.with_name("refreshed.pt")
+    if split.refreshed:  # the old model comes first, so neither of the two that are compared compiles the kernels
+        _, rows["first_publish_s"] = publish(split.cut - split.refreshed, out=old)
+        _, rows["refresh_s"] = publish(split.cut, from_model=old, out=refreshed)
+    items, rows["publish_s"] = publish(split.cut)
 
     after, until = to_seconds(split.cut), to_seconds(split.cut + split.span)
     report = compare(
@@ -70,24 +80,29 @@ def by_date(data: Path, split: Split, options: dict[str, Any]) -> Rows:
     events = clean_events(read_events(log, catalog))
     cases, _ = CaseBuilder(events, catalog.ids, read_users(users), split.exclude_seen, "").events_between(after, until)
     numbers = {item_id: number for number, item_id in enumerate(catalog.ids.to_pylist())}
-    model = silvergrace.load(path, device)
 
-    def served(k: int) -> list[list[int]]:
-        responses = model.retrieve(request | {"k": k} for request in cases.requests)
+    def served(model: Path, k: int) -> list[list[int]]:
+        responses = silvergrace.load(model, device).retrieve(request | {"k": k} for request in cases.requests)
         return [[numbers[item_id] for item_id in response.ids] for response in responses]
 
-    agreed = abs(_recall(served(100), cases, 10) - rows["hybrid_recall10"]) < 0.002
+    agreed = abs(_recall(served(path, 100), cases, 10) - rows["hybrid_recall10"]) < 0.002
     require(agreed, "`retrieve` gives the figure of `compare`")
+    if split.refreshed:
+        rows["refreshed_recall10"] = _recall(served(refreshed, 100), cases, 10)
+        rows["refresh_share"] = rows["refresh_s"] / rows["publish_s"]
     # By default a request for half as many results has that many candidates. With one for each, they are returned.
     one_each = {"retrieval": {"candidates_per_result": 1}}
     build(items, from_model=path, config=one_each, out=path, device=device)
-    model = silvergrace.load(path, device)
-    rows["candidates_recall256"] = _recall(served(CANDIDATES), cases, CANDIDATES)
+    rows["candidates_recall256"] = _recall(served(path, CANDIDATES), cases, CANDIDATES)
 
-    trending, covisited = _counted(events, cases, numbers, after, report["protocol"]["trending_half_life_s"])
-    for name, found in {"trending": trending, "covisitation": covisited}.items():
-        rows[f"{name}_recall256"] = _recall(found, cases, CANDIDATES)
-    return rows | {"covisitation_recall10": _recall(covisited, cases, 10)}
+    peers = events, cases, numbers, after, report["protocol"]["trending_half_life_s"]
+    trending, covisited = _counted(*peers)
+    rows["trending_recall256"] = _recall(trending, cases, CANDIDATES)
+    learned = sasrec(*peers, device, options["seed"], options["epochs"])
+    for name, found in {"covisitation": covisited, "sasrec": learned}.items():
+        if found is not None:
+            rows |= {f"{name}_recall{k}": _recall(found, cases, k) for k in (10, CANDIDATES)}
+    return rows
 
 
 def _recall(found: Iterable[Any], cases: Cases, k: int) -> float:

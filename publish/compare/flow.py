@@ -208,7 +208,7 @@ def _unfair_arms(uses: Mapping[str, bool]) -> list[str]:
     """The arms that were trained on the scored events."""
     if uses.get("trained_retrievers"):
         return [*SERVED, "exact"]
-    return [arm for arm, fields in SERVED.items() if fields.get("rank", True) and uses.get("trained_ranker")]
+    return [arm for arm in SERVED if arm != "ann_unranked" and uses.get("trained_ranker")]  # it teaches the decoder
 
 
 def _warnings(protocol: Mapping[str, Any], manifests: list[dict[str, Any]]) -> list[str]:

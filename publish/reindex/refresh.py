@@ -31,24 +31,18 @@ from silvergrace.publish.tables.columns import Users
 from silvergrace.publish.training import cleaning
 from silvergrace.publish.training.checkpoint import Checkpoint
 from silvergrace.publish.training.content import with_former_content
-from silvergrace.publish.training.distillation import DistillationData, fit_decoder
-from silvergrace.publish.training.event_summary import EarlierSummary, summarize
+from silvergrace.publish.training.event_summary import EarlierSummary
 from silvergrace.publish.training.features import extend_features
 from silvergrace.publish.training.flow import check_same_inputs
-from silvergrace.publish.training.histories import Spans, cut_windows, split_events
-from silvergrace.publish.training.impressions import labelled_rows, skipped_items, training_impressions
-from silvergrace.publish.training.loop import RunOptions, Schedule, fit
+from silvergrace.publish.training.loop import RunOptions
 from silvergrace.publish.training.provenance import describe_log
-from silvergrace.publish.training.ranking import fit_ranker
-from silvergrace.publish.training.tasks import fit_tasks
+from silvergrace.publish.training.splits import split_log
+from silvergrace.publish.training.stages import Stages
 from silvergrace.publish.training.trained import FormerItems, TrainedLayers, TrainedModel
 from silvergrace.publish.training.trend import continue_trend, trend_layer
 from silvergrace.publish.training.two_tower import FixedVectors, TwoTowerModel
 
 log = logging.getLogger("silvergrace")
-
-EPOCHS = 1 / 6  # of a full training's
-PACE = 0.5  # of its learning rate
 
 
 class WarmStart(NamedTuple):
@@ -85,24 +79,23 @@ def refresh(
     check_same_inputs((config, epochs, seed, count, device.type, start.version), items, given.events, users)
     given = given._replace(events=cleaning.forget_oldest(given.events, count))
     events, new, random = given.events, given.marks(), np.random.default_rng(seed)
-    numbering, max_history = _number(items, given, start), config.encoder.max_history
+    numbering = _number(items, given, start)
     source = torch.nn.functional.pad(numbering.earlier[numbering.known], [1, 0])
     history = None
     if earlier.trend is not None:
         history = continue_trend(earlier.trend, numbering.earlier, events, new, start.training["trend"])
 
-    share = 0 if epochs == 0 else config.training.validation_share
-    histories, validation = split_events(events, False, share, max_history, random, count, history is not None)
-    validation = validation[new[validation.histories.starts + validation.histories.sizes]]
-    weights = new * (np.float32(1) if events.weights is None else events.weights)
-    windows = cut_windows(dataclasses.replace(histories, weights=weights), max_history)
-    if not len(windows) and epochs != 0:
+    if epochs == 0:
+        config = dataclasses.replace(config, training=dataclasses.replace(config.training, validation_share=0))
+    split = split_log(events, config, count, False, history is not None, random, new)
+    counted = EarlierSummary(renumbered_summary(earlier.ranker.summary, source), given.after > -math.inf)
+    stages = Stages(events, split, config, options, random, checkpoint, counted)
+    if not len(stages.windows) and epochs != 0:
         raise InputError(
             f"{events.name}: no new event is left to train on. Give more, or only count them with --epochs 0."
         )
-    shown = training_impressions(events, histories, False)
-    labelled = labelled_rows(events, histories, shown)
-    features = extend_features(earlier.features, earlier.encoder.feature_lists, users, events, labelled.histories.users)
+    training_users = stages.labelled.histories.users
+    features = extend_features(earlier.features, earlier.encoder.feature_lists, users, events, training_users)
     if earlier.features.count and users is None and epochs != 0:
         log.warning("The model reads user attributes, and is refreshed without any. Give them with --users.")
     if (untrained := start.training.get("only_counted", 0)) and epochs != 0:
@@ -111,12 +104,10 @@ def refresh(
             "give --from the last model that was trained.",
             f"{untrained:,}",
         )
-    counted = EarlierSummary(renumbered_summary(earlier.ranker.summary, source), given.after > -math.inf)
-    uncounted = weights if len(earlier.ranker.summary.totals) else events.weights
 
     encoder, codes = earlier.item_encoder, earlier.decoder.codes
     content = content_vectors(encoder.content, items, device, config.content.model)
-    content = with_former_content(content, windows.incidence(len(numbering.ids)))
+    content = with_former_content(content, stages.windows.incidence(len(numbering.ids)))
     user_sids = None if len(encoder.codebooks) else given_sids(items, codes)
 
     def with_former(sids: Tensor, vectors: Tensor) -> Tensor:
@@ -127,63 +118,44 @@ def refresh(
     else:
         tokens = with_former(user_sids, content)
 
-    def passes(full: int) -> int:
-        return 0 if epochs == 0 else math.ceil(full * EPOCHS) if epochs is None else min(epochs, full)
-
-    checkpoint.open((config, epochs, seed, start.version), events.items, events.offsets, events.times, features.table)
+    stages.open_checkpoint(start.version, numbering.known, features.table, content.cpu().numpy(), items.sid)
     report: dict[str, Any] = start.training | {
         "holdout": False,
         "seed": seed,
         "from": start.version,
-        "users": len(histories),
+        "users": len(split.learned),
         "events": int(new.sum()),
         "only_counted": untrained + int(new.sum()) if epochs == 0 else 0,
-        "validation_events": len(validation),
+        "validation_events": len(split.validation),
         "user_features": features.layer.count,
         "cleaning": events.report,
         "new_items": int((numbering.rows[:count] < 0).sum()),
         "log": _log_after(start.training["log"], given, items),
     }
+    stages.report = report
     with options.seeded():
         catalog = TowerInputs(numbering.rows, content, tokens).to(device)
         model = TwoTowerModel(catalog, count, encoder.tower.codes, features, config, history)
         model.fixed = numbering.fixed and FixedVectors(*(tensor.to(device) for tensor in numbering.fixed))
         load_towers(model, earlier, source)
-        training = dataclasses.replace(config.training, learning_rate=PACE * config.training.learning_rate)
-        if epochs != 0:
-            pace = training.patience, training.batch_events, training.learning_rate
-            report |= fit(
-                model, windows, validation, Schedule("Towers", passes(training.epochs), *pace), random, checkpoint
-            )
-        frozen = model.eval().frozen()
+        model.temperature = earlier.tasks.temperature
+        if epochs == 0:
+            frozen, ranker = model.eval().frozen(), earlier.ranker
+            ranker.summary = stages.summary(frozen.entries, split.counted)
+        else:
+            frozen, ranker = stages.towers_and_ranker(model, earlier.ranker)
 
         if user_sids is None:
             sids = encode_sids(frozen.vectors, config.sid, codes, encoder.sid_codebooks).sids
         else:
             sids = with_former(user_sids, frozen.vectors)
         report["sids"] = describe_sids(sids[:count], codes, content[:count] if user_sids is None else None)
-        data, decoder = DistillationData(frozen, sids.to(device), windows, validation), earlier.decoder
-        ranker, tasks = earlier.ranker, renumbered_tasks(earlier.tasks, source, features.layer.count)
+        data, decoder = stages.distillation(frozen, ranker, sids), earlier.decoder
+        tasks = renumbered_tasks(earlier.tasks, source, features.layer.count)
         if epochs != 0:
             assert isinstance(decoder, PackedDecoder)
-            slower, plain = dataclasses.replace(config, training=training), unpack(decoder).requires_grad_()
-            decoder, report["decoder"] = fit_decoder(
-                data, codes, slower, passes(config.decoder.epochs), random, checkpoint, plain
-            )
-            checkpoint.close()
-            ranking = config.ranker.hidden, passes(config.ranker.epochs)
-            skipped, spans = (
-                skipped_items(events.impressions, validation),
-                dataclasses.replace(histories, weights=uncounted),
-            )
-            ranker, trial = fit_ranker(frozen, spans, validation, shown, skipped, *ranking, ranker, counted)
-            report["ranker"] = trial if trial["learned"] else report["ranker"]
-            tasks, report["tasks"] = fit_tasks(frozen, labelled, *ranking, tasks)
+            decoder, tasks = stages.decoder(data, codes, unpack(decoder).requires_grad_()), stages.tasks(frozen, tasks)
 
-    every = Spans(
-        events.items, np.arange(len(events.user_ids)), events.offsets[:-1], np.diff(events.offsets), uncounted
-    )
-    ranker.summary = summarize(every, frozen.entries, events.impressions, counted)
     known_ids = string_table(numbering.ids.take(numbering.known))
     item_encoder = ItemEncoder(
         encoder.content, encoder.codebooks, known_ids, model.tower, encoder.sid_codebooks, encoder.hierarchical

@@ -1,4 +1,4 @@
-"""Training's flow: content vectors, the towers, Semantic IDs, and then the decoder, the ranker and its tasks."""
+"""Training's flow: content vectors, the towers, the ranker, Semantic IDs, the decoder and the tasks."""
 
 import dataclasses
 import functools
@@ -26,14 +26,12 @@ from silvergrace.publish.training import distributed
 from silvergrace.publish.training.checkpoint import Checkpoint
 from silvergrace.publish.training.cleaning import forget_oldest
 from silvergrace.publish.training.content import fit_content, with_former_content
-from silvergrace.publish.training.distillation import DistillationData, fit_decoder
 from silvergrace.publish.training.features import build_features
-from silvergrace.publish.training.histories import cut_windows, split_events, without_last
-from silvergrace.publish.training.impressions import labelled_rows, skipped_items, training_impressions
-from silvergrace.publish.training.loop import RunOptions, Schedule, fit
-from silvergrace.publish.training.ranking import fit_ranker
+from silvergrace.publish.training.histories import cut_windows, without_last
+from silvergrace.publish.training.loop import RunOptions
 from silvergrace.publish.training.significance import UserProfiles
-from silvergrace.publish.training.tasks import fit_tasks
+from silvergrace.publish.training.splits import split_log
+from silvergrace.publish.training.stages import Stages
 from silvergrace.publish.training.trained import TrainedLayers, TrainedModel
 from silvergrace.publish.training.trend import fit_trend, trend_layer
 from silvergrace.publish.training.two_tower import TwoTowerModel
@@ -45,29 +43,28 @@ log = logging.getLogger("silvergrace")
 def train(
     items: Items, events: Events, users: Users | None, config: Config, options: RunOptions, checkpoint: Checkpoint
 ) -> TrainedModel:
-    """Trains the towers, makes SIDs from their item vectors, and then trains the decoder and the ranker.
+    """Trains a new model. Its SIDs are clustered from the towers' item vectors.
 
     On a CPU, the same seed and numbers of threads and ranks give the same weights, whether or not training was resumed.
     """
     epochs, holdout, seed, device = options
     check_same_inputs((config, epochs, seed, holdout, len(items.ids), device.type), items, events, users)
-    random, count, training = np.random.default_rng(seed), len(items.ids), config.training
-    events, max_history = forget_oldest(events, count), config.encoder.max_history
+    random, count = np.random.default_rng(seed), len(items.ids)
+    events = forget_oldest(events, count)
     ends = without_last(events, events.offsets[1:]) if holdout else events.offsets[1:]
     given = np.arange(len(events.items)) < ends[events.users()]
     history = fit_trend(events, given, count + len(events.former_ids), config.trend, holdout)
-    share = training.validation_share
-    histories, validation = split_events(events, holdout, share, max_history, random, count, history is not None)
-    windows, shown = cut_windows(histories, max_history), training_impressions(events, histories, holdout)
-    labelled = labelled_rows(events, histories, shown)
-    if not len(validation):
+    split = split_log(events, config, count, holdout, history is not None, random)
+    stages, histories = Stages(events, split, config, options, random, checkpoint), split.learned
+    shown, labelled = stages.impressions(histories), stages.labelled
+    if not len(split.validation):
         log.info("Too few users validate, so training runs all its epochs and the ranker is the dense score.")
 
     user_sids = None if items.sid is None else given_sids(items)
     if hierarchical := user_sids is None and config.sid.method == "hierarchical":
         choose_branches(config.sid, len(items.ids), config.encoder.width)  # so that it refuses before training
     ids = pa.concat_arrays([items.ids, events.former_ids])
-    together = cut_windows(dataclasses.replace(histories, weights=None), max_history).incidence(len(ids))
+    together = cut_windows(dataclasses.replace(histories, weights=None), config.encoder.max_history).incidence(len(ids))
     if not together[:count].nnz:
         raise InputError(
             f"{events.name}: no event that is left to train on is for an item of {items.name}. Give a log that "
@@ -84,12 +81,12 @@ def train(
     profiles = functools.partial(UserProfiles, histories, content, labelled, len(events.user_ids))
     texts = {fold(name) for name, kind in config.user_attributes.items() if kind == "text"}
     features = distributed.broadcast(lambda: build_features(users, events, labelled.histories.users, profiles, texts))
-    report = {
+    stages.report = report = {
         "holdout": holdout,
         "seed": seed,
         "users": len(histories),
         "events": int(histories.sizes.sum()),
-        "validation_events": len(validation),
+        "validation_events": len(split.validation),
         "user_features": features.layer.count,
         "user_attributes": features.report,
         "cleaning": events.report,
@@ -97,10 +94,7 @@ def train(
         "new_items": count - len(known) + len(former),
         "trend": history and history.report,
     }
-    settings = config.sid, config.encoder, config.decoder, config.training, config.trend, epochs, seed, holdout
-    inputs = events.items, events.offsets, events.times, known, features.table, content.cpu().numpy()
-    optional = [array for array in (items.sid, events.weights) if array is not None]
-    checkpoint.open(settings, *inputs, *optional)
+    stages.open_checkpoint(None, known, features.table, content.cpu().numpy(), items.sid)
 
     def sids_for(name: str, vectors: Tensor, sid: SidConfig) -> SemanticIds:
         if user_sids is not None:  # a former item has no SID, and takes that of the nearest item
@@ -115,24 +109,11 @@ def train(
         tokens = sids_for("content codebooks", content, residual)
         catalog = TowerInputs(rows, content, tokens.sids).to(device)
         model = TwoTowerModel(catalog, count, tokens.codes, features, config, history)
-        passes = options.capped(training.epochs)
-        schedule = Schedule("Towers", passes, training.patience, training.batch_events, training.learning_rate)
-        report |= fit(model, windows, validation, schedule, random, checkpoint)
-        frozen = model.frozen()
-
+        frozen, ranker = stages.towers_and_ranker(model)
         sids, codes, codebooks = sids_for("SID codebooks", frozen.vectors, config.sid)
         report["sids"] = describe_sids(sids[:count], codes, content[:count] if user_sids is None else None)
-        data = DistillationData(frozen, sids.to(device), windows, validation)
-        passes = options.capped(config.decoder.epochs)
-        decoder, report["decoder"] = fit_decoder(data, codes, config, passes, random, checkpoint)
-        if config.compression.compresses:  # which may be refused, and then tried with other settings
-            checkpoint.write()
-        checkpoint.close()
-
-        passes, hidden = options.capped(config.ranker.epochs), config.ranker.hidden
-        skipped = skipped_items(events.impressions, validation)
-        ranker, report["ranker"] = fit_ranker(frozen, histories, validation, shown, skipped, hidden, passes)
-        tasks, report["tasks"] = fit_tasks(frozen, labelled, hidden, passes)
+        data = stages.distillation(frozen, ranker, sids)
+        decoder, tasks = stages.decoder(data, codes), stages.tasks(frozen)
 
     known_ids = string_table(ids.take(known))
     item_encoder = ItemEncoder(space, tokens.codebooks, known_ids, model.tower, codebooks, hierarchical)
@@ -148,6 +129,7 @@ def check_same_inputs(settings: object, items: Items, events: Events, users: Use
     columns = [] if users is None else [column.codes for column in users.attributes.values()]
     lengths = None if items.text is None else pc.binary_length(items.text).fill_null(0).to_numpy()
     content = [array for array in (lengths, items.embedding, items.sid) if array is not None]
+    content += [column.codes for column in items.attributes.values()]
     arrays = events.items, events.offsets, events.times, *events.labels.values(), *columns, *content
     if events.impressions is not None:
         arrays += events.impressions.items, events.impressions.places

@@ -1,6 +1,7 @@
 """The trained towers, as the later stages of training read them."""
 
 import copy
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +11,12 @@ from torch.nn import functional as F
 
 from silvergrace.layers.ann.cache import Cached
 from silvergrace.layers.towers.encoder import Encoding, UserEncoder
-from silvergrace.publish.training.histories import Spans
+from silvergrace.publish.training.histories import Spans, Validation
+from silvergrace.publish.training.metrics import ndcg
 from silvergrace.publish.training.trend import TrendHistory
 
-TEMPERATURE = 0.07  # of the softmax over dense scores
+TEMPERATURE = 0.07  # of the softmax over dense scores, in training
+TRUSTS = 1, 0.85, 0.7, 0.55, 0.4  # that taste may be given beside trend
 
 
 class FrozenTowers(NamedTuple):
@@ -25,6 +28,7 @@ class FrozenTowers(NamedTuple):
     entries: Tensor  # int32 [N + former]: each item's entry in the ranker's tables, or 0
     catalog_size: int  # N: only these items may be returned
     trend: TrendHistory | None = None
+    temperature: float = TEMPERATURE  # as served: the difference of scores that is an e-fold
 
     def to(self, device: torch.device) -> "FrozenTowers":
         """The towers alone, without the trend."""
@@ -54,7 +58,29 @@ class FrozenTowers(NamedTuple):
             return 0.0
         table = self.trend.table
         logits = table[periods, : self.catalog_size] if items is None else table[periods[:, None], items]
-        return TEMPERATURE * logits.float()
+        return self.temperature * logits.float()
+
+    def ranks(self, validation: Validation) -> Tensor:
+        """Each target's place in the whole catalog. A request's own history is not counted as above it."""
+        ranks = []
+        for rows in validation.batches(len(self.vectors)):
+            encoding, history = self.encode(validation[rows].histories)
+            targets = self.tensor(validation.targets[rows]).unsqueeze(1)
+            scores = encoding.query @ self.vectors.T
+            scores[:, : self.catalog_size] += self.trend_of(self.periods(validation[rows].histories))
+            scores[:, self.catalog_size :] = -math.inf
+            wanted = scores.gather(1, targets)
+            scores.scatter_(1, torch.where(history >= 0, history, targets), -math.inf)
+            ranks.append((scores > wanted).sum(1))
+        return torch.cat(ranks)
+
+    def calibrate(self, later: Validation) -> float:
+        """The temperature that ranks `later` events best. Tastes drift, so they are less sure than they were fitted."""
+
+        def gain(temperature: float) -> float:
+            return float(ndcg(self._replace(temperature=temperature).ranks(later)).mean())
+
+        return max((TEMPERATURE / trust for trust in TRUSTS), key=gain)
 
     def lookup(self, items: Tensor) -> Cached:
         """What the embedding cache would give, if each item were its own row."""

@@ -11,7 +11,6 @@ from silvergrace.publish.tables.columns import Events
 
 MIN_VALIDATION_USERS = 100  # fewer would stop training by chance
 MAX_VALIDATION_USERS = 30_000
-LATEST, LEAST_LATEST = 0.1, 4000  # a share of the log, and users: those who validate a model with a trend
 TARGETS_PER_USER = 4  # of one basket, so that the largest baskets do not decide
 
 
@@ -60,7 +59,7 @@ class Spans:
 
 @dataclass(frozen=True)
 class Validation:
-    """Requests, in a random order of users, and for each an item that came next and that the towers never fit."""
+    """Requests, in a random order, and for each an item that came next and that the towers never fit."""
 
     histories: Spans
     targets: np.ndarray
@@ -70,6 +69,10 @@ class Validation:
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Validation":
         return Validation(self.histories[rows], self.targets[rows])
+
+    def events(self) -> np.ndarray:
+        """The place in the log at which each request is made."""
+        return self.histories.starts + self.histories.sizes
 
     def batches(self, item_count: int) -> list[np.ndarray]:
         """The rows of requests of similar length, few enough to be scored against every item at once."""
@@ -90,13 +93,12 @@ def split_events(
     max_history: int,
     random: np.random.Generator,
     catalog_size: float = math.inf,
-    latest: bool = False,
 ) -> tuple[Spans, Validation]:
     """Each user's training events, and the validation requests. The events of one moment stay on one side.
 
     With `holdout`, every user's last events go to neither, and the ones before validate. Without it only a share of
     users give up their last events, so that the model still learns from the newest. Only the first
-    `catalog_size` items can be returned, so only they validate. With `latest`, the users of the log's end do.
+    `catalog_size` items can be returned, so only they validate.
     """
     starts, ends = events.offsets[:-1], events.offsets[1:]
     if holdout:
@@ -106,30 +108,44 @@ def split_events(
     validating = random.permutation(np.flatnonzero((cuts > starts) & (answerable[ends] > answerable[cuts])))
     if not holdout:
         validating = validating[: int(len(validating) * validation_share)]
-    if latest and len(validating) > LEAST_LATEST:
-        times = events.times[cuts[validating]]
-        validating = validating[times >= min(np.quantile(events.times, 1 - LATEST), np.sort(times)[-LEAST_LATEST])]
     validating = validating[: MAX_VALIDATION_USERS if len(validating) >= MIN_VALIDATION_USERS else 0]
 
     training_ends = cuts if holdout else ends.copy()
     training_ends[validating] = cuts[validating]
-    users = np.flatnonzero(training_ends > starts)
-    if not len(users):
+    training = histories_until(events, training_ends)
+    if not len(training):
         raise InputError(
             f"{events.name}: --holdout keeps back the events at each user's last two times, which leaves none to "
             "train on. Give longer histories, or publish without --holdout."
         )
-    sizes = (training_ends - starts)[users]
-    training = Spans(events.items, users, starts[users], sizes, events.weights, _next_moments(events, training_ends))
+    validation = requests_at(events, validating, cuts[validating], (ends - cuts)[validating], max_history)
+    return training, validation[validation.targets < catalog_size]
 
-    baskets = (ends - cuts)[validating]
-    counts = np.minimum(baskets, TARGETS_PER_USER)
+
+def histories_until(events: Events, ends: np.ndarray) -> Spans:
+    """Each user's events before their place in `ends`, for those who have any."""
+    starts = events.offsets[:-1]
+    users = np.flatnonzero(ends > starts)
+    return Spans(
+        events.items, users, starts[users], (ends - starts)[users], events.weights, _next_moments(events, ends)
+    )
+
+
+def requests_at(
+    events: Events,
+    users: np.ndarray,
+    cuts: np.ndarray,
+    baskets: np.ndarray,
+    max_history: int,
+    most: int = TARGETS_PER_USER,
+) -> Validation:
+    """Requests for at `most` so many of the `baskets` events at each of the `cuts`, with the history before it."""
+    counts = np.minimum(baskets, most)
     rows, steps = enumerate_runs(counts)
-    asking = validating[rows]
-    targets = events.items[cuts[asking] + steps * baskets[rows] // counts[rows]].astype(np.int64)
-    sizes = np.minimum((cuts - starts)[asking], max_history)
-    validation = Validation(Spans(events.items, asking, cuts[asking] - sizes, sizes), targets)
-    return training, validation[targets < catalog_size]
+    users, cuts = users[rows], cuts[rows]
+    targets = events.items[cuts + steps * baskets[rows] // counts[rows]].astype(np.int64)
+    sizes = np.minimum(cuts - events.offsets[users], max_history)
+    return Validation(Spans(events.items, users, cuts - sizes, sizes), targets)
 
 
 def _next_moments(events: Events, ends: np.ndarray) -> np.ndarray | None:

@@ -1,7 +1,6 @@
 """Trains the ranker on what the towers retrieve for events that they did not fit."""
 
 import copy
-import dataclasses
 import functools
 import logging
 import math
@@ -13,14 +12,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from silvergrace.layers.ranking.event_summary import EventSummary
 from silvergrace.layers.ranking.ranker import Ranker
 from silvergrace.machine.progress import track
-from silvergrace.publish.tables.columns import Impressions
 from silvergrace.publish.training import distributed
-from silvergrace.publish.training.event_summary import EarlierSummary, summarize
-from silvergrace.publish.training.frozen_towers import TEMPERATURE, FrozenTowers
+from silvergrace.publish.training.frozen_towers import FrozenTowers
 from silvergrace.publish.training.gradients import Backward
-from silvergrace.publish.training.histories import Spans, Validation
+from silvergrace.publish.training.histories import Validation
 from silvergrace.publish.training.metrics import ndcg
 
 log = logging.getLogger("silvergrace")
@@ -63,22 +61,19 @@ class _Batch(NamedTuple):
 
 def fit_ranker(
     towers: FrozenTowers,
-    histories: Spans,
+    summary: EventSummary,
     validation: Validation,
-    shown: Impressions | None,
     skipped: np.ndarray,
     hidden: int,
     epochs: int,
     start: Ranker | None = None,
-    counted: EarlierSummary | None = None,
 ) -> tuple[Ranker, dict[str, Any]]:
     """Trains the ranker. It stays the dense score unless a trial beats that for users whom it was not trained on.
 
-    `shown` are the training impressions, and `skipped` is what `skipped_items` gives for the validation requests.
-    A refresh goes on from the ranker `start` and from what was `counted`, and its trial has that ranker to beat.
+    `summary` lacks the validation events, and `skipped` is what `skipped_items` gives for them. A refresh goes on from
+    the ranker `start`, and its trial has that ranker to beat.
     """
-    width, summary = towers.vectors.size(1), summarize(histories, towers.entries, shown, counted)
-    ranker = Ranker(summary, width, towers.encoder.width, INTERACTIONS, RECENT, hidden)
+    ranker = Ranker(summary, towers.vectors.size(1), towers.encoder.width, INTERACTIONS, RECENT, hidden)
     if start is not None:
         ranker = copy.deepcopy(start).requires_grad_()
         ranker.summary = summary
@@ -110,15 +105,7 @@ def fit_ranker(
         return ranker, report
 
     _train(ranker, towers, examples, epochs, "Ranker")
-    # Counted only now, as until here they were the answers. They are the newest events, and tell the most.
-    ranker.summary = summarize(_extended(histories, validation), towers.entries, shown, counted)
     return ranker, report | {"learned": True}
-
-
-def _extended(histories: Spans, validation: Validation) -> Spans:
-    """The histories with one more event for each validation request, all of which lie among the validation events."""
-    more = np.bincount(validation.histories.users, minlength=histories.users.max() + 1)
-    return dataclasses.replace(histories, sizes=histories.sizes + more[histories.users])
 
 
 def _train(ranker: Ranker, towers: FrozenTowers, examples: Examples, epochs: int, name: str) -> None:
@@ -135,12 +122,12 @@ def _train(ranker: Ranker, towers: FrozenTowers, examples: Examples, epochs: int
 def _loss(ranker: Ranker, towers: FrozenTowers, examples: Examples, chosen: _Batch) -> Tensor:
     batch = examples.take(chosen.rows)
     candidates, trend = towers.lookup(batch.candidates), towers.trend_of(batch.periods, batch.candidates)
-    logits = (ranker(batch.last, batch.query, towers.lookup(batch.history), candidates) + trend) / TEMPERATURE
-    dense = ((candidates.vectors @ batch.query.unsqueeze(2)).squeeze(2) + trend) / TEMPERATURE
+    logits = (ranker(batch.last, batch.query, towers.lookup(batch.history), candidates) + trend) / towers.temperature
+    dense = ((candidates.vectors @ batch.query.unsqueeze(2)).squeeze(2) + trend) / towers.temperature
     drift = (logits.logsumexp(1) - dense.logsumexp(1)).square()
     losses = F.cross_entropy(logits, batch.wanted, reduction="none") + ANCHOR * drift
     if batch.skipped.size(1):
-        logits = _among_shown(ranker, towers, batch) / TEMPERATURE
+        logits = _among_shown(ranker, towers, batch) / towers.temperature
         losses = losses + F.cross_entropy(logits, torch.zeros_like(batch.wanted), reduction="none")
     return losses @ chosen.shares
 

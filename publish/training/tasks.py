@@ -17,7 +17,7 @@ from silvergrace.layers.ann.cache import Cached
 from silvergrace.layers.ranking.tasks import TaskHeads
 from silvergrace.machine.progress import track
 from silvergrace.publish.training import distributed
-from silvergrace.publish.training.frozen_towers import TEMPERATURE, FrozenTowers
+from silvergrace.publish.training.frozen_towers import FrozenTowers
 from silvergrace.publish.training.histories import Spans, cut_windows
 from silvergrace.publish.training.impressions import LabelledRows
 
@@ -92,7 +92,7 @@ def fit_tasks(
     item_logits = torch.zeros(int(towers.entries.max()) + 1, len(labels))
     width, level = towers.vectors.size(1), _level(towers, windows)
     feature_count = towers.encoder.feature_count if labels else 0
-    heads = TaskHeads(item_logits, level, TEMPERATURE, width, towers.encoder.width, feature_count, hidden)
+    heads = TaskHeads(item_logits, level, towers.temperature, width, towers.encoder.width, feature_count, hidden)
     if start is not None:
         heads.load_state_dict(start.state_dict())
     distributed.sync_parameters(heads.to(towers.vectors.device))
@@ -126,7 +126,7 @@ def _level(towers: FrozenTowers, windows: Spans) -> float:
     some = windows[torch.randperm(len(windows))[:LEVEL_REQUESTS].numpy()]
     queries = towers.encode(_without_last(some))[0].query
     latest = towers.trend_of(towers.tensor(np.array([-1])))
-    return TEMPERATURE * float((towers.scores(queries / TEMPERATURE) + latest / TEMPERATURE).logsumexp(1).mean())
+    return towers.temperature * float(((towers.scores(queries) + latest) / towers.temperature).logsumexp(1).mean())
 
 
 def _train(heads: TaskHeads, training: _Examples, validation: _Examples, best: Tensor, epochs: int) -> Tensor:

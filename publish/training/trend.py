@@ -126,6 +126,7 @@ def _history(start: Trend, periods: _Periods, first: np.ndarray, times: np.ndarr
         logits, seen = start.weights @ np.log(np.stack(counts) + FLOOR), first < period
         logits -= np.logaddexp.reduce(logits[seen]) if seen.any() else logits.max()
         logits[first == period] = start.debut  # an item is in the catalog by its first period, and is new there
+        logits[(first > period) & (first < len(table))] = -math.inf
         table[period] = torch.from_numpy((logits + start.level).clip(-60, 60))
     latest = torch.from_numpy(np.stack(counts)).float()
     layer = _changed(start, scores=table[-1].float(), counts=latest, end=float(periods.starts[-1]))

@@ -1,6 +1,5 @@
 """The item tower and the encoder as one model, with its loss."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,12 +75,15 @@ class TwoTowerModel(Objective):
         self.catalog_size = catalog_size
         self.trend = trend and trend.to(catalog.rows.device)
         self.fixed: FixedVectors | None = None
+        self.temperature = TEMPERATURE  # as served
         self.negatives = config.training.negatives
 
     def frozen(self) -> FrozenTowers:
         vectors, entries = item_vectors(self.tower, self.catalog), (self.catalog.rows + 1).int()
         vectors = vectors if self.fixed is None else self.fixed.over(vectors, slice(None))
-        return FrozenTowers(self.encoder, self.features, vectors, entries, self.catalog_size, self.trend)
+        return FrozenTowers(
+            self.encoder, self.features, vectors, entries, self.catalog_size, self.trend, self.temperature
+        )
 
     def batch(self, windows: Spans, random: np.random.Generator) -> list[Candidates | Group]:
         """The candidates, and then groups in which an item is its place among those."""
@@ -114,18 +116,7 @@ class TwoTowerModel(Objective):
         return SoftmaxLoss.apply(queries.float(), vectors.float(), biases, targets, periods, shares)
 
     def validate(self, validation: Validation) -> tuple[float, dict[str, float]]:
-        """Ranks the whole catalog. A request's own history is not counted as ranked above its target."""
-        towers, ranks = self.frozen(), []
-        for rows in validation.batches(len(towers.vectors)):
-            encoding, history = towers.encode(validation[rows].histories)
-            targets = towers.tensor(validation.targets[rows]).unsqueeze(1)
-            scores = encoding.query @ towers.vectors.T
-            scores[:, : self.catalog_size] += towers.trend_of(towers.periods(validation[rows].histories))
-            scores[:, self.catalog_size :] = -math.inf
-            wanted = scores.gather(1, targets)
-            scores.scatter_(1, torch.where(history >= 0, history, targets), -math.inf)
-            ranks.append((scores > wanted).sum(1))
-        rank = torch.cat(ranks)
+        rank = self.frozen().ranks(validation)
         gain = float(ndcg(rank).mean())
         return gain, {"validation_recall@10": float((rank < 10).float().mean()), "validation_ndcg": gain}
 

@@ -29,8 +29,8 @@ def test_the_suite_on_made_up_data_in_which_items_come_and_go(tmp_path):
         (tmp_path / folder).mkdir()
         for name, columns in tables.items():
             pq.write_table(pa.table(columns), tmp_path / folder / f"{name}.parquet")
-    rows = fresh.run(tmp_path, ["globo", "beauty"], 1, 1, torch.device("cpu"))
-    assert min(rows[f"globo_{arm}_recall10"] for arm in ("hybrid", "trending", "covisitation")) > 0.25
+    rows = fresh.run(tmp_path, ["globo", "beauty"], [0], 1, torch.device("cpu"))
+    assert min(rows[f"globo_{arm}_recall10"] for arm in ("hybrid", "refreshed", "trending", "covisitation")) > 0.25
     assert rows["globo_exact_recall10"] == pytest.approx(rows["globo_ann_unranked_recall10"], abs=0.02)
     assert rows["globo_popularity_recall10"] < 0.1
     assert rows["globo_candidates_recall256"] >= rows["globo_hybrid_recall100"]

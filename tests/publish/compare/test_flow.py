@@ -181,7 +181,7 @@ def test_validation_scores_the_event_before_and_never_reads_the_last(folder, tmp
     assert report["arms"]["hybrid"]["recall@10"] == pytest.approx(expected, abs=0.007)
     assert (report["protocol"]["scored"], report["protocol"]["learned_from_scored"]) == ("validation", True)
     assert "The model learned from these events: they chose its epoch" in (tmp_path / "report.html").read_text()
-    assert report["protocol"]["unfair_arms"] == ["hybrid", "ann", "generative"]
+    assert report["protocol"]["unfair_arms"] == ["hybrid", "ann", "generative", "generative_unranked"]
     assert "cannot tell" in report["verdict"][-1]["answer"]
     assert any("--users" in warning for warning in report["warnings"])
 

@@ -7,7 +7,6 @@ import torch
 from silvergrace.config import TrendConfig
 from silvergrace.errors import InputError
 from silvergrace.publish.training import trend
-from silvergrace.publish.training.histories import split_events
 from tests.histories import event_log
 
 ITEMS, EVENTS, BEGINS = 200, 20_000, 1_700_000_000
@@ -70,13 +69,6 @@ def test_new_items_get_what_new_items_got_and_share_it():
     assert (few[1:] > few[0]).sum() < 10  # where most items are long forgotten
     assert few[0] - many[0] == pytest.approx(np.log(100 / layer.debuts), abs=1e-3)
     assert countless[0] == countless[1:].median()
-
-
-def test_the_latest_users_validate_a_model_with_a_trend():
-    times = np.arange(80_000.0).reshape(-1, 2)
-    events = replace(event_log(np.zeros((40_000, 2), int), times.tolist()), timed=True)
-    _, validation = split_events(events, False, 0.5, 5, np.random.default_rng(0), latest=True)
-    assert (len(validation), validation.histories.users.min() > 31_000) == (4000, True)
 
 
 def test_half_lives():

@@ -1,0 +1,127 @@
+"""The stages that a first training and a refresh share: the towers, the ranker, the decoder and the tasks."""
+
+import dataclasses
+import functools
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from silvergrace.config import Config
+from silvergrace.layers.generative.decoder import Decoder
+from silvergrace.layers.ranking.event_summary import EventSummary
+from silvergrace.layers.ranking.ranker import Ranker
+from silvergrace.layers.ranking.tasks import TaskHeads
+from silvergrace.publish.tables.columns import Events, Impressions
+from silvergrace.publish.training import distributed
+from silvergrace.publish.training.checkpoint import Checkpoint
+from silvergrace.publish.training.distillation import DistillationData, fit_decoder
+from silvergrace.publish.training.event_summary import EarlierSummary, summarize
+from silvergrace.publish.training.frozen_towers import FrozenTowers
+from silvergrace.publish.training.histories import Spans, cut_windows
+from silvergrace.publish.training.impressions import LabelledRows, labelled_rows, skipped_items, training_impressions
+from silvergrace.publish.training.loop import VALIDATION_REQUESTS, RunOptions, Schedule, fit
+from silvergrace.publish.training.ranking import fit_ranker
+from silvergrace.publish.training.splits import Split
+from silvergrace.publish.training.tasks import fit_tasks
+from silvergrace.publish.training.two_tower import TwoTowerModel
+
+WARM_EPOCHS, WARM_RATE = 1 / 6, 0.5  # of a first training's, for weights that have been trained already
+
+
+@dataclass
+class Stages:
+    """One run over a log, whose stages add to `report`. With `earlier` counts it is a refresh."""
+
+    events: Events
+    split: Split
+    config: Config
+    options: RunOptions
+    random: np.random.Generator
+    checkpoint: Checkpoint
+    earlier: EarlierSummary | None = None
+    report: dict[str, Any] = field(default_factory=dict)
+
+    @functools.cached_property
+    def windows(self) -> Spans:
+        return self._cut(self.split.learned)
+
+    @functools.cached_property
+    def labelled(self) -> LabelledRows:
+        return labelled_rows(self.events, self.split.learned, self.impressions(self.split.learned))
+
+    def impressions(self, histories: Spans) -> Impressions | None:
+        return training_impressions(self.events, histories, self.options.holdout)
+
+    def open_checkpoint(self, settings: object, *arrays: np.ndarray | None) -> None:
+        """Resumes a run that had the same log and arguments, and the same `settings` and `arrays` besides."""
+        config, events = self.config, self.events
+        sections = config.sid, config.encoder, config.decoder, config.training, config.trend, config.ranker
+        inputs = events.items, events.offsets, events.times, events.positions, events.weights, *arrays
+        self.checkpoint.open((sections, self.options[:3], settings), *(one for one in inputs if one is not None))
+
+    def towers_and_ranker(self, model: TwoTowerModel, start: Ranker | None = None) -> tuple[FrozenTowers, Ranker]:
+        """Trains the towers, then the ranker on events that they have not seen, and then the towers on the latest."""
+        (first, validation, latest, *_), trend, refresh = self.split, model.trend, self.earlier is not None
+        if trend is not None and latest is not None:  # as a model serves with the trend that it was published with
+            model.trend = trend._replace(periods=trend.periods.clip(max=trend.periods[validation.events()].min()))
+        schedule = self._schedule("Towers", refresh)
+        self.report |= fit(model, self._cut(first), validation, schedule, self.random, self.checkpoint)
+        if latest is not None and not refresh:
+            later = validation[:VALIDATION_REQUESTS]
+            model.temperature = distributed.broadcast(lambda: model.frozen().calibrate(later))
+
+        towers, config = model.frozen(), self.config.ranker
+        summary, skipped = self.summary(towers.entries, first), skipped_items(self.events.impressions, validation)
+        epochs = self._epochs(config.epochs, refresh)
+        ranker, report = fit_ranker(towers, summary, validation, skipped, config.hidden, epochs, start)
+        if report["learned"] or not refresh:
+            self.report["ranker"] = report
+        # Counted only now, as until here they were the answers. They are the newest events, and tell the most.
+        ranker.summary = self.summary(towers.entries, self.split.counted)
+        if latest is None:
+            return towers, ranker
+        model.trend, schedule = trend, self._schedule("Catching up", True)
+        fit(model, self._cut(latest), validation[:0], schedule, self.random, self.checkpoint)
+        return model.frozen(), ranker
+
+    def summary(self, entries: Tensor, histories: Spans) -> EventSummary:
+        """Counts the events. A refresh adds only the new ones, unless the earlier model kept no counts."""
+        if self.earlier is not None and not self.earlier.summary.totals.any():
+            histories = dataclasses.replace(histories, weights=self.events.weights)
+        rates = self.earlier is not None or self.impressions(self.split.first) is not None  # for all summaries or none
+        return summarize(histories, entries, self.impressions(histories) if rates else None, self.earlier)
+
+    def distillation(self, towers: FrozenTowers, ranker: Ranker, sids: Tensor) -> DistillationData:
+        learned = ranker.eval().requires_grad_(False) if self.report["ranker"]["learned"] else None
+        return DistillationData(towers, learned, sids.to(towers.vectors.device), self.windows, self.split.validation)
+
+    def decoder(self, data: DistillationData, codes: list[int], start: Decoder | None = None) -> Decoder:
+        config, warm = self.config, start is not None
+        rate = self._schedule("Decoder", warm).learning_rate
+        paced = dataclasses.replace(config, training=dataclasses.replace(config.training, learning_rate=rate))
+        epochs = self._epochs(config.decoder.epochs, warm)
+        decoder, self.report["decoder"] = fit_decoder(data, codes, paced, epochs, self.random, self.checkpoint, start)
+        if config.compression.compresses:  # which may be refused, and then tried with other settings
+            self.checkpoint.write()
+        self.checkpoint.close()
+        return decoder
+
+    def tasks(self, towers: FrozenTowers, start: TaskHeads | None = None) -> TaskHeads:
+        epochs = self._epochs(self.config.ranker.epochs, start is not None)
+        tasks, self.report["tasks"] = fit_tasks(towers, self.labelled, self.config.ranker.hidden, epochs, start)
+        return tasks
+
+    def _cut(self, histories: Spans) -> Spans:
+        return cut_windows(histories, self.config.encoder.max_history)
+
+    def _epochs(self, full: int, warm: bool) -> int:
+        told = self.earlier is not None and self.options.epochs is not None  # which may ask a refresh for more
+        return self.options.capped(math.ceil(full * WARM_EPOCHS) if warm and not told else full)
+
+    def _schedule(self, name: str, warm: bool) -> Schedule:
+        config = self.config.training
+        rate = config.learning_rate * (WARM_RATE if warm else 1)
+        return Schedule(name, self._epochs(config.epochs, warm), config.patience, config.batch_events, rate)
