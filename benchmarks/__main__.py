@@ -20,7 +20,7 @@ GENERATED = {
     "http": "the system suite's model behind `silvergrace serve`, under load",
     "live": "the same model with 100,000 upserted ads, and pauses and upserts over HTTP",
 }
-FRESH_SETS = ["globo", "retail", "beauty"]
+FRESH_SETS = ["globo", "retail", "beauty", "bids"]
 # The options that each suite's `run` takes before the device. The others take `small`.
 ARGUMENTS = {"replay": ("model", "requests", "items"), "fresh": ("data", "sets", "seeds", "epochs")}
 
@@ -34,7 +34,7 @@ def main() -> None:
     replay.add_argument("model", type=Path)
     replay.add_argument("requests", type=Path)
     replay.add_argument("--items", type=Path, help="the model's catalog: also compare the matchers")
-    fresh = suites.add_parser("fresh", help="quality by date and retrieved value, on public data")
+    fresh = suites.add_parser("fresh", help="quality by date and retrieved value on public data, and bids at 10M ads")
     fresh.add_argument("data", type=Path, help="the folder of the data sets")
     fresh.add_argument("--sets", nargs="+", choices=FRESH_SETS, default=FRESH_SETS)
     fresh.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])

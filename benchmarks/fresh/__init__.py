@@ -1,4 +1,4 @@
-"""The `fresh` suite: quality by date, and the share of the best value that is retrieved, with default settings.
+"""The `fresh` suite: quality by date, the share of the best value that is retrieved, and what bids cost.
 
 The data's folder is laid out as docs/contributing.md says. Quality rows are means over the seeds.
 """
@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from benchmarks.fresh import bids
 from benchmarks.fresh.by_date import SPLITS, by_date
 from benchmarks.fresh.value import with_bids
 from benchmarks.report import Rows, gathered
@@ -23,7 +24,9 @@ def run(data: Path, sets: list[str], seeds: list[int], epochs: int | None, devic
                 gathered(
                     {f"{name}_{row}": figure for row, figure in rows.items()}
                     for name in sets
+                    if name != "bids"
                     for rows in [by_date(data, SPLITS[name], options) if name in SPLITS else with_bids(data, options)]
                 )
             )
-    return {name: float(np.mean([rows[name] for rows in runs])) for name in runs[0]}
+    means = {name: float(np.mean([rows[name] for rows in runs])) for name in runs[0]}
+    return means | (bids.run(False, device) if "bids" in sets else {})

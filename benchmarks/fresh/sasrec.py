@@ -25,7 +25,7 @@ log = logging.getLogger("silvergrace")
 
 CANDIDATES = 256
 MAX_HISTORY, MAX_EPOCHS, PATIENCE = 100, 200, 5
-STAGES = {"all events alike": 40.0, "recent events first": 20.0}  # after so many seconds, a stage begins no epoch
+STAGES = {"all events alike": 120.0, "recent events first": 60.0}  # after so many seconds, a stage begins no epoch
 STEP = 8192  # positions in a batch, where RecTools' 128 histories would leave a GPU idle
 VALIDATING = 1000  # users, at most
 

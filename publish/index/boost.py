@@ -7,10 +7,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from silvergrace.indexing.boosts import SHARPNESS
 from silvergrace.layers.ranking.boost import Boost, Worth, boost_table, typical_values
 from silvergrace.layers.ranking.tasks import TaskHeads
 from silvergrace.layers.ranking.value import ValueModel
-from silvergrace.publish.training.distillation import SHARPNESS
 from silvergrace.publish.training.trained import TrainedLayers
 
 CANDIDATE = -7.0  # the log-odds of a typical candidate

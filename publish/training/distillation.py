@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from silvergrace.config import Config
+from silvergrace.indexing.boosts import SHARPNESS
 from silvergrace.layers.generative.decoder import Decoder
 from silvergrace.layers.ranking.ranker import Ranker
 from silvergrace.publish.training.batches import Group, encode_groups, lay_out
@@ -26,7 +27,6 @@ from silvergrace.publish.training.teacher_forcing import forced_logits, request_
 
 TEACHER_TOP_K = 64
 FOLLOWED = 2  # the newest items of a history, whose followers the ranker judges
-SHARPNESS = 1.5  # of the targets, over the dense head's own: a beam is judged by its best few
 EVENT_WEIGHT = 0.1
 CPU_CELLS, GPU_CELLS = 1 << 25, 1 << 29  # dense scores in one step
 

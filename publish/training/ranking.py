@@ -34,6 +34,8 @@ BATCH = 64
 LEARNING_RATE = 1e-2
 WEIGHT_DECAY = 0.1
 ANCHOR = 0.1  # the weight of keeping a request's scores at the dense level, from which the value model reads chances
+PRIOR_SHARE = 0.005  # of a span's events: an item's trend is corrected where it had many more than that
+PRIOR_ITEMS = 30.0  # a span whose events fall on so few items counts only as much as the dense score does
 
 
 class Examples(NamedTuple):
@@ -67,11 +69,12 @@ def fit_ranker(
     hidden: int,
     epochs: int,
     start: Ranker | None = None,
+    one_span: bool = False,
 ) -> tuple[Ranker, dict[str, Any]]:
     """Trains the ranker. It stays the dense score unless a trial beats that for users whom it was not trained on.
 
     `summary` lacks the validation events, and `skipped` is what `skipped_items` gives for them. A refresh goes on from
-    the ranker `start`, and its trial has that ranker to beat.
+    the ranker `start`, and its trial has that ranker to beat. With `one_span`, the requests share one period of trend.
     """
     ranker = Ranker(summary, towers.vectors.size(1), towers.encoder.width, INTERACTIONS, RECENT, hidden)
     if start is not None:
@@ -90,8 +93,11 @@ def fit_ranker(
         log.info("Too few validation events were retrieved to train the ranker, so it is %s.", kept)
         return ranker, report
 
+    caution = 0.0
+    if one_span:
+        towers, examples, caution = _without_surprises(towers, examples)
     trial, validating = copy.deepcopy(ranker), examples.take(held_out)
-    _train(trial, towers, examples.take(~held_out), epochs, "Ranker on trial")
+    _train(trial, towers, examples.take(~held_out), epochs, caution, "Ranker on trial")
     dense, ranked = distributed.broadcast(lambda: [_ndcgs(one, towers, validating).cpu() for one in (ranker, trial)])
     report |= {"requests": len(held_out), "epochs": epochs}
     for name, gains in (("dense", dense), ("validation", ranked)):
@@ -104,14 +110,36 @@ def fit_ranker(
         log.info("The ranker did not improve on %s, so it keeps that.", kept)
         return ranker, report
 
-    _train(ranker, towers, examples, epochs, "Ranker")
+    _train(ranker, towers, examples, epochs, caution, "Ranker")
     return ranker, report | {"learned": True}
 
 
-def _train(ranker: Ranker, towers: FrozenTowers, examples: Examples, epochs: int, name: str) -> None:
+def _without_surprises(towers: FrozenTowers, examples: Examples) -> tuple[FrozenTowers, Examples, float]:
+    """The towers with the trend that the span turned out to have, and how closely the ranker must keep to them.
+
+    A few items may have most of a span's events. The ranker would learn to tell which of those rose and which fell, by
+    any feature that singles them out, and would then treat the next hour's items alike.
+    """
+    assert towers.trend is not None
+    items, count = examples.candidates, len(towers.vectors)
+    parts = zip(items.split(1024), examples.query.split(1024))
+    tastes = torch.cat([(towers.vectors[some] @ query[:, :, None])[:, :, 0] for some, query in parts])
+    observed = items.gather(1, examples.wanted[:, None])[:, 0].bincount(minlength=count)
+    trend, surprise = towers.trend.table[examples.periods[0]].float(), tastes.new_zeros(count)
+    prior = PRIOR_SHARE * len(items)
+    for _ in range(8):
+        chances = (tastes / towers.temperature + (trend + surprise)[items]).softmax(1)
+        expected = torch.zeros_like(surprise).index_add_(0, items.flatten(), chances.flatten())
+        surprise += ((observed + prior) / (expected + prior * surprise.exp())).log()
+    towers = towers._replace(trend=towers.trend._replace(table=(trend + surprise)[None]))
+    caution = (PRIOR_ITEMS * float((observed / len(items)).square().sum())) ** 2
+    return towers, examples._replace(periods=torch.zeros_like(examples.periods)), caution
+
+
+def _train(ranker: Ranker, towers: FrozenTowers, examples: Examples, epochs: int, caution: float, name: str) -> None:
     batches = [rows for _ in range(epochs) for rows in distributed.randperm(len(examples.wanted)).split(BATCH)]
     optimizer = torch.optim.AdamW(ranker.parameters(), LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True)
-    backward = Backward(functools.partial(_loss, ranker, towers, examples), ranker.parameters(), mixed=False)
+    backward = Backward(functools.partial(_loss, ranker, towers, examples, caution), ranker.parameters(), mixed=False)
     for step, rows in enumerate(track(batches, name)):
         optimizer.param_groups[0]["lr"] = LEARNING_RATE * (1 - step / len(batches))
         local = rows[distributed.local_rows()]
@@ -119,13 +147,16 @@ def _train(ranker: Ranker, towers: FrozenTowers, examples: Examples, epochs: int
         distributed.step(optimizer)
 
 
-def _loss(ranker: Ranker, towers: FrozenTowers, examples: Examples, chosen: _Batch) -> Tensor:
+def _loss(ranker: Ranker, towers: FrozenTowers, examples: Examples, caution: float, chosen: _Batch) -> Tensor:
+    """The cross-entropy against each target, and with the weight `caution` against the dense score's chances."""
     batch = examples.take(chosen.rows)
     candidates, trend = towers.lookup(batch.candidates), towers.trend_of(batch.periods, batch.candidates)
     logits = (ranker(batch.last, batch.query, towers.lookup(batch.history), candidates) + trend) / towers.temperature
     dense = ((candidates.vectors @ batch.query.unsqueeze(2)).squeeze(2) + trend) / towers.temperature
     drift = (logits.logsumexp(1) - dense.logsumexp(1)).square()
     losses = F.cross_entropy(logits, batch.wanted, reduction="none") + ANCHOR * drift
+    if caution:
+        losses = losses + caution * F.cross_entropy(logits, dense.softmax(1), reduction="none")
     if batch.skipped.size(1):
         logits = _among_shown(ranker, towers, batch) / towers.temperature
         losses = losses + F.cross_entropy(logits, torch.zeros_like(batch.wanted), reduction="none")

@@ -21,7 +21,7 @@ from silvergrace.publish.training.trend import HORIZON
 SPAN_MOMENTS = 12_000  # that the latest span is widened to hold, up to half of `validation_share`
 LARGEST_SPAN = 0.3  # of the events, where so many share a time
 TARGETS_PER_BASKET = 16
-CATCH_UP = 3  # spans at the log's end that the towers then train on, so that the newest does not displace all else
+CATCH_UP = 0.2  # of the events, at least: the towers then train on these, so that the span does not displace all else
 
 
 class Split(NamedTuple):
@@ -71,7 +71,7 @@ def _by_time(
     """What is popular changes, so only events later than all that was learned can tell how a model will serve."""
     moments, users, times = events.moments(), events.users(), events.times[marked]
     share = min(max(HORIZON, SPAN_MOMENTS / marked[moments].sum()), most)
-    start, catch_up = np.quantile(times, [1 - share, max(1 - CATCH_UP * share, 0)], method="higher")
+    start, catch_up = np.quantile(times, [1 - share, max(1 - max(CATCH_UP, 3 * share), 0)], method="higher")
     earlier = events.times < start
     weights = np.ones(len(users), np.float32) if events.weights is None else events.weights
     asking = random.permutation(np.flatnonzero(~earlier[moments]))

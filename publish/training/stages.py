@@ -73,10 +73,10 @@ class Stages:
             later = validation[:VALIDATION_REQUESTS]
             model.temperature = distributed.broadcast(lambda: model.frozen().calibrate(later))
 
-        towers, config = model.frozen(), self.config.ranker
+        towers = model.frozen()
+        hidden, epochs = self.config.ranker.hidden, self._epochs(self.config.ranker.epochs, refresh)
         summary, skipped = self.summary(towers.entries, first), skipped_items(self.events.impressions, validation)
-        epochs = self._epochs(config.epochs, refresh)
-        ranker, report = fit_ranker(towers, summary, validation, skipped, config.hidden, epochs, start)
+        ranker, report = fit_ranker(towers, summary, validation, skipped, hidden, epochs, start, latest is not None)
         if report["learned"] or not refresh:
             self.report["ranker"] = report
         # Counted only now, as until here they were the answers. They are the newest events, and tell the most.

@@ -22,9 +22,8 @@ def targeting_failure(item: IndexedItem, user: Attributes) -> Explanation:
     return {"reason": f"targeting_{verdict}", "detail": detail, "clauses": clauses}
 
 
-def filter_failure(item: IndexedItem, text: str) -> Explanation:
+def filter_failure(attributes: Attributes, text: str) -> Explanation:
     rule = read_clauses(text)
-    attributes = item.attributes()
     read = {name: attributes.get(name) for name in {test.attribute for test in rule.tests()}}
     why, clauses = _failures(rule, {name: keys for name, keys in read.items() if keys is not None}, "item")
     lead = "passes no branch of" if rule.kind == "or" else "does not pass"

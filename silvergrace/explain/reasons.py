@@ -40,8 +40,9 @@ def explain_prepared(engine: LiveEngine, prepared: Prepared, item_id: str) -> Ex
             return explain_eligible(item, prepared)
         if targeted and verdicts.admits(excluding=False):
             return {"reason": "excluded", "detail": "The request's exclude list names the item."}
+        attributes = item.attributes() if targeted else {}  # which a feed may change once the lock is free
     # Serving need not wait while a long rule is read.
-    return filter_failure(item, request.filter) if targeted else targeting_failure(item, request.user)
+    return filter_failure(attributes, request.filter) if targeted else targeting_failure(item, request.user)
 
 
 def _absent(item_id: str, cause: str, words: str) -> Explanation:

@@ -12,7 +12,7 @@ from silvergrace.layers.ann.list_boosts import ListBoosts
 from silvergrace.layers.pipeline import Pipeline
 
 HOT = 2048  # items that every search scores
-SHARPNESS = 1.5  # a `Boost`'s `beam_gain`, times the unit of score that is an e-fold
+SHARPNESS = 1.5  # of the decoder's log-probabilities, over its teachers' logits: a beam is judged by its best few
 _MOST_LOG = 600  # whose exponential, and a sum of many, float64 holds
 
 

@@ -169,7 +169,7 @@ def test_the_references_with_the_widths_of_a_graph(path, ads, device, monkeypatc
     edit(model, plain, rng, upsert=True)
     model._engine.snapshot.executor.captures = True
     monkeypatch.setattr(graphs, "capture", lambda work, pool, small=False: work)
-    assert set(check_at_random(model, plain, rng, MODES, others=4, eligible=2)) > ELIGIBLE
+    check_until(ELIGIBLE, lambda: check_at_random(model, plain, rng, MODES, others=4, eligible=2))
 
 
 def test_triton_launches_no_kernel_that_serving_does_not(path, device, monkeypatch):

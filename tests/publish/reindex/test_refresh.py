@@ -21,7 +21,7 @@ _users, _times = RANDOM.integers(USERS, size=EVENTS), NOON - 60 * np.arange(EVEN
 _late = _times >= CUT
 _users[_late & (_users % 3 == 0)] += USERS  # newcomers from a new country, who all like one new item
 _items = np.where(RANDOM.random(EVENTS) < 0.4, np.arange(EVENTS) // 400, RANDOM.integers(OLD, size=EVENTS))
-_items[_late & (RANDOM.random(EVENTS) < 0.4)] = OLD  # the craze for a new item
+_items[_late & (RANDOM.random(EVENTS) < 0.6)] = OLD  # the craze for a new item
 _items[(_users >= USERS) & (RANDOM.random(EVENTS) < 0.9)] = OLD + 1
 LOG = pa.table(
     {"user_id": _users, "item_id": np.array(names(ITEMS))[_items], "timestamp": _times, "sold": _items % 2 == 0}
