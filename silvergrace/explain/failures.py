@@ -22,7 +22,7 @@ def targeting_failure(item: IndexedItem, user: Attributes) -> Explanation:
     return {"reason": f"targeting_{verdict}", "detail": detail, "clauses": clauses}
 
 
-def filter_failure(attributes: Attributes, text: str) -> Explanation:
+def filter_failure(attributes: dict[str, list[str] | None], text: str) -> Explanation:
     rule = read_clauses(text)
     read = {name: attributes.get(name) for name in {test.attribute for test in rule.tests()}}
     why, clauses = _failures(rule, {name: keys for name, keys in read.items() if keys is not None}, "item")

@@ -126,7 +126,8 @@ def test_explain_gives_the_parts_and_the_cutoffs_that_applied(path, open_ids, de
     (response,) = model.retrieve(UNRANKED[:1])
     plain, ranked = (model.explain(request, open_ids[0])["parts"] for request in (UNRANKED[0], REQUEST))
     assert plain["taste"] + plain["trend"] == pytest.approx(response.scores[0], abs=1e-3)
-    assert (plain["value"], ranked["value"]) == (0, pytest.approx(0.07, abs=0.005))  # an e-fold, over the median bid
+    e_fold = model._engine.module.pipeline.tasks.temperature
+    assert (plain["value"], ranked["value"]) == (0, pytest.approx(e_fold, rel=0.07))  # over the median bid
     assert plain["trend"] > model.explain(REQUEST, open_ids[1])["parts"]["trend"] + 0.07
     losses = [loss for id in open_ids for loss in model.explain(REQUEST, id).get("retrievers", {}).values()]
     assert {"beam", "score"} <= {loss["cause"] for loss in losses}
