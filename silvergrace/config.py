@@ -102,6 +102,21 @@ class DecoderConfig:
 
 
 @dataclass(frozen=True)
+class PromptConfig:
+    """The text that a pretrained decoder is given for a history."""
+
+    text: str = "{history}"  # the whole prompt, chat markers included
+    separator: str = ""  # between items
+    item: str = "{sid}"
+    max_items: Annotated[int, Meta(ge=1, le=4096)] = 20  # the newest are kept
+
+    def __post_init__(self) -> None:
+        for key, place in {"text": "{history}", "item": "{sid}"}.items():
+            if getattr(self, key).count(place) != 1:
+                raise InputError(f"{key} must have {place} once, not {getattr(self, key).count(place)} times.")
+
+
+@dataclass(frozen=True)
 class CompressionConfig:
     """How the trained decoder is compressed. What is left out is "plain" and "none", or with `--from` as it was."""
 

@@ -17,12 +17,15 @@ FOLDERS = ("kernels", "silvergrace", "publish", "serving")
 # that its name starts with. "" is silvergrace/__init__.py.
 ORDER = [
     *("kernels.runtime", "kernels.select", "kernels.quant", "kernels.eligibility", "kernels.ann", "kernels.decode"),
+    "kernels.transformer",
     *("errors", "limits", "version", "text", "machine", "rules", "request", "catalog", "catalog.reader"),
     "layers.dataclass_layer",
     *("layers.eligibility", "layers.codec", "layers.items", "layers.towers", "layers.ann", "layers.generative"),
+    "layers.pretrained",
     *("layers.ranking", "layers", "config", "indexing", "artifact", "runtime", "live", "explain", "sharding"),
     *("export", "model", "torchrec", ""),
     *("publish.tables", "publish.clustering", "publish.training", "publish.compression", "publish.config_file"),
+    "publish.pretrained",
     *("publish.custom", "publish.index", "publish.reindex", "publish.output", "publish", "publish.compare"),
     *("serving.limits", "serving.monitoring", "serving.rpc", "serving.storage", "serving.http", "serving.experiments"),
     *("serving.worker", "serving.frontend", "serving.distributed", "serving.console", "serving.supervisor", "serving"),

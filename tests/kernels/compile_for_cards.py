@@ -33,6 +33,13 @@ from silvergrace.kernels.runtime.backend import running_on
 from silvergrace.kernels.runtime.branches import Recorder, recording
 from silvergrace.kernels.select.counting import Counted
 from silvergrace.kernels.select.top_k import top_k
+from silvergrace.kernels.transformer.activation import activate
+from silvergrace.kernels.transformer.code_logits import code_logits
+from silvergrace.kernels.transformer.gained_norm import gained_norm
+from silvergrace.kernels.transformer.path_attention import path_attention
+from silvergrace.kernels.transformer.prompt_attention import MAX_HEAD, Memory, prompt_attention
+from silvergrace.kernels.transformer.rotary import rotate
+from silvergrace.kernels.transformer.scaled_rows import narrow_rows
 from silvergrace.layers.codec.batch import Batch, Stages
 from silvergrace.layers.generative.decoder import Decoder
 from silvergrace.layers.generative.decoder_interface import Prompt
@@ -135,6 +142,27 @@ def attend():
         cross_attention(queries, memory, hollow(1, dtype=torch.int64), 1)
 
 
+def transform():
+    """A pretrained decoder's kernels."""
+    qkv, lengths = hollow(1, 16, 4, 16, dtype=torch.bfloat16), hollow(1, dtype=torch.int64)
+    rows, memory = qkv.view(16, 64), Memory(qkv[:, :, 2:], lengths, None, lengths)
+    path_attention([qkv, qkv], hollow(1, 16, 2, dtype=torch.int64), 2, memory, 1.0, hollow(2, 8))
+    rotate(qkv, 2, hollow(1, 1, 16), hollow(2, 16), 1e-6)
+    gained_norm(rows, rows, hollow(64), 1e-6, True)
+    activate(rows, "silu", True, True)
+    narrow_rows(rows)
+    code_logits(rows, rows, lengths, lengths.int())
+
+
+def transform_in_large_tiles():
+    """Their greatest tiles, as a causal decoder launches them and as T5 does."""
+    for dtype, (head, causal) in itertools.product([torch.float32, torch.bfloat16], [(128, True), (MAX_HEAD, False)]):
+        qkv, lengths = hollow(1, 256, 3, head, dtype=dtype), hollow(1, dtype=torch.int64)
+        memory = Memory(qkv[:, :, 1:], lengths, qkv.new_empty(9, 2, head) if causal else None, lengths)
+        prompt_attention(qkv[:, :, :1], memory, 1.0, causal, None if causal else hollow(1, 9))
+        code_logits(qkv.new_empty(256, 512), qkv.new_empty(9, 512), lengths, lengths.int())
+
+
 def widest():
     """The other kernels whose blocks follow a setting, at the greatest that the config takes."""
     vectors, wanted, nodes = hollow(2, MAX_WIDTH), hollow(2).int(), hollow(2, MOST_BEAMS).int()
@@ -167,9 +195,12 @@ def main(paths):
         with compiling(arch, whole=True):
             for decoder in decoders:
                 decode(decoder)
+            transform()
         with compiling(arch, whole=False):
             attend()
             widest()
+            if arch in (86, 90):  # the least shared memory, and the most
+                transform_in_large_tiles()
     # The last model again, each kernel launched as an export does.
     backend.exporting, torch.library.wrap_triton = lambda: True, lambda kernel: kernel
     with compiling(90, whole=True):

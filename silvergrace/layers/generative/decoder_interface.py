@@ -12,7 +12,7 @@ class Prompt(NamedTuple):
 
     inputs: Tensor  # the encoder's states [B, S, any], or token ids [B, S]
     lengths: Tensor  # [B], at least 1: the inputs after so many are padding
-    last: Tensor  # [B, any]: the encoder's last state, which a decoder of token ids ignores
+    last: Tensor  # [B, any]: the encoder's last state, or [B, 1]: how many tokens of a fixed start precede the ids
 
 
 class StepDecoder(Protocol[State]):

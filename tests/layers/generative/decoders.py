@@ -4,9 +4,11 @@ To hold another to the contract, give `IMPLEMENTATIONS` a function from the leve
 """
 
 import functools
+import tempfile
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -15,6 +17,7 @@ from silvergrace.layers.generative.decoder_interface import Prompt
 from silvergrace.publish.compression.packing import Format, build_beam_decoder, pack
 from silvergrace.publish.compression.unpacking import unpack
 from silvergrace.publish.training.teacher_forcing import forced_logits
+from tests import checkpoints
 
 WIDTH = 16
 
@@ -25,6 +28,9 @@ class Case(NamedTuple):
     log_probs: Callable[[Prompt, Tensor], Tensor]  # of each code of the SIDs [B, M, L], not by the decoder's methods
     tolerance: float = 1e-4
     bfloat16: bool = False  # which Triton's interpreter cannot run
+    one_pass: bool = True  # whether `verify` runs any kernel as `step` does not
+    exported: bool = True  # whether `silvergrace export` takes it
+    random_last: Callable[[int], Tensor] = lambda batch: torch.randn(batch, WIDTH)
 
 
 def ours(codes, format=None):
@@ -100,8 +106,34 @@ def recurrent(codes):
     return Case(decoder, lambda batch, states: torch.randint(len(embeddings), (batch, states)), log_probs)
 
 
+def pretrained(codes, name):
+    """A tiny checkpoint, whose levels share some of their tokens. A causal one has a fixed start."""
+    model, start = checkpoints.tiny_model(name), [7, 8, 9]
+    with tempfile.TemporaryDirectory() as folder:
+        model.save_pretrained(folder)
+        decoder = checkpoints.read_decoder(folder, [np.arange(count) * 3 + 20 + count for count in codes], start)
+    tokens = decoder.vocabulary.tokens
+
+    def log_probs(prompt, sids):
+        starts = [[] if model.config.is_encoder_decoder else start[:shared] for shared in prompt.last[:, 0]]
+        whole = [first + ids[:length].tolist() for first, ids, length in zip(starts, *prompt[:2])]
+        chosen = tokens.cpu()[torch.arange(len(codes)), sids]
+        return torch.stack([checkpoints.log_probs(model, *one) for one in zip(whole, chosen)])
+
+    return Case(
+        decoder,
+        lambda batch, states: torch.randint(model.config.vocab_size, (batch, states)),
+        log_probs,
+        one_pass=False,
+        exported=False,
+        random_last=lambda batch: torch.arange(batch)[:, None] * 3 % 4,
+    )
+
+
 IMPLEMENTATIONS = {
     "ours": ours,
     "ours in INT4": functools.partial(ours, format=Format("int4", 4, 32)),  # which has no table for its first layer
     "recurrent": recurrent,
+    "T5": functools.partial(pretrained, name="t5"),
+    "causal": functools.partial(pretrained, name="qwen3"),
 }

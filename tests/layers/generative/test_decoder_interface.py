@@ -16,7 +16,7 @@ from silvergrace.layers.generative.beam_search import BeamSearch
 from silvergrace.layers.generative.decoder_interface import Prompt
 from tests.bitmaps import bitmap_of
 from tests.end_to_end.decoders import best_prefixes, random_sids
-from tests.layers.generative.decoders import IMPLEMENTATIONS, WIDTH
+from tests.layers.generative.decoders import IMPLEMENTATIONS
 
 CODES, BEAMS = [4, 3, 5], [1, 3, 7]  # at each step
 SIDS = random_sids(CODES, 30)
@@ -31,7 +31,7 @@ def case(request):
 
 
 def random_prompt(case, lengths=(5, 1, 3)):
-    return Prompt(case.random_inputs(len(lengths), 5), torch.tensor(lengths), torch.randn(len(lengths), WIDTH))
+    return Prompt(case.random_inputs(len(lengths), 5), torch.tensor(lengths), case.random_last(len(lengths)))
 
 
 def random_steps(batch=3):
@@ -114,6 +114,8 @@ def check_search(case, tree_items, convert=lambda search, example: search, count
 def test_the_beam_search_finds_the_likeliest_eligible_sids(case, backend, interpreted, device, tree_items):
     if interpreted and case.bfloat16:
         pytest.skip("needs a CUDA device, as Triton's interpreter has no bfloat16 arithmetic")
+    if interpreted and tree_items is VERIFIED and not case.one_pass:
+        pytest.skip("needs a CUDA device, as the interpreter would only repeat the steps, slowly")
     check_search(case, tree_items, device=device, counts=COUNTS[: 2 if interpreted else None])
 
 
@@ -131,6 +133,9 @@ def test_the_search_is_scripted_and_saved(case):
 
 @pytest.mark.slow
 def test_the_search_is_exported_for_any_number_of_requests(case):
+    if not case.exported:
+        pytest.skip("no package holds this decoder")
+
     def exported(search, example):
         shapes = [{0: Dim("requests", min=1, max=32)}] * len(example)
         for layer in search.modules():

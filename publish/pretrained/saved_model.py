@@ -1,0 +1,121 @@
+"""The folder that `save_pretrained` wrote: its config and its tokenizer. No code in it is run, and no pickle read."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from silvergrace.errors import InputError
+from silvergrace.text.messages import shown
+
+CLASSES = {
+    "t5": ("T5ForConditionalGeneration", "T5WithLMHeadModel"),
+    "llama": ("LlamaForCausalLM",),
+    "qwen2": ("Qwen2ForCausalLM",),
+    "qwen3": ("Qwen3ForCausalLM",),
+}
+# Any model's config may hold these, and `transformers` then computes something else.
+_LACKING = (
+    "auto_map",
+    "quantization_config",
+    "per_layer_config",
+    "kv_sharing_modes",
+    "attention_chunk_size",
+    "transformers_weights",
+)
+_TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "spiece.model", "vocab.json")
+_DOWNLOADED = ["*.json", "model*.safetensors", "*.model", "*.txt"]
+
+
+class SavedModel:
+    """A checkpoint of an architecture that we have. `config` is as `transformers` reads it, with its defaults."""
+
+    def __init__(self, source: str | os.PathLike[str]) -> None:
+        try:
+            from transformers import AutoConfig
+        except ImportError:
+            raise InputError("--decoder needs transformers. Install it: pip install 'silvergrace[decoder]'.") from None
+        self.folder, self.name = _folder(source), str(source)
+        if (self.folder / "adapter_config.json").exists():
+            raise InputError(f"{self.name} holds an adapter. Call merge_and_unload(), and save the whole model.")
+        written = self.read_json("config.json")
+        self.kind = written.get("model_type")
+        if not isinstance(self.kind, str) or self.kind not in CLASSES:
+            raise self.lacks("model_type", self.kind, f"Give a model of one of these types: {', '.join(CLASSES)}.")
+        known, classes = CLASSES[self.kind], written.get("architectures") or []
+        if not isinstance(classes, list) or any(name not in known for name in classes):
+            raise self.lacks("architectures", classes, f"If your class gives the logits of {known[0]}, name that.")
+        for key in _LACKING:
+            if written.get(key):
+                raise self.lacks(key, written[key], "Save the model without it.")
+        try:
+            self.config: Any = AutoConfig.from_pretrained(self.folder, trust_remote_code=False)
+        except Exception as error:  # its checks share no narrower class
+            raise InputError(f"{self.name}, config.json: transformers refuses it: {_reason(error)}") from None
+        if not getattr(self.config, "is_causal", True):
+            raise self.lacks("is_causal", False, "Give a model that was trained to predict the next token.")
+
+    def lacks(self, key: str, value: object, advice: str) -> InputError:
+        return InputError(f"{self.name}, config.json: {key} is {shown(value)}, which is not implemented. {advice}")
+
+    def read_json(self, name: str, optional: bool = False) -> dict[str, Any]:
+        if optional and not (self.folder / name).exists():
+            return {}
+        try:
+            found = json.loads((self.folder / name).read_bytes())
+        except OSError as error:
+            raise InputError(
+                f"{self.name}, {name}: {error.strerror}. Give the folder that save_pretrained wrote."
+            ) from None
+        except (ValueError, RecursionError):
+            found = None
+        if not isinstance(found, dict):
+            raise InputError(f"{self.name}, {name}: this is not a JSON object. Save or copy the model again.")
+        return found
+
+    def special_token(self, *roles: str) -> int | None:
+        """The id for the first of the roles, such as "bos", that the model has a token for."""
+        for role in roles:
+            if (token := getattr(self.config, f"{role}_token_id", None)) is None:
+                token = self.read_json("generation_config.json", optional=True).get(f"{role}_token_id")
+            token = token[0] if isinstance(token, list) and token else token
+            if isinstance(token, int) and 0 <= token < self.config.vocab_size:
+                return token
+        return None
+
+    def tokenizer(self) -> Any | None:
+        from transformers import AutoTokenizer
+
+        if not any((self.folder / name).exists() for name in _TOKENIZER_FILES):
+            return None
+        if self.read_json("tokenizer_config.json", optional=True).get("auto_map"):
+            raise InputError(
+                f"{self.name}, tokenizer_config.json: auto_map names code of the model's own, which is never run. "
+                "Save the tokenizer as one of transformers' classes."
+            )
+        try:
+            return AutoTokenizer.from_pretrained(self.folder, trust_remote_code=False)
+        except Exception as error:  # `tokenizers` raises plain Exception
+            raise InputError(f"{self.name}: transformers cannot load its tokenizer: {_reason(error)}") from None
+
+
+def _folder(source: str | os.PathLike[str]) -> Path:
+    """The folder of that name, or else a copy of that model of the hub."""
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"decoder must be a folder or a name on the hub, not {type(source).__name__}. Save it first.")
+    if os.fspath(source) and os.path.isdir(source):
+        return Path(source)
+    if not isinstance(source, str) or os.path.exists(source) or source.startswith((".", "/", "~")):
+        raise InputError(f"--decoder: {source} is not a folder. Give the one that save_pretrained wrote.")
+    from huggingface_hub import snapshot_download
+
+    try:
+        return Path(snapshot_download(source, allow_patterns=_DOWNLOADED, ignore_patterns=["*/*"]))
+    except Exception as error:  # of the name, the network or the disk
+        raise InputError(
+            f"--decoder: {shown(source)} is not a folder, and cannot be fetched from the hub: {_reason(error)}"
+        ) from None
+
+
+def _reason(error: Exception) -> str:
+    return " ".join(str(error).split())[:300] or type(error).__name__

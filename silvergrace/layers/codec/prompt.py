@@ -1,0 +1,87 @@
+"""The host's part of a pretrained decoder: from a request's history to its prompt, with no tokenizer."""
+
+import torch
+from torch import Tensor, nn
+
+from silvergrace.errors import InputError
+from silvergrace.layers.codec.strings import StringTable
+from silvergrace.layers.dataclass_layer import dataclass_layer
+
+
+@dataclass_layer
+class PromptTemplate(nn.Module):
+    """The config's `prompt` as the tokenizer has it: the tokens around a history's Semantic IDs."""
+
+    empty: list[int]  # the whole prompt of an empty history
+    opening: list[int]
+    between: list[int]
+    closing: list[int]
+    max_items: int
+    start: list[int]  # the first tokens of `opening`, whose keys and values the decoder holds
+    vocabulary: int
+    longest: int  # of any prompt
+
+    def fill(self, sids: list[list[int]]) -> list[int]:
+        """The prompt for the tokens of these items."""
+        if len(sids) == 0:
+            return self.empty.copy()
+        ids = self.opening + sids[0]
+        for sid in sids[1:]:
+            ids += self.between
+            ids += sid
+        return ids + self.closing
+
+    def check(self, ids: list[int]) -> None:
+        """Refuses a request's `prompt_ids` that the model cannot read."""
+        if len(ids) == 0 or len(ids) > self.longest:
+            raise InputError(f"field prompt_ids: expected from 1 to {self.longest} tokens, not {len(ids)}.")
+        if min(ids) < 0 or max(ids) >= self.vocabulary:
+            raise InputError(
+                f"field prompt_ids: the model's tokens run from 0 to {self.vocabulary - 1}, and these from {min(ids)} "
+                f"to {max(ids)}. Use the model's own tokenizer."
+            )
+
+    def encode(self, ids: list[int]) -> list[int]:
+        """A prompt as a batch has it: how many tokens of `start` it begins with, and then the rest, at least one."""
+        shared, most = 0, min(len(self.start), len(ids) - 1)
+        while shared < most and ids[shared] == self.start[shared]:
+            shared += 1
+        return [shared] + ids[shared:]
+
+    def most_tokens(self, levels: int) -> int:
+        """The length of the longest prompt that `fill` gives."""
+        items = self.max_items * (levels + len(self.between)) - len(self.between)
+        return max(len(self.opening) + items + len(self.closing), len(self.empty))
+
+
+@dataclass_layer
+class SidLexicon(nn.Module):
+    """The tokens that a Semantic ID may have, for reading tables and upserts. Without a tokenizer, that is all."""
+
+    names: StringTable | None
+    ids: Tensor  # int64, ascending: of each name, or else all
+
+
+@dataclass_layer
+class PromptEncoder(nn.Module):
+    """Makes each request's prompt."""
+
+    template: PromptTemplate
+    lexicon: SidLexicon
+    sids: Tensor  # int32 [N, L]: the tokens of each row's item
+
+    def forward(self, history: list[int], given: list[int] | None) -> list[int]:
+        """The encoded prompt for the rows of a history, or for the ids that are `given` in its place."""
+        if given is not None:
+            return self.template.encode(given)
+        rows: list[int] = []
+        for row in history:
+            if row < self.sids.size(0):  # a former item has no Semantic ID
+                rows.append(row)
+        newest = rows[max(len(rows) - self.template.max_items, 0) :]
+        sids: list[list[int]] = []
+        if len(newest) > 0:
+            sids = torch.jit.annotate(
+                list[list[int]], self.sids[torch.tensor(newest, device=self.sids.device)].long().tolist()
+            )
+        return self.template.encode(self.template.fill(sids))

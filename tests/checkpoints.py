@@ -1,0 +1,69 @@
+"""Tiny random models of `transformers`, and its own scores for Semantic IDs."""
+
+import functools
+
+import numpy as np
+import pytest
+import torch
+
+from silvergrace.layers.codec.prompt import SidLexicon
+from silvergrace.publish.pretrained.causal import keep_start, read_causal
+from silvergrace.publish.pretrained.lexicon import choose_codes
+from silvergrace.publish.pretrained.saved_model import SavedModel
+from silvergrace.publish.pretrained.t5 import read_t5
+from silvergrace.publish.pretrained.weights import Weights
+
+_CAUSAL = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4}
+_CAUSAL |= {"vocab_size": 150, "num_key_value_heads": 2, "max_position_embeddings": 256, "rms_norm_eps": 0.01}
+_T5 = {"d_model": 32, "d_ff": 48, "d_kv": 12, "num_heads": 2, "num_layers": 1, "num_decoder_layers": 2}
+_T5 |= {"vocab_size": 150, "relative_attention_num_buckets": 8, "relative_attention_max_distance": 9}
+_T5 |= {"decoder_start_token_id": 3}
+SIZES = {"t5": _T5, "llama": _CAUSAL, "qwen2": _CAUSAL, "qwen3": _CAUSAL | {"head_dim": 12}}
+
+
+def random_model(kind, **settings):
+    """A model in which every weight counts: gains are not 1, biases not 0, and attention is far from even."""
+    transformers = pytest.importorskip("transformers")
+    config = transformers.AutoConfig.for_model(kind, **SIZES[kind] | settings)
+    family = transformers.AutoModelForSeq2SeqLM if kind == "t5" else transformers.AutoModelForCausalLM
+    with torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        model = family.from_config(config).eval().requires_grad_(False)
+        if kind == "t5" and settings.get("tie_word_embeddings") is False:  # which its constructor ignores
+            model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.clone(), requires_grad=False)
+        for name, weight in model.named_parameters():
+            weight.normal_(1.0 if "norm" in name else 0.0, 1.0 if "relative" in name else 0.2)
+    return model
+
+
+tiny_model = functools.cache(random_model)
+
+
+def read_decoder(folder, levels, start=(), precision=None, fp8=False):
+    """The decoder of a checkpoint, whose codes number the tokens of the `levels`, which are padded to one length."""
+    saved = SavedModel(folder)
+    weights = Weights(saved, precision, fp8)
+    decoder = (read_t5 if saved.kind == "t5" else read_causal)(saved, weights)
+    weights.check_all_read()
+    most, each = max(map(len, levels)), []
+    for tokens in levels:
+        choose_codes(
+            decoder.vocabulary, SidLexicon(None, torch.tensor(np.r_[tokens, 100 + np.arange(most)][:most])), [tokens]
+        )
+        each.append((decoder.vocabulary.tokens, decoder.vocabulary.code_of))
+    decoder.vocabulary.tokens, decoder.vocabulary.code_of = map(torch.cat, zip(*each))
+    if start and saved.kind != "t5":
+        keep_start(decoder, start)
+    return decoder
+
+
+@torch.no_grad()
+def log_probs(model, prompt, sids):
+    """The log-probability [n, L] of each token of the `sids` [n, L] after the ids `prompt`, by whole forward passes."""
+    sids = torch.as_tensor(sids, device=model.device)
+    inputs = torch.tensor(prompt, device=model.device).expand(len(sids), -1)
+    if model.config.is_encoder_decoder:
+        logits = model(input_ids=inputs, labels=sids.contiguous()).logits
+    else:
+        logits = model(torch.cat([inputs, sids[:, :-1]], 1), logits_to_keep=sids.size(1)).logits
+    return logits.float().log_softmax(2).gather(2, sids[:, :, None])[:, :, 0]
