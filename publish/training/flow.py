@@ -41,9 +41,15 @@ log = logging.getLogger("silvergrace")
 
 
 def train(
-    items: Items, events: Events, users: Users | None, config: Config, options: RunOptions, checkpoint: Checkpoint
+    items: Items,
+    events: Events,
+    users: Users | None,
+    config: Config,
+    options: RunOptions,
+    checkpoint: Checkpoint,
+    decodes: bool = True,
 ) -> TrainedModel:
-    """Trains a new model. Its SIDs are clustered from the towers' item vectors.
+    """Trains a new model. Its SIDs are clustered from the towers' item vectors. Unless it `decodes`, it has none.
 
     On a CPU, the same seed and numbers of threads and ranks give the same weights, whether or not training was resumed.
     """
@@ -110,15 +116,19 @@ def train(
         catalog = TowerInputs(rows, content, tokens.sids).to(device)
         model = TwoTowerModel(catalog, count, tokens.codes, features, config, history)
         frozen, ranker = stages.towers_and_ranker(model)
-        sids, codes, codebooks = sids_for("SID codebooks", frozen.vectors, config.sid)
-        report["sids"] = describe_sids(sids[:count], codes, content[:count] if user_sids is None else None)
+        sids, codes, codebooks = SemanticIds(tokens.sids[:, :0], [], torch.zeros(0, config.encoder.width))
+        if decodes:
+            sids, codes, codebooks = sids_for("SID codebooks", frozen.vectors, config.sid)
+            report["sids"] = describe_sids(sids[:count], codes, content[:count] if user_sids is None else None)
         data = stages.distillation(frozen, ranker, sids)
-        decoder, tasks = stages.decoder(data, codes), stages.tasks(frozen)
+        decoder = stages.decoder(data, codes) if decodes else None
+        checkpoint.close()
+        tasks = stages.tasks(frozen)
 
     known_ids = string_table(ids.take(known))
     item_encoder = ItemEncoder(space, tokens.codebooks, known_ids, model.tower, codebooks, hierarchical)
     trend = history and trend_layer(history, known, int((rows[:count] < 0).sum()), tasks.temperature)
-    layers = TrainedLayers(features.layer, model.encoder, decoder, ranker, tasks, item_encoder, trend)
+    layers = TrainedLayers(features.layer, model.encoder, decoder, ranker, tasks, item_encoder, trend)  # type: ignore[arg-type]
     return TrainedModel.of(layers, data, report, ids, former)
 
 
