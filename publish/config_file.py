@@ -111,6 +111,7 @@ def _section(settings: Mapping[str, Any], kind: type, key: str, base: Any) -> An
             raise InputError(f"key {prefix}{written}: {_TWICE}")
         if name not in kinds:
             sections = [f"[{title}]" for title, section in config_to_dict(Config()).items() if name in section]
+            sections = [] if f"{name}s" in kinds else sections  # as `columns.item` is not `prompt.item`
             advice = f"It belongs under {' or '.join(sections)}." if sections else suggest(name, kinds)
             raise InputError(f"key {prefix}{written}: there is no such setting. {advice}")
         if base is not None and _resets(value):

@@ -34,6 +34,8 @@ from silvergrace.publish.memory import check_memory, out_of_memory_refused
 from silvergrace.publish.output.destination import check_out
 from silvergrace.publish.output.sharding import split_rows
 from silvergrace.publish.output.writing import ModelWriter
+from silvergrace.publish.pretrained.flow import check_settings, prepare_decoder
+from silvergrace.publish.pretrained.saved_model import SavedModel
 from silvergrace.publish.reindex.earlier import EarlierModel, find_former_items, limits_of, read_earlier, reuse
 from silvergrace.publish.reindex.folding import Edited
 from silvergrace.publish.reindex.new_events import new_events
@@ -71,6 +73,7 @@ def build(
     device: str | torch.device | None = None,
     encoder: ModuleSource | None = None,
     ranker: ModuleSource | None = None,
+    decoder: FilePath | None = None,
     catalog_as_of: str | datetime | None = None,
     shards: int = 1,
 ) -> dict[str, Any]:
@@ -79,10 +82,11 @@ def build(
     Tables are paths, Arrow tables or DataFrames. `config` is a TOML file or a mapping. `epochs` caps every training
     stage. `holdout` keeps each user's last event out of training. `from_model` gives the trained weights of an earlier
     artifact, and its config, into which `config` is merged; with `events` it goes on training, and with 0 `epochs`
-    only counts them. `encoder` and `ranker` are your own modules, or TorchScript
-    files of them; docs/models.md gives their protocol. `catalog_as_of` is when the items table was exported: with it, a
-    host applies only its later upserts and deletes to this model. With several `shards`, `out` is a folder of that
-    many files, and the result holds the set's `model_version` and the manifests of its `shards`.
+    only counts them. `encoder` and `ranker` are your own modules, or TorchScript files of them; docs/models.md gives
+    their protocol. `decoder` is a Hugging Face folder or name, as docs/decoders.md describes. `catalog_as_of` is when
+    the items table was exported: with it, a host applies only its later upserts and deletes to this model. With several
+    `shards`, `out` is a folder of that many files, and the result holds the set's `model_version` and the manifests of
+    its `shards`.
     """
     items, edits = items if isinstance(items, Edited) else (items, None)
     times, began, out = _times(catalog_as_of, edits), time.monotonic(), Path(out)
@@ -94,7 +98,8 @@ def build(
             earlier = read_earlier(Path(from_model), config, None)
             _refresh(read_items(items, earlier.refreshed()), events, users, earlier, options, Checkpoint())
         elif events is not None:
-            _train(read_items(items, asked := load_config(config)), events, users, asked, options, Checkpoint())
+            catalog = read_items(items, asked := load_config(config))
+            _train(catalog, events, users, asked, options, Checkpoint(), decodes=decoder is None)
         return {}
     check_out(out, shards, [items, events, users, config, encoder, ranker])
     if from_model is None:
@@ -103,7 +108,14 @@ def build(
         earlier = read_earlier(Path(from_model), config, edits and edits.edits)
     refreshing = from_model is not None and events is not None
     settings, layers, fold = earlier.refreshed() if refreshing else earlier.config, earlier.layers, earlier.fold
-    check_compression(earlier.asked.compression, None if layers is None else settings.compression, events is not None)
+    own_decoder = earlier.pretrained if decoder is None else SavedModel(decoder)
+    if own_decoder is None:
+        held = None if layers is None else settings.compression
+        check_compression(earlier.asked.compression, held, events is not None)
+    elif layers is not None and layers.decoder is not None:
+        raise InputError(f"{from_model} was trained with a decoder of its own. Give --decoder with --events instead.")
+    check_settings(own_decoder, settings, shards)
+    earlier = earlier._replace(pretrained=None)  # whose weights need not be held beside those that replace them
     trained = layers is not None or events is not None
     custom = load_custom(encoder, ranker, earlier.custom, trained)
 
@@ -122,6 +134,9 @@ def build(
     check_value(catalog, settings, trained)
     with stage("rules", "Compiling the rules"):  # before training, so that a bad rule is reported at once
         rules = compile_targeting(catalog, settings)
+    pretrained = None if own_decoder is None else prepare_decoder(own_decoder, catalog, settings, trained, target)
+    if pretrained is not None and custom and not pretrained.searchable:
+        raise InputError(f"Your own {min(custom)} reads the items' vectors. Give {catalog.name} an embedding column.")
     checkpoint = Checkpoint(Path(f"{out}.checkpoint"))
     source: TrainedModel | Tensor
     report, compression = earlier.training, earlier.compression
@@ -137,17 +152,23 @@ def build(
             source = dataclasses.replace(reuse(layers, catalog, settings, target), former=former)
         report = {**(report or {}), **source.report}
     elif events is not None:
-        source, report, compression = _train(catalog, events, users, settings, options, checkpoint, rules.values)
+        source, report, compression = _train(
+            catalog, events, users, settings, options, checkpoint, rules.values, decodes=pretrained is None
+        )
+    elif pretrained is not None and not pretrained.searchable:
+        source = torch.zeros(len(catalog.ids), 1)
     else:
         source = given_vectors(catalog)
-        if settings.retrieval.tree or settings.sid.method != "residual":
+        if pretrained is None and (settings.retrieval.tree or settings.sid.method != "residual"):
             log.warning("retrieval.tree and sid.method are not used: without events, there is no decoder.")
         for name in ("model", "columns"):
             if getattr(settings.content, name):
                 log.warning("content.%s is not used: without events, the embedding is the retrieval vector.", name)
 
+    modes = ["hybrid", "ann", "generative"] if trained or pretrained else ["ann"]
     common = times | {
-        "modes": ["hybrid", "ann", "generative"] if isinstance(source, TrainedModel) else ["ann"],
+        "modes": modes if pretrained is None or pretrained.searchable else ["generative"],
+        "own_parts": {"decoder": pretrained.model.report} if pretrained else {},
         "config": config_to_dict(settings),
         "training": report,
         "compression": compression,
@@ -158,7 +179,7 @@ def build(
         del rules  # each shard compiles its own
         manifest = writer.write_shards(catalog, source, rows, out)
     else:
-        built = build_retriever(catalog, rules, source, settings, seed, target, custom)
+        built = build_retriever(catalog, rules, source, settings, seed, target, custom, None, pretrained)
         catalog = dataclasses.replace(catalog, text=None)
         del source, rules  # frees memory for the file, which is loaded beside the module to be checked
         manifest = writer.write(built, catalog, out)
@@ -174,16 +195,21 @@ def _train(
     options: RunOptions,
     checkpoint: Checkpoint,
     rule_values: ValueTable | None = None,
+    decodes: bool = True,
 ) -> tuple[TrainedModel, dict[str, Any], dict[str, Any] | None]:
-    """The model, and the reports of its training and compression. `rule_values` are those that the rules name."""
+    """The model, and the reports of its training and compression. `rule_values` are those that the rules name.
+
+    Unless it `decodes`, the decoder and the `sid` column are the user's, and training has nothing to do with either.
+    """
     settings.retrieval.beam_widths(settings.sid.levels if catalog.sid is None else catalog.sid.shape[1])
+    catalog = catalog if decodes else dataclasses.replace(catalog, sid=None)
     history = clean_events(read_events(events, catalog, settings, settings.ranker.tasks))
     attributes = None if users is None else read_users(users, settings)
     if attributes is not None and rule_values is not None:
         warn_of_case_between(rule_values, attributes)
-    trained = train(catalog, history, attributes, settings, options, checkpoint)
+    trained = train(catalog, history, attributes, settings, options, checkpoint, decodes)
     report, compression = {**trained.report, "log": describe_log(history, catalog.ids, options.holdout)}, None
-    if settings.compression.compresses:
+    if settings.compression.compresses and decodes:
         with stage("compression", "Compressing the decoder"):
             trained, compression = compress(trained, settings, options)
     return trained, report, compression
@@ -201,6 +227,8 @@ def _refresh(
     settings, layers, report = earlier.refreshed(), earlier.layers, earlier.training
     assert layers is not None
     assert report is not None
+    if layers.decoder is None:
+        raise InputError("A model with your own decoder cannot be refreshed. Give --decoder and all the events anew.")
     untimed, recount = report["log"]["latest"] is None, not len(layers.ranker.summary.totals)
     rows = read_events(events, catalog, settings, settings.ranker.tasks, untimed, strings_of(layers.item_encoder.ids))
     given = new_events(rows, report["log"], settings.encoder.max_history, recount)
@@ -211,7 +239,7 @@ def _refresh(
     attributes = None if users is None else read_users(users, settings)
     trained = refresh(catalog, given, attributes, start, settings, options, checkpoint)
     compression = earlier.compression
-    if settings.compression.compresses and options.epochs != 0:
+    if settings.compression.compresses and options.epochs != 0 and layers.decoder:
         with stage("compression", "Compressing the decoder"):
             trained, compression = compress(trained, settings, options)
     return trained, trained.report, compression

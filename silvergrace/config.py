@@ -241,7 +241,8 @@ class RetrievalConfig:
     matcher: Literal["exact", "prefix"] = "exact"  # what steers the beam; results are checked exactly either way
     # Parallel verification: true calibrates, at publish, the most eligible items for it at each step; a list gives them
     tree: bool | tuple[Annotated[int, Meta(ge=0, le=1024)], ...] = False
-    precision: Literal["float32", "bfloat16"] = "float32"  # of the decoder's weights and arithmetic
+    # Of the decoder's weights and arithmetic. By default float32, but a checkpoint in bfloat16 stays so.
+    precision: Literal["float32", "bfloat16"] | None = None
 
     def __post_init__(self) -> None:
         if self.tree and self.matcher != "exact":
@@ -271,6 +272,7 @@ class Config:
     sid: SidConfig = SidConfig()
     encoder: EncoderConfig = EncoderConfig()
     decoder: DecoderConfig = DecoderConfig()
+    prompt: PromptConfig = PromptConfig()
     compression: CompressionConfig = CompressionConfig()
     ranker: RankerConfig = RankerConfig()
     trend: TrendConfig = TrendConfig()

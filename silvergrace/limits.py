@@ -8,6 +8,7 @@ MAX_K = 16_384
 MAX_IDS = 1_000_000  # in `history`, and in `exclude`
 MAX_USER_VALUES = 100_000
 MAX_WIDTH = 8192  # of a vector
+MAX_PROMPT = 16_384  # tokens
 
 MAX_NAME = 256  # characters of an attribute's name, which each of its values is looked up under
 MAX_TEXT = 65_536  # characters of one id, value or token

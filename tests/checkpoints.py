@@ -48,7 +48,9 @@ def read_decoder(folder, levels, start=(), precision=None, fp8=False):
     most, each = max(map(len, levels)), []
     for tokens in levels:
         choose_codes(
-            decoder.vocabulary, SidLexicon(None, torch.tensor(np.r_[tokens, 100 + np.arange(most)][:most])), [tokens]
+            decoder.vocabulary,
+            SidLexicon(None, torch.tensor(np.r_[tokens, 100 + np.arange(most)][:most]), torch.zeros(0)),
+            [tokens],
         )
         each.append((decoder.vocabulary.tokens, decoder.vocabulary.code_of))
     decoder.vocabulary.tokens, decoder.vocabulary.code_of = map(torch.cat, zip(*each))
@@ -67,3 +69,30 @@ def log_probs(model, prompt, sids):
     else:
         logits = model(torch.cat([inputs, sids[:, :-1]], 1), logits_to_keep=sids.size(1)).logits
     return logits.float().log_softmax(2).gather(2, sids[:, :, None])[:, :, 0]
+
+
+WORDS = [
+    "<pad>",
+    "</s>",
+    "<s>",
+    "<unk>",
+    "<i>",
+    "</i>",
+    *["the", "user", "has", "seen", "these", ":", ",", "so", "what", "comes", "next", "?"],
+]
+
+
+def sid_names(count):
+    """The tokens of three levels, in an order in which no id is an offset plus a code."""
+    return sorted(f"<{level}_{code}>" for level in "abc" for code in range(count))
+
+
+def tiny_tokenizer(added):
+    """A tokenizer of `WORDS`, which puts a text between <s> and </s>."""
+    tokenizers, transformers = pytest.importorskip("tokenizers"), pytest.importorskip("transformers")
+    inner = tokenizers.Tokenizer(tokenizers.models.WordLevel({word: at for at, word in enumerate(WORDS)}, "<unk>"))
+    inner.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+    inner.post_processor = tokenizers.processors.TemplateProcessing("<s> $A </s>", None, [("<s>", 2), ("</s>", 1)])
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=inner)
+    tokenizer.add_tokens(added)
+    return tokenizer

@@ -23,6 +23,7 @@ DEFAULTS = {
     "vector": None,
     "rank": True,
     "cap": None,
+    "prompt_ids": None,
 }
 
 
@@ -73,6 +74,7 @@ class Handler:
                 None if request["vector"] is None else torch.tensor(request["vector"], dtype=torch.float32),
                 request["rank"],
                 request["cap"],
+                request["prompt_ids"],
             )
         except torch.jit.Error as error:
             raise ValueError(str(error).strip().splitlines()[-1]) from None

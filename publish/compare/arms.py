@@ -34,6 +34,11 @@ class Results(NamedTuple):
 
 def arms_of(engine: LiveEngine) -> list[str]:
     """The served arms that the model has. The first is what a request with no mode gets."""
+    codec = engine.module.codec
+    if codec.features is None and codec.own_encoder is None:  # a pretrained decoder alone reads a history
+        unranked = ["generative_unranked"] * (codec.valued or codec.own_ranker is not None)
+        needs_vector = codec.valued and codec.searchable and codec.own_ranker is None
+        return unranked if needs_vector else ["generative", *unranked]
     return [arm for arm, fields in SERVED.items() if fields["mode"] in engine.manifest["modes"]]
 
 

@@ -12,7 +12,7 @@ from silvergrace.layers.codec.batch import Batch
 from silvergrace.layers.pipeline import constraints_of
 from silvergrace.live.engine import LiveEngine
 from silvergrace.machine.progress import track
-from silvergrace.publish.compare.arms import K, Results, prepare
+from silvergrace.publish.compare.arms import K, Results, arms_of, prepare
 from silvergrace.publish.compare.cases import Cases
 from silvergrace.publish.compare.report import TOP
 from silvergrace.publish.tables.columns import Events
@@ -40,8 +40,9 @@ def run_baselines(engine: LiveEngine, cases: Cases, trend: np.ndarray | None = N
     vectors, trends = pipeline.cache(every), 0.0 if pipeline.boost is None else pipeline.boost.trend_of(every)
     orders = {"popularity": np.argsort(cases.popularity, kind="stable")[::-1].copy()}
     orders |= {} if trend is None else {"trending": trend}
+    exact = ["exact"] * ("ann" in arms_of(engine))
     on_device = {arm: torch.from_numpy(order).to(device) for arm, order in orders.items()}
-    rows = {arm: np.full((len(cases), K), -1, np.int32) for arm in ("exact", *orders)}
+    rows = {arm: np.full((len(cases), K), -1, np.int32) for arm in [*exact, *orders]}
     counts, reachable = np.zeros(len(cases), np.int64), cases.targets < count
     owners, targets = (torch.from_numpy(one).to(device) for one in (cases.owners, cases.targets.clip(max=count - 1)))
 
@@ -50,10 +51,11 @@ def run_baselines(engine: LiveEngine, cases: Cases, trend: np.ndarray | None = N
         held = slice(*np.searchsorted(cases.owners, [part.start, part.stop]).tolist())
         reachable[held] &= eligible[owners[held] - part.start, targets[held]].cpu().numpy()
 
-        scores = pipeline._encode(batch).encoding.query @ vectors.T
-        scores += trends
-        best, found = scores.masked_fill_(~eligible, -torch.inf).topk(min(K, count))
-        rows["exact"][part, : found.size(1)] = found.masked_fill(best == -torch.inf, -1).cpu().numpy()
+        if exact:
+            scores = pipeline._encode(batch).encoding.query @ vectors.T
+            scores += trends
+            best, found = scores.masked_fill_(~eligible, -torch.inf).topk(min(K, count))
+            rows["exact"][part, : found.size(1)] = found.masked_fill(best == -torch.inf, -1).cpu().numpy()
         for arm, order in on_device.items():
             rows[arm][part] = first_eligible(eligible, order, K)
     return Baselines({arm: Results(found) for arm, found in rows.items()}, counts, reachable)
@@ -94,8 +96,9 @@ def first_eligible(eligible: Tensor, order: Tensor, k: int) -> np.ndarray:
 def _eligibility(engine: LiveEngine, cases: Cases, title: str) -> Iterator[tuple[slice, Batch, Tensor]]:
     """Each batch of the cases, with its eligible items as bool [B, N]."""
     pipeline, device, count = engine.module.pipeline, engine.device, len(cases.popularity)
+    arm = "ann_unranked" if "ann" in arms_of(engine) else "generative_unranked"
     for part in track(list(cases.parts(min(256, max(1, _MOST_SCORES // count)))), title):
-        requests = [prepare(engine, request, "ann_unranked").encoded for request in cases.requests[part]]
+        requests = [prepare(engine, request, arm).encoded for request in cases.requests[part]]
         batch = Staging(len(requests), engine.module.codec.width, Widths.of(requests), device).upload(requests)
         constraints = constraints_of(batch)
         words = pipeline.eligibility(pipeline.targeting(constraints), constraints, batch.exclude)

@@ -164,10 +164,10 @@ def _load(path: Path, device: str | torch.device | None, after: float | None) ->
             f"{path} is one shard, and the events name items of all. Compare the whole catalog as one file: "
             f"`silvergrace publish --items FILE --from {path}` makes it without training."
         )
-    if manifest["training"] is None and "encoder" not in manifest["own_parts"]:
+    if manifest["training"] is None and not {"encoder", "decoder"} & manifest["own_parts"].keys():
         raise InputError(
             f"{path} was published without events or a user encoder, so it cannot answer a history. Publish it with "
-            "--events or --encoder."
+            "--events, --encoder or --decoder."
         )
     if manifest["training"] is not None and after is not None:
         check_trained_before(str(path), manifest["training"], after)
@@ -214,7 +214,7 @@ def _unfair_arms(uses: Mapping[str, bool]) -> list[str]:
 def _warnings(protocol: Mapping[str, Any], manifests: list[dict[str, Any]]) -> list[str]:
     found = [
         f"The {part} is your own. Check that it was not trained on these events, as the file cannot tell."
-        for part in ("ranker", "encoder")
+        for part in ("ranker", "encoder", "decoder")
         if any(part in manifest["own_parts"] for manifest in manifests)
     ]
     if unfair := ", ".join(protocol["unfair_arms"]):

@@ -90,10 +90,10 @@ def pack_linear(weight: Tensor, bias: Tensor | None, format: Format, dtype: torc
 
 
 @torch.no_grad()
-def build_beam_decoder(decoder: Decoder | PackedDecoder, precision: str) -> BeamDecoder:
+def build_beam_decoder(decoder: Decoder | PackedDecoder, precision: str | None) -> BeamDecoder:
     weights = pack(decoder, {}) if isinstance(decoder, Decoder) else copy.deepcopy(decoder)
     if not weights.compressed:
-        weights.to(getattr(torch, precision))
+        weights.to(getattr(torch, precision or "float32"))
     projection = weights.blocks[0].self_qkv
     if isinstance(projection, Int4Projection):  # the table would be a quarter of the bytes
         return BeamDecoder(weights, weights.tokens.new_empty(0, 3 * weights.width))

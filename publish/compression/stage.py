@@ -61,6 +61,7 @@ def check_compression(asked: CompressionConfig, earlier: CompressionConfig | Non
 def compress(trained: TrainedModel, config: Config, options: RunOptions) -> tuple[TrainedModel, dict[str, Any]]:
     """A copy of the model with a packed decoder, and the report."""
     decoder, settings, device = trained.layers.decoder, config.compression, options.device
+    assert decoder is not None
     assert isinstance(decoder, Decoder)
     assert trained.distillation is not None
     data, random = trained.distillation.to(device), np.random.default_rng(options.seed)

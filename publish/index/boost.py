@@ -28,16 +28,20 @@ class _Scale(NamedTuple):
 
 
 def build_boost(
-    layers: TrainedLayers | None, value: ValueModel | None, vectors: Tensor, entries: Tensor
+    layers: TrainedLayers | None, value: ValueModel | None, vectors: Tensor | None, entries: Tensor
 ) -> tuple[Boost, float] | None:
-    """The layer and the unit of its scores, or None without trend or a formula. `entries` are by row."""
+    """The layer and the unit of its scores, or None without trend or a formula. `entries` are by row.
+
+    Without `vectors`, a score is a pretrained decoder's log-probability.
+    """
     trend, tasks = (None, None) if layers is None else (layers.trend, layers.tasks)
     if trend is None and value is None:
         return None
     # Copies, as the check of an earlier shard has left these layers on the device.
     trend, tasks = trend and copy.deepcopy(trend).cpu(), tasks and copy.deepcopy(tasks).cpu()
     if tasks is None:
-        scale, entries = _scale_of(vectors), torch.zeros(len(vectors), dtype=torch.int32)
+        scale = _Scale(CANDIDATE, SHARPNESS, 0.0) if vectors is None else _scale_of(vectors)
+        entries = torch.zeros(value.columns.size(1) if value else 0, dtype=torch.int32)
     else:
         scale = _Scale(tasks.level + CANDIDATE * tasks.temperature, tasks.temperature, 0.0)
     worth = None if value is None else _fit_worth(value, tasks, entries, scale)

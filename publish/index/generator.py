@@ -9,6 +9,8 @@ from silvergrace.layers.generative.decoder import Decoder
 from silvergrace.layers.generative.generator import Generator
 from silvergrace.layers.generative.matcher import PrefixMatcher
 from silvergrace.layers.generative.packed_decoder import PackedDecoder
+from silvergrace.layers.pretrained.causal import CausalDecoder
+from silvergrace.layers.pretrained.t5 import T5Decoder
 from silvergrace.publish.compression.packing import build_beam_decoder
 from silvergrace.publish.index.tree_costs import calibrate, tree_limits
 
@@ -16,7 +18,7 @@ log = logging.getLogger("silvergrace")
 
 
 def build_generator(
-    decoder: Decoder | PackedDecoder,
+    decoder: Decoder | PackedDecoder | CausalDecoder | T5Decoder,
     built: BuiltTrie,
     eligibility: Eligibility,
     matcher: PrefixMatcher | None,
@@ -30,8 +32,10 @@ def build_generator(
     """
     widths = list(map(min, config.beam_widths(len(built.nodes)), nodes or built.nodes))
     most_decoded = int(built.leaf_sizes.topk(min(widths[-1], built.nodes[-1])).values.sum())
-    weights = build_beam_decoder(decoder, config.precision)
     limits = [*config.tree, 0] if isinstance(config.tree, tuple) else [0] * len(widths)
+    if isinstance(decoder, CausalDecoder | T5Decoder):
+        return Generator(decoder, built.trie, eligibility, matcher, widths, config.items_per_sid, most_decoded, limits)
+    weights = build_beam_decoder(decoder, config.precision)
     if config.tree is True and len(widths) > 1:
         device = built.trie.codes.device
         costs = calibrate(weights.to(device), *states, device)

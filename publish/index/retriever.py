@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from silvergrace.catalog.columns import Items
-from silvergrace.config import Config
+from silvergrace.config import Config, IndexConfig
 from silvergrace.indexing.boosts import list_boosts, range_lifts
 from silvergrace.indexing.cache import build_cache
 from silvergrace.indexing.eligibility import Rules, build_eligibility
@@ -32,6 +32,7 @@ from silvergrace.publish.index.generator import build_generator
 from silvergrace.publish.index.ivf import build_ivf
 from silvergrace.publish.index.matcher import build_matcher
 from silvergrace.publish.index.texts import build_source, build_texts
+from silvergrace.publish.pretrained.flow import Pretrained
 from silvergrace.publish.training.trained import FormerItems, TrainedModel
 
 log = logging.getLogger("silvergrace")
@@ -64,23 +65,26 @@ def build_retriever(
     device: torch.device,
     custom: dict[str, CustomModule] | None = None,
     shared: SharedByShards | None = None,
+    pretrained: Pretrained | None = None,
 ) -> BuiltModel:
     """Indexes the items. `source` is what training gave, or the vectors alone; `custom` is the user's modules."""
     custom = custom or {}
     trained = source if isinstance(source, TrainedModel) else None
     vectors = source.vectors if isinstance(source, TrainedModel) else source
+    searchable = pretrained is None or pretrained.searchable
+    sids = pretrained.sids() if pretrained else trained.sids if trained else None
     with stage("lists", "Clustering the vectors"):
         fitted = shared.fitted if shared else choose_basis(vectors, trained is not None, seed, device)
         if fitted:  # a shard that is written moves its own to the CPU
             fitted = fitted._replace(basis=copy.deepcopy(fitted.basis))
-        lists, order = build_ivf(vectors, fitted, config.index, seed, device)
+        lists, order = build_ivf(vectors, fitted, config.index if searchable else IndexConfig(lists=1), seed, device)
         order = order.cpu()
     orders = [order.numpy()]
     sizes: dict[str, Any] = {"items": len(vectors), "width": vectors.size(1), "lists": len(lists.centroids)}
     sizes |= {"probes": lists.probes, "scanned": lists.scanned}
-    if trained:
+    if sids is not None:
         with stage("trie", "Building the trie"):
-            trie = build_trie(trained.sids.to(device)[order])
+            trie = build_trie(sids.to(device)[order])
             orders.append(order[trie.trie.rows.cpu()].numpy())
     with stage("eligibility", "Indexing rules and attributes"), ThreadPoolExecutor(1) as pool:
         ids = pool.submit(lambda: string_table(items.ids.take(orders[0])))
@@ -101,21 +105,21 @@ def build_retriever(
 
     layers, generator = trained.layers if trained else None, None
     value, boost = build_value(items, config, order), None
-    if built := build_boost(layers, value, vectors, cache.entries[: len(vectors)].cpu()):
+    if built := build_boost(layers, value, vectors if searchable else None, cache.entries[: len(vectors)].cpu()):
         boost, unit = built
-        lists.boosted = list_boosts(boost.table, lists, unit)
-        if trained:
+        lists.boosted = list_boosts(boost.table, lists, unit) if searchable else None
+        if sids is not None and (pretrained is None or boost.trend is None):  # as `Pipeline.steers_beam`
             by_position = boost.beam_gain * boost.table[:, trie.trie.rows.cpu()]
             trie.trie.lifts = torch.nn.Buffer(range_lifts(by_position, trie.trie.starts).to(device))
-    if layers:
+    if decoder := pretrained.model.decoder if pretrained else layers and layers.decoder:
         prefix = config.retrieval.matcher == "prefix"
         matcher = build_matcher(rules.circuit, torch.from_numpy(rules.rule_of[orders[1]]), trie) if prefix else None
-        states = layers.encoder.width, layers.encoder.max_history + 1
+        states = (layers.encoder.width, layers.encoder.max_history + 1) if layers else (0, 0)
         retrieval, nodes = config.retrieval, shared.nodes if shared else None
         if shared and shared.tree_items and retrieval.tree is True:
             retrieval = dataclasses.replace(retrieval, tree=tuple(shared.tree_items[:-1]))
-        generator = build_generator(layers.decoder, trie, eligibility.views[1], matcher, retrieval, states, nodes)
-        sizes |= {"codes": layers.decoder.codes, "trie_nodes": trie.nodes, "beams": generator.widths}
+        generator = build_generator(decoder, trie, eligibility.views[1], matcher, retrieval, states, nodes)
+        sizes |= {"trie_nodes": trie.nodes, "beams": generator.widths}
         sizes["tree_items"] = generator.tree_items
     pipeline = Pipeline(
         targeting=eligibility.targeting,
@@ -135,6 +139,8 @@ def build_retriever(
         value=value,
         vectors=config.retrieval.vectors if layers else 1,
         boost=boost,
+        prompt_column=sum(one.tokenizer.count for one in custom.values()) if pretrained else -1,
+        searchable=searchable,
     )
     codec = Codec(
         ids=ids.result(),
@@ -149,8 +155,11 @@ def build_retriever(
         marks={name: mark for name, mark in config.columns.marks(config.columns.users).items() if mark},
         former_ids=former_ids,
         valued=value is not None,
+        prompt=pretrained.encoder(order) if pretrained else None,
+        searchable=searchable,
     )
     module = Retriever(codec, pipeline, layers.item_encoder if layers else None, texts, build_source(items, orders[0]))
+    sizes |= {"codes": module.codes()} if generator else {}
     return BuiltModel(module.eval().requires_grad_(False), order, sizes, eligibility.report)
 
 

@@ -74,10 +74,11 @@ def verify(loaded: Any, eager: Retriever, items: Items, order: Tensor, seed: int
     if loaded.codec.ids.read(rows) != [catalog.id(item) for item in sample]:
         raise VerificationError("the file's ids are not the catalog's")
     modes = ["ann"] if eager.pipeline.generator is None else ["hybrid", "ann", "generative"]
+    untrained = eager.codec.features is None
     for turn, probe in enumerate(_probes(catalog, sample, eager.codec.declared, draw)):
-        mode = modes[turn % len(modes)]
+        mode = modes[turn % len(modes)] if eager.codec.searchable else "generative"
         history = [catalog.id(item) for item in sample[:turn]]
-        given = mode == "ann" and eager.codec.own_encoder is None
+        given = (mode == "ann" or untrained) and eager.codec.own_encoder is None and eager.codec.searchable
         vector = torch.tensor([draw.gauss() for _ in range(eager.codec.width)]) if given else None
         arguments = history, probe.user, K, mode, probe.time, probe.filter, probe.exclude, vector, True
         encoded = eager.codec(*arguments)  # first, as it gives the clearer error if a user's own tokenizer fails

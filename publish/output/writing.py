@@ -24,6 +24,7 @@ from silvergrace.publish.index.basis import choose_basis
 from silvergrace.publish.index.retriever import BuiltModel, SharedByShards, build_retriever
 from silvergrace.publish.output.sharding import take_source
 from silvergrace.publish.output.verification import verify
+from silvergrace.publish.pretrained.flow import load_sharing
 from silvergrace.publish.training.trained import TrainedModel
 
 log = logging.getLogger("silvergrace")
@@ -46,7 +47,7 @@ class ModelWriter:
             "shard": None,
             "sizes": built.sizes,
             "eligibility": built.eligibility,
-            "own_parts": {role: one.describe() for role, one in self.custom.items()},
+            "own_parts": {role: one.describe() for role, one in self.custom.items()} | self.manifest["own_parts"],
             "forward": describe_forward(),
         }
 
@@ -54,8 +55,9 @@ class ModelWriter:
             log.info("Checking the file against the rule interpreter and the eager module.")
             # Optimising would take longer than these few runs.
             with stage("verify", "Checking the file"), torch.no_grad(), torch.jit.optimized_execution(False):
+                loaded = load_sharing(built.module, lambda: artifact.load_script(path, self.device))
                 built.module.pipeline.to(self.device)
-                verify(artifact.load_script(path, self.device), built.module, items, built.order, self.seed)
+                verify(loaded, built.module, items, built.order, self.seed)
 
         with stage("write_and_verify", "Writing and checking the file"):
             return artifact.write(built.module.cpu(), manifest, path, check)

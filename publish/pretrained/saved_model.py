@@ -39,8 +39,8 @@ class SavedModel:
         if (self.folder / "adapter_config.json").exists():
             raise InputError(f"{self.name} holds an adapter. Call merge_and_unload(), and save the whole model.")
         written = self.read_json("config.json")
-        self.kind = written.get("model_type")
-        if not isinstance(self.kind, str) or self.kind not in CLASSES:
+        self.kind = str(written.get("model_type"))
+        if self.kind not in CLASSES:
             raise self.lacks("model_type", self.kind, f"Give a model of one of these types: {', '.join(CLASSES)}.")
         known, classes = CLASSES[self.kind], written.get("architectures") or []
         if not isinstance(classes, list) or any(name not in known for name in classes):

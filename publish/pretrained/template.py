@@ -13,10 +13,11 @@ import numpy as np
 from silvergrace.config import PromptConfig
 from silvergrace.errors import InputError
 from silvergrace.layers.codec.prompt import PromptTemplate
+from silvergrace.limits import MAX_PROMPT
 from silvergrace.publish.pretrained.saved_model import SavedModel
 from silvergrace.text.messages import shown
 
-LONGEST_CAUSAL, LONGEST_T5 = 16_384, 4096
+LONGEST_T5 = 4096  # as the reference of its bias takes memory by the square
 LEAST_START = 8  # fewer tokens are read again sooner than they are attended to apart
 
 
@@ -25,7 +26,7 @@ def build_template(
 ) -> PromptTemplate:
     """The template for Semantic IDs that have the tokens `used` at each level."""
     causal, levels = saved.kind != "t5", len(used)
-    longest = min(saved.config.max_position_embeddings - levels + 1, LONGEST_CAUSAL) if causal else LONGEST_T5
+    longest = min(saved.config.max_position_embeddings - levels + 1, MAX_PROMPT) if causal else LONGEST_T5
     template = PromptTemplate([], [], [], [], config.max_items, [], saved.config.vocab_size, longest)
     if tokenizer is not None:
         _tokenise(template, tokenizer, config, used)

@@ -29,6 +29,7 @@ from silvergrace.machine.devices import workspace
 from silvergrace.publish.clustering.sids import describe_sids
 from silvergrace.publish.config_file import ConfigSource, load_config
 from silvergrace.publish.custom.parts import CustomModule, custom_of
+from silvergrace.publish.pretrained.flow import PretrainedDecoder, pretrained_of
 from silvergrace.publish.reindex.folding import Fold, as_served
 from silvergrace.publish.training import cleaning
 from silvergrace.publish.training.trained import FormerItems, TrainedLayers, TrainedModel
@@ -53,6 +54,7 @@ class EarlierModel(NamedTuple):
     compression: dict[str, Any] | None = None
     limits: Collection[str] = ()  # `limits_of` its table
     version: str = ""
+    pretrained: PretrainedDecoder | None = None
 
     def refreshed(self) -> Config:
         """The config for training this model further, in which `[training]` may change."""
@@ -78,7 +80,9 @@ def read_earlier(path: Path, config: ConfigSource, edits: dict[str, Edit] | None
     manifest, loaded = artifact.read(files[0])  # every shard holds all the weights
     module, before = cast(Retriever, loaded), load_config(manifest["config"])
     asked = load_config(config, before)
-    settings, fold = _inherit(before, asked), None
+    settings, fold, pretrained = _inherit(before, asked), None, pretrained_of(module, manifest, before)
+    if pretrained is not None or module.pipeline.generator is None:  # then no training settled it
+        settings = dataclasses.replace(settings, compression=asked.compression)
 
     def shards() -> Iterator[Retriever]:
         yield module
@@ -99,6 +103,7 @@ def read_earlier(path: Path, config: ConfigSource, edits: dict[str, Edit] | None
         *reports,
         limits,
         manifest["model_version"],
+        pretrained,
     )
 
 
@@ -122,8 +127,8 @@ def _limits(*held: object) -> list[str]:
 
 def reuse(layers: TrainedLayers, items: Items, config: Config, device: torch.device) -> TrainedModel:
     """Encode another catalog without training."""
-    encoder = layers.item_encoder
-    space, codes, given = encoder.content, layers.decoder.codes, items.sid is not None
+    encoder, items = layers.item_encoder, items if layers.decoder else dataclasses.replace(items, sid=None)
+    space, codes, given = encoder.content, layers.decoder.codes if layers.decoder else [], items.sid is not None
     vectors, sids, entries, content = embed_items(encoder, codes, items, config.content.model, device)
     if len(encoder.codebooks) > 0 and given:
         log.warning(
@@ -134,8 +139,9 @@ def reuse(layers: TrainedLayers, items: Items, config: Config, device: torch.dev
         log.warning("%d items of %s have neither content nor events, so the model cannot place them.", new, items.name)
     if layers.trend is not None:
         layers = dataclasses.replace(layers, trend=with_new_items(layers.trend, new, layers.tasks.temperature))
-    described = describe_sids(sids.to(workspace(2 * sids.nbytes, device)), codes, None if given else content)
-    report = {"content": describe_content(space), "new_items": new, "sids": described}
+    report = {"content": describe_content(space), "new_items": new}
+    if codes:
+        report["sids"] = describe_sids(sids.to(workspace(2 * sids.nbytes, device)), codes, None if given else content)
     return TrainedModel(layers, vectors, sids, entries, report)
 
 
@@ -148,15 +154,16 @@ def _inherit(earlier: Config, given: Config) -> Config:
 
 def trained_layers_of(module: Retriever) -> TrainedLayers | None:
     pipeline, features, item_encoder = module.pipeline, module.codec.features, module.item_encoder
-    if pipeline.generator is None:
+    if features is None:
         return None
-    assert features is not None
+    assert pipeline.generator is not None
     assert pipeline.encoder is not None
     assert pipeline.ranker is not None
     assert pipeline.tasks is not None
     assert item_encoder is not None
-    decoder, trend = pipeline.generator.decoder.weights, None if pipeline.boost is None else pipeline.boost.trend
-    return TrainedLayers(features, pipeline.encoder, decoder, pipeline.ranker, pipeline.tasks, item_encoder, trend)
+    decoder = pipeline.generator.decoder.weights if module.codec.prompt is None else None
+    trend = None if pipeline.boost is None else pipeline.boost.trend
+    return TrainedLayers(features, pipeline.encoder, decoder, pipeline.ranker, pipeline.tasks, item_encoder, trend)  # type: ignore[arg-type]
 
 
 def find_former_items(files: Sequence[Path], ids: pa.Array) -> FormerItems:

@@ -14,11 +14,21 @@ from msgspec.structs import replace
 
 from silvergrace.catalog.columns import Items, join_items
 from silvergrace.catalog.reader.cells import TEXT, flags
-from silvergrace.catalog.rows import ItemContent, Row, contents_of, items_of, same_values, split_cells, values_of
+from silvergrace.catalog.rows import (
+    ItemContent,
+    Row,
+    contents_of,
+    items_of,
+    same_values,
+    sid_column,
+    split_cells,
+    values_of,
+)
 from silvergrace.config import Config
 from silvergrace.errors import InputError
 from silvergrace.indexing.embedding.items import embed_items
 from silvergrace.indexing.embedding.sids import given_sids
+from silvergrace.indexing.sid_tokens import token_ids
 from silvergrace.layers.retriever import Retriever
 from silvergrace.live.changes import plan_settling
 from silvergrace.live.edits import Edit, HostEdits, PublishedRow, folded, merge
@@ -78,11 +88,17 @@ class Fold:
         rules = pa.array([row.targeting or None for row in rows], TEXT)
         targeting = pa.nulls(len(table.ids), TEXT) if table.targeting is None else table.targeting
         digests = np.array([_content(row).digest for row in rows], np.int64)
+        sid, tokens = (
+            self._tokens(table, kept, rows)
+            if self._checker.lexicon
+            else (self._sids(table, kept, rows, device), table.sid_tokens)
+        )
         return dataclasses.replace(
             join_items(table, new, picks, columns),
             text=None if table.text is None else _texts(table.text, kept, new.text),
             embedding=self._embedding(table, kept, rows),
-            sid=self._sids(table, kept, rows, device),
+            sid=sid,
+            sid_tokens=tokens,
             targeting=_texts(targeting, kept, rules),
             name=f"{table.name} with the host's edits",
             digests=None if table.digests is None else _arrays(table.digests, kept, digests),
@@ -128,6 +144,14 @@ class Fold:
                     f"{table.name} has {old.shape[1]}. {_ADVICE}"
                 )
         return _arrays(old, kept, np.reshape(vectors, (len(rows), old.shape[1])))
+
+    def _tokens(self, table: Items, kept: np.ndarray, rows: list[Row]) -> tuple[np.ndarray | None, tuple[str, ...]]:
+        """The `sid` column and its tokens for a pretrained decoder, whose every row has them."""
+        assert self._checker.lexicon is not None
+        token_ids(self._checker.lexicon, table)  # which refuses a faulty column by the table's own rows
+        assert table.sid is not None
+        new, tokens = sid_column([_content(row).sid or () for row in rows], table.sid_tokens)
+        return _arrays(table.sid, kept, table.sid[:0] if new is None else new), tokens
 
     def _sids(self, table: Items, kept: np.ndarray, rows: list[Row], device: torch.device) -> np.ndarray | None:
         """The `sid` column. Where only some items bring a SID, the others get the one that the model would give."""

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 from aiohttp import web
 
-from silvergrace.limits import MAX_K
+from silvergrace.limits import MAX_K, MAX_PROMPT
 from silvergrace.request.parsing import DEFAULT_K, MODES
 from silvergrace.request.response import source_names
 from silvergrace.serving import limits
@@ -35,6 +35,7 @@ REQUEST = _object(
     filter=_TEXT | {"maxLength": limits.FILTER},
     exclude=_list(_ID, maxItems=limits.EXCLUDE),
     vector=_list(_NUMBER),
+    prompt_ids=_list(_INTEGER, minItems=1, maxItems=MAX_PROMPT),
     k=_INTEGER | {"minimum": 1, "maximum": MAX_K, "default": DEFAULT_K},
     mode={"enum": MODES},
     rank={"type": "boolean"},

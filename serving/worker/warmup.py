@@ -16,19 +16,29 @@ def _doublings(first: int, last: int) -> list[int]:
     return [first << step for step in range((last // first).bit_length())]
 
 
+def _prompts(engine: Engine) -> list[dict[str, Any]]:
+    """The fields of a request for each length to which a pretrained decoder's prompts are padded, longest first."""
+    sizes, encoder = engine.snapshot.executor.prompts, engine.module.codec.prompt
+    if sizes is None or encoder is None:
+        return [{}]
+    template = encoder.template
+    return [{"prompt_ids": (template.start + [0] * length)[: template.longest]} for length in reversed(sizes.usual)]
+
+
 def warming_batches(engine: Engine) -> Iterator[list[dict[str, Any]]]:
     """Batches that compile every kernel, and on a GPU capture a graph for each size of the usual requests."""
     codec = engine.module.codec
     base: dict[str, Any] = {"history": codec.ids.read(torch.arange(1))}
-    if codec.features is None and codec.own_encoder is None:
+    if codec.features is None and codec.own_encoder is None and codec.searchable:
         base["vector"] = [1.0] * codec.width
     on_gpu = engine.device.type == "cuda"
     for mode in reversed(engine.manifest["modes"]):  # the default last, as an upsert remakes the graphs used last
         for k in _doublings(LEAST_K, MOST_CAPTURED_K) if on_gpu else [LEAST_K, MOST_WARMED_K]:
             request = base | {"mode": mode, "k": min(k, codec.max_k)}
+            prompts = [{}] if mode == "ann" or not on_gpu else _prompts(engine)
             most = 2 if not on_gpu else limits.BATCH if k <= MOST_WARMED_K else 1
             for size in reversed(_doublings(1, most)):  # smaller graphs then fit in the memory of larger ones
-                yield [request] * size
+                yield from ([request | prompt] * size for prompt in prompts)
         if mode != "hybrid":
             yield [base | {"mode": mode, "rank": False}]
 

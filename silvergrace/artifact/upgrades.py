@@ -44,6 +44,8 @@ def _manifest_from_1(manifest: Manifest) -> None:
         columns["lists"] = {}
     if training := manifest.get("config", {}).get("training"):
         training["positives"] = None
+    if (retrieval := manifest.get("config", {}).get("retrieval")) and retrieval["precision"] == "float32":
+        retrieval["precision"] = None  # the default, which now follows a checkpoint
 
 
 def _layers_from_1(root: Layer, manifest: Manifest) -> None:
@@ -53,7 +55,7 @@ def _layers_from_1(root: Layer, manifest: Manifest) -> None:
     for retriever in root.every("Retriever"):
         retriever.arguments["source"] = None
     for pipeline in root.every("Pipeline"):
-        pipeline.arguments["boost"] = None
+        pipeline.arguments |= {"boost": None, "prompt_column": -1, "searchable": True}
         for codec in root.every("Codec"):
             codec.arguments["valued"] = "value" in pipeline.children
     for summary in root.every("EventSummary"):
@@ -68,7 +70,7 @@ def _layers_from_1(root: Layer, manifest: Manifest) -> None:
     for codec in root.every("Codec"):
         codec.arguments["declared"] = dict(manifest["config"]["user_attributes"])
         codec.arguments["marks"] = {}
-        codec.arguments["former_ids"] = None
+        codec.arguments |= {"former_ids": None, "prompt": None, "searchable": True}
     for encoder in root.every("UserEncoder"):
         encoder.tensors["feature_lists"] = encoder.tensors["start"].detach().new_zeros(0).int()
     for space in root.every("ContentSpace"):

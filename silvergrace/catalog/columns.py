@@ -25,6 +25,7 @@ class ContentColumns(NamedTuple):
     embedding: np.ndarray | None
     sid: np.ndarray | None
     digests: np.ndarray
+    sid_tokens: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Items:
     ids: pa.LargeStringArray  # [N], distinct
     text: pa.LargeStringArray | None  # [N], "" where a row has none
     embedding: np.ndarray | None  # float32 [N, D], finite
-    sid: np.ndarray | None  # int32 [N, L], not negative
+    sid: np.ndarray | None  # int32 [N, L]. A value v below 0 stands for `sid_tokens[~v]`.
     targeting: pa.LargeStringArray | None  # [N], null for everyone; not parsed yet
     start: np.ndarray  # float64 [N], Unix seconds, -inf where open
     end: np.ndarray  # float64 [N], +inf where open
@@ -44,6 +45,7 @@ class Items:
     digests: np.ndarray | None = None  # int64 [N]: the `content_digests` of the table's own cells
     folded: Mapping[str, bytes] = field(default_factory=dict)  # by id, as `SourceTable.folded_rows`
     lacks: tuple[str, ...] = ()  # those of `LIMITS` that the table had no column for
+    sid_tokens: tuple[str, ...] = ()  # those that `sid` spells, for a pretrained decoder
 
 
 def take_items(items: Items, rows: np.ndarray) -> Items:

@@ -16,9 +16,16 @@ _CHUNK = 2**14  # rows
 
 
 def content_digests(
-    count: int, text: pa.Array | None, embedding: np.ndarray | None, sid: np.ndarray | None
+    count: int,
+    text: pa.Array | None,
+    embedding: np.ndarray | None,
+    sid: np.ndarray | None,
+    tokens: tuple[str, ...] = (),
 ) -> np.ndarray:
-    """Each row's digest, int64 [count]. Empty text counts as none."""
+    """Each row's digest, int64 [count]. Empty text counts as none. `tokens` are as `Items.sid_tokens`."""
+    if sid is not None and tokens:  # by their text, as their numbers depend on the other rows
+        checksums = np.array([zlib.crc32(token.encode()) | 2**31 for token in tokens], np.uint32).view(np.int32)
+        sid = np.where(sid < 0, checksums.take(~sid, mode="clip"), sid)
 
     def digest(first: int) -> np.ndarray:
         rows = slice(first, min(first + _CHUNK, count))

@@ -30,7 +30,7 @@ class ItemContent(Struct, frozen=True, omit_defaults=True, gc=False):
     digest: int  # by `content_digests`
     text: str = ""  # the title, and then the text
     embedding: bytes | None = None  # float32
-    sid: tuple[int, ...] | None = None
+    sid: tuple[int | str, ...] | None = None  # codes, or a pretrained decoder's tokens by id or by text
     # For `content.columns`: what the item held when it was given this content, in the columns that have changed since.
     attributes: tuple[tuple[str, Value], ...] = ()
 
@@ -107,7 +107,8 @@ def contents_of(items: Items | ContentColumns, rows: np.ndarray) -> list[ItemCon
     none = [None] * len(rows)
     texts = [""] * len(rows) if items.text is None else items.text.take(rows).to_pylist()
     embeddings = none if items.embedding is None else [vector.tobytes() for vector in items.embedding[rows]]
-    sids = none if items.sid is None else map(tuple, items.sid[rows].tolist())
+    tokens, cells = items.sid_tokens, [] if items.sid is None else items.sid[rows].tolist()
+    sids = [tuple(one if one >= 0 else tokens[~one] for one in sid) for sid in cells] or none
     return list(map(ItemContent, items.digests[rows].tolist(), texts, embeddings, sids))
 
 
@@ -119,19 +120,32 @@ def items_of(rows: Sequence[Row], columns: Iterable[str], content: bool = False)
     ids = pa.array([row.item_id for row in rows], _TEXT)
     contents = [row.content for row in rows if row.content is not None] if content else []
     embeddings = [np.frombuffer(one.embedding or b"", np.float32) for one in contents]
+    sid, tokens = sid_column([one.sid or () for one in contents])
     start, end = np.array([row.flight() for row in rows], np.float64).reshape(-1, 2).T.copy()
     return Items(
         ids=ids,
         text=pa.array([one.text for one in contents], _TEXT) if content else None,
         embedding=_matrix(embeddings, np.float32),
-        sid=_matrix([one.sid or () for one in contents], np.int32),
+        sid=sid,
         targeting=None,
         start=start,
         end=end,
         attributes={name: _attribute([row.values.get(name) for row in rows]) for name in columns},
         name="the upserted items",
         locate=locator(ids),
+        sid_tokens=tokens,
     )
+
+
+def sid_column(
+    sids: Iterable[Sequence[int | str]], known: Iterable[str] = ()
+) -> tuple[np.ndarray | None, tuple[str, ...]]:
+    """`Items.sid`, or None unless all have one length, and `Items.sid_tokens`, which go on from those `known`."""
+    numbers = {token: ~at for at, token in enumerate(known)}
+    cells = [
+        tuple(numbers.setdefault(one, ~len(numbers)) if isinstance(one, str) else one for one in sid) for sid in sids
+    ]
+    return _matrix(cells, np.int32), tuple(numbers)
 
 
 def locator(ids: pa.Array) -> Callable[[int, str], str]:

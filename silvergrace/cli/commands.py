@@ -101,6 +101,9 @@ def publish(
     device: Device = None,
     encoder: Annotated[Path | None, Option(metavar="FILE.pt", help="Your own user encoder, in TorchScript.")] = None,
     ranker: Annotated[Path | None, Option(metavar="FILE.pt", help="Your own ranker, in TorchScript.")] = None,
+    decoder: Annotated[
+        str | None, Option(metavar="FOLDER", help="Your own T5, Llama or Qwen: its folder, or its name on the hub.")
+    ] = None,
 ) -> None:
     """Turn a catalog and its events into one model file.
 
@@ -126,6 +129,7 @@ def publish(
             device=rank_device,
             encoder=encoder,
             ranker=ranker,
+            decoder=decoder,
             catalog_as_of=catalog_as_of,
             shards=shards,
         )

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from silvergrace.explain.item import IndexedItem
 from silvergrace.explain.wording import against, counted, finite
+from silvergrace.indexing.sid_tokens import spelled
 from silvergrace.kernels.decode.beams import Beams, root_beams
 from silvergrace.kernels.quant.int8 import boosts_at, dot_reference
-from silvergrace.layers.generative.beam_decoder import prompt_of
 from silvergrace.layers.generative.generator import Generator
 from silvergrace.layers.pipeline import Trace
 
@@ -64,22 +64,23 @@ def decoder_miss(item: IndexedItem, trace: Trace) -> Miss:
         return Miss("the decoder has no share of the budget", {"cause": "budget", "rank": None})
     levels = trace.levels
     sid, siblings = _sid(item, len(generator.trie.positions), trace.decoded.indices[0].cpu().numpy())
-    beam = 0
+    prompt, beam = item.snapshot.module.codec.prompt, 0
+    named = sid if prompt is None else spelled(prompt.lexicon, sid)
     for level, (beams, code) in enumerate(zip(levels, sid)):
         alive = beams.scores[0] > -torch.inf
         if (child := _first(alive & (beams.parents[0] == beam) & (beams.codes[0] == code))) is None:
             score, cutoff = _prefix_score(generator, trace, levels, level, beam, code), float(beams.scores[0, -1])
-            if trace.boosts is not None:
+            if trace.planes is not None:
                 lifts = _lifts(item, trace, level)
                 score += float(lifts[beam, code])
                 cutoff += float(lifts[beams.parents[0, -1], beams.codes[0, -1]])
             words = (
-                f"the decoder's beam of {len(alive):,} lost its Semantic ID {sid} at level {level + 1} of {len(sid)}, "
-                f"where its prefix scored {against(score, cutoff)}"
+                f"the decoder's beam of {len(alive):,} lost its Semantic ID {named} at level {level + 1} of "
+                f"{len(sid)}, where its prefix scored {against(score, cutoff)}"
             )
             return Miss(words, {"cause": "beam", "level": level + 1, "score": finite(score), "cutoff": finite(cutoff)})
         beam = child
-    words = f"the decoder reached its Semantic ID {sid} at rank {beam + 1:,}, but "
+    words = f"the decoder reached its Semantic ID {named} at rank {beam + 1:,}, but "
     if siblings >= generator.items_per_sid:
         words += f"that ID's share of {counted(siblings, 'candidate')} went to items that match the user better"
         return Miss(words, {"cause": "share", "rank": beam + 1})
@@ -91,9 +92,9 @@ def _lifts(item: IndexedItem, trace: Trace, level: int) -> Tensor:
     """What boosts added to the score of each child, by beam and code, in the step at that level."""
     generator = item.snapshot.executor.pipeline.generator
     assert generator is not None
-    assert trace.boosts is not None
+    assert trace.planes is not None
     before = trace.levels[level - 1] if level else root_beams(1, trace.steering.device)
-    return generator.trie.child_lifts(before, trace.boosts.planes, generator.decoder.weights.codes[level])[0]
+    return generator.trie.child_lifts(before, trace.planes, item.snapshot.module.codes()[level])[0]
 
 
 def _first(flags: Tensor) -> int | None:
@@ -113,7 +114,7 @@ def _sid(item: IndexedItem, published: int, decoded: np.ndarray) -> tuple[list[i
 def _prefix_score(generator: Generator, trace: Trace, levels: list[Beams], level: int, beam: int, code: int) -> float:
     """The score of a prefix that the beam dropped. No step keeps that, so the decoder goes down the beams again."""
     decoder, slots = generator.decoder, sum(beams.scores.size(1) for beams in levels[:-1])
-    state = decoder.prefill(prompt_of(trace.user.encoding, trace.user.lengths), slots)
+    state = decoder.prefill(trace.prompt, slots)
     for beams in [root_beams(1, trace.user.lengths.device), *levels[:level]]:
         logits, state = decoder.step(state, beams.parents, beams.codes)
     before = float(levels[level - 1].scores[0, beam]) if level else 0.0

@@ -83,6 +83,11 @@ def _stages(module: Retriever, k: int, mode: str, cap: bool) -> Stages:
             "this model holds your own encoder or ranker, in TorchScript, which torch.export cannot trace. "
             "Load it with silvergrace.load or torch.jit.load."
         )
+    if module.codec.prompt is not None:
+        raise InputError(
+            "this model holds your own decoder, whose prompts have no fixed length to compile for. "
+            "Load it with silvergrace.load or torch.jit.load."
+        )
     if not 1 <= k <= module.codec.max_k:
         raise InputError(f"--k must be from 1 to {module.codec.max_k}, not {k}.")
     if mode not in ("hybrid", "ann", "generative"):

@@ -9,6 +9,7 @@ from silvergrace.kernels.decode.beams import Beams
 from silvergrace.kernels.eligibility.admission import Admission
 from silvergrace.kernels.quant.int8 import Boosts
 from silvergrace.kernels.select.cap import over_cap
+from silvergrace.kernels.select.fusion import fuse_ranks
 from silvergrace.kernels.select.merge import interleave, merge
 from silvergrace.kernels.select.results import pick_results
 from silvergrace.kernels.select.top_k import Top
@@ -18,6 +19,8 @@ from silvergrace.layers.codec.batch import Batch, Found, Stages, cap_scale
 from silvergrace.layers.dataclass_layer import dataclass_layer
 from silvergrace.layers.eligibility.index import Eligibility
 from silvergrace.layers.eligibility.targeting import Constraints, Targeting
+from silvergrace.layers.generative.beam_decoder import prompt_of
+from silvergrace.layers.generative.decoder_interface import Prompt
 from silvergrace.layers.generative.generator import Generator
 from silvergrace.layers.ranking.boost import Boost
 from silvergrace.layers.ranking.ranker import Ranker
@@ -57,6 +60,8 @@ class Trace(NamedTuple):
     results: Found
     boosts: Boosts | None
     steering: Tensor  # the queries that the main search used
+    prompt: Prompt | None
+    planes: Tensor | None  # of the boosts that steered the beam
 
 
 def constraints_of(batch: Batch) -> Constraints:
@@ -89,6 +94,8 @@ class Pipeline(nn.Module):
     value: ValueModel | None = None
     vectors: int = 1
     boost: Boost | None = None
+    prompt_column: int = -1  # where a pretrained decoder's prompt starts in a batch's tokens, or -1
+    searchable: bool = True  # false where such a decoder came without vectors, and the cache holds zeros
 
     def forward(self, batch: Batch, stages: Stages) -> Found:
         """Each request's best items, [B, stages.k]."""
@@ -115,21 +122,27 @@ class Pipeline(nn.Module):
                 searches, searched = [main] + others, interleave(main, others, budgets.searched)
         levels: list[Beams] = []
         decoded: Top | None = None
+        prompt: Prompt | None = None
+        planes: Tensor | None = None
         if self.generator is not None:
             if stages.decode:
                 eligible = self.generator.eligible(facts, constraints, batch.exclude)
-                planes = None if boosts is None else boosts.planes
-                levels = self.generator.steps(
-                    user.encoding, user.lengths, eligible, constraints, budgets.decoded, planes
-                )
+                given, steers = self._prompt(batch, user), boosts if self.steers_beam() else None
+                prompt, planes = given, None if steers is None else steers.planes
+                levels = self.generator.steps(given, eligible, constraints, budgets.decoded, planes)
                 decoded = self.generator.expand(
-                    levels[-1], eligible, items, queries, budgets.decoded, budgets.most, boosts
+                    levels[-1], eligible, items, queries, budgets.decoded, budgets.most, steers
                 )
                 if self.boost is not None:
-                    trend = self.boost.trend_of(decoded.indices)
-                    decoded = Top(torch.add(decoded.scores, trend, alpha=self.boost.beam_gain), decoded.indices)
+                    if steers is not None:
+                        trend = self.boost.trend_of(decoded.indices)
+                        decoded = Top(torch.add(decoded.scores, trend, alpha=self.boost.beam_gain), decoded.indices)
         found = _candidates(decoded, searched, budgets.whole)
-        scored = Found(found.rows, self._score(batch, stages, user, found), found.sources)
+        scores = self._score(batch, stages, user, found)
+        if decoded is not None and searched is not None and self.ranker is None:
+            unranked = ((batch.decode > 0) & (batch.search > 0) & (batch.rank <= 0))[:, None]
+            scores = torch.where(unranked, fuse_ranks(found.rows, [decoded.indices, searched.indices]), scores)
+        scored = Found(found.rows, scores, found.sources)
         kept = scored.rows
         if stages.cap:
             groups = self.eligibility.groups(batch.cap_column, kept)
@@ -141,9 +154,15 @@ class Pipeline(nn.Module):
         if offset is not None:  # last, as a large one would round different scores to the same
             offset = offset.masked_fill((batch.rank > 0) | (batch.decode > 0), 0.0)[:, None]
             scores, scored = scores + offset, Found(scored.rows, scored.scores + offset, scored.sources)
-        return Trace(
-            user, budgets, searches, levels, decoded, scored, kept, Found(rows, scores, sources), boosts, steering
-        )
+        results = Found(rows, scores, sources)
+        return Trace(user, budgets, searches, levels, decoded, scored, kept, results, boosts, steering, prompt, planes)
+
+    def steers_beam(self) -> bool:
+        """Whether boosts reach the decoder. A pretrained one has learned popularity itself, so no trend does."""
+        trended = False
+        if self.boost is not None:
+            trended = self.boost.trend is not None
+        return self.prompt_column < 0 or not trended
 
     def steering(self, batch: Batch, query: Tensor) -> tuple[Boosts | None, Tensor]:
         """The requests' boosts, and the queries to search with."""
@@ -181,6 +200,14 @@ class Pipeline(nn.Module):
             if self.own_encoder is not None:
                 query = self.own_encoder.encode(batch, self._history(batch))
             return User(query[:, None, :], batch.k, Encoding(query, query, query))
+
+    def _prompt(self, batch: Batch, user: User) -> Prompt:
+        if self.prompt_column < 0:
+            return prompt_of(user.encoding, user.lengths)
+        # As `PromptTemplate.encode` gives it. A request that has no prompt reads one token.
+        tokens = batch.tokens[:, self.prompt_column :]
+        ids = tokens.long().clamp(min=0)
+        return Prompt(ids[:, 1:], (tokens[:, 1:] >= 0).sum(1).clamp(min=1), ids[:, :1])
 
     def _search_further(
         self, batch: Batch, user: User, admission: Admission, budgets: Budgets, boosts: Boosts | None
@@ -224,7 +251,7 @@ class Pipeline(nn.Module):
             scores = self.ranker(encoding.last, encoding.query, history, self.cache.describe(found.rows, vectors))
             if trend is not None:
                 scores = scores + trend
-        elif self.value is not None:
+        elif self.value is not None and self.searchable:
             scores = (vectors @ encoding.query[:, :, None])[:, :, 0]
         if self.value is not None:
             estimates = scores[:, :, None]

@@ -45,6 +45,12 @@ class Retriever(nn.Module):
     texts: ItemTexts | None = None  # for explaining
     source: SourceTable | None = None  # for merging edits
 
+    def codes(self) -> list[int]:
+        """How many codes each level of the decoder has. A model without one has no level."""
+        if self.codec.prompt is not None:
+            return [len(tokens) for tokens in self.codec.prompt.lexicon.levels]
+        return [] if self.pipeline.generator is None else self.pipeline.generator.decoder.weights.codes
+
     def forward(self, batch: Batch) -> Found:
         """The results of a batch, [B, the greatest k]."""
         decode, rank = bool((batch.decode > 0).any()), bool((batch.rank > 0).any())
@@ -69,9 +75,11 @@ class Retriever(nn.Module):
         exclude: list[str] | None = None,
         vector: Tensor | list[float] | None = None,
         cap: dict[str, int] | None = None,
+        prompt_ids: list[int] | None = None,
     ) -> tuple[list[str], Tensor]:
         """One request's ids and scores. Every value of `user` is a list of text, and `time` is Unix seconds."""
-        answer = self.answer(self.codec(history, user, k, mode, time, filter, exclude, as_vector(vector), True, cap))
+        request = self.codec(history, user, k, mode, time, filter, exclude, as_vector(vector), True, cap, prompt_ids)
+        answer = self.answer(request)
         return answer.ids, answer.scores
 
     @torch.jit.export

@@ -1,6 +1,7 @@
 """The vectors and Semantic IDs of upserted items, by a model's frozen weights, and why it cannot serve some."""
 
 import copy
+import dataclasses
 import functools
 import math
 from collections.abc import Container, Sequence
@@ -16,6 +17,7 @@ from silvergrace.errors import InputError
 from silvergrace.indexing.embedding.items import embed_items
 from silvergrace.indexing.embedding.text_model import sentence_model
 from silvergrace.indexing.read_back import read_columns
+from silvergrace.indexing.sid_tokens import codes_of, sid_fault, token_ids
 from silvergrace.indexing.value import formula_columns, formula_names
 from silvergrace.kernels.quant.int8 import quantize
 from silvergrace.layers.codec.requests import largest_element
@@ -46,9 +48,9 @@ class RowEncoder:
     """Checks upserted rows against one model, and encodes their content."""
 
     def __init__(self, module: Retriever, config: Config) -> None:
-        generator = module.pipeline.generator
         self._encoder, self._width, self._config = module.item_encoder, module.codec.width, config
-        self.codes = [] if generator is None else generator.decoder.weights.codes
+        self.codes, self._searchable = module.codes(), module.codec.searchable
+        self.lexicon = None if module.codec.prompt is None else module.codec.prompt.lexicon
         basis = module.pipeline.cache.basis
         self._basis = None if basis is None else copy.deepcopy(basis).to(_CPU)
         self._load = functools.cache(sentence_model)
@@ -75,7 +77,9 @@ class RowEncoder:
     def sample(self) -> ItemContent:
         """Content that this model can encode."""
         width = self._width if self._encoder is None else self._encoder.content.width
-        return ItemContent(0, "sample", np.ones(width, np.float32).tobytes(), (0,) * len(self.codes) or None)
+        sid = [0] * len(self.codes) if self.lexicon is None else self.lexicon.levels[:, 0].tolist()
+        vector = np.ones(width, np.float32).tobytes() if self._searchable else None
+        return ItemContent(0, "sample", vector, tuple(sid) or None)
 
     def fault(self, row: Row, single: Container[str] | None = None) -> str | None:
         """Why the model cannot serve the row, or None. Its rule is checked where it is compiled.
@@ -112,10 +116,15 @@ class RowEncoder:
         if columns := [] if self._encoder is None else self._encoder.content.columns():
             rows = [Row(row.item_id, dict(row.content.attributes), row.content) for row in rows if row.content]
         items = items_of(rows, columns, content=True)
+        sids, codes = torch.zeros(len(rows), 0, dtype=torch.int64), self.codes
+        if self.lexicon is not None:  # whose tokens are nothing to the towers
+            sids, codes = codes_of(self.lexicon, token_ids(self.lexicon, items)), []
+            items = dataclasses.replace(items, sid=None)
         if self._encoder is None:
-            return self._cached(torch.from_numpy(items.embedding), torch.zeros(len(rows), 0, dtype=torch.int64))
-        placed = embed_items(self._encoder, self.codes, items, self._config.content.model, _CPU, self._load)
-        return self._cached(placed.vectors, placed.sids, placed.entries)
+            vectors = torch.from_numpy(items.embedding) if self._searchable else torch.zeros(len(rows), self._width)
+            return self._cached(vectors, sids)
+        placed = embed_items(self._encoder, codes, items, self._config.content.model, _CPU, self._load)
+        return self._cached(placed.vectors, placed.sids if codes else sids, placed.entries)
 
     def _cached(self, vectors: Tensor, sids: Tensor, entries: Tensor | None = None) -> Encodings:
         centred = vectors if self._basis is None else vectors - self._basis.centre
@@ -124,6 +133,9 @@ class RowEncoder:
         return Encodings(sids, centred, coded.codes, coded.scales, entries.to(_CPU, torch.int32))
 
     def _embedding_fault(self, content: ItemContent) -> str | None:
+        if not self._searchable:
+            fault = "field embedding: this model was published without vectors. Leave it out."
+            return fault if content.embedding else None
         space = None if self._encoder is None else self._encoder.content
         if space is not None and space.source != "embedding":
             if content.embedding is not None and not content.text:
@@ -138,9 +150,12 @@ class RowEncoder:
         return None
 
     def _sid_fault(self, content: ItemContent) -> str | None:
+        if self.lexicon is not None:
+            return sid_fault(self.lexicon, content.sid or ())
         if self._encoder is None or (content.sid is None and len(self._encoder.codebooks) > 0):
             return None
         codes = content.sid or ()
-        if len(codes) != len(self.codes) or any(code >= limit for code, limit in zip(codes, self.codes)):
+        known = [isinstance(code, int) and code < limit for code, limit in zip(codes, self.codes)]
+        if len(codes) != len(self.codes) or not all(known):
             return f"field sid: this model needs {len(self.codes)} codes, below {self.codes}, not {list(codes[:9])}."
         return None

@@ -114,7 +114,7 @@ class FreshBuffers:
         self.vectors[places].copy_(encodings.centred)
         self.groups[len(segment.groups) :, places] = -1
         self.groups[: len(segment.groups), places].copy_(segment.groups)
-        if encodings.sids.size(1):
+        if len(self.entries) > self.size.places:  # a model that was not trained has none
             self.entries[self.first :][places].copy_(encodings.entries)
         if self.values is not None:
             self.values[:, self.first :][:, places].copy_(segment.values)

@@ -29,6 +29,7 @@ class JoinedIndex(IndexSnapshot):
         self.module, self.encoding, self.executor = earlier.module, earlier.encoding, executor
         self.segments, self.fresh, self._buffers = [earlier.segments[0], *fresh], fresh, buffers
         self.slots = concat_slots([segment.slots for segment in self.segments])
+        self._sids = [(segment.first, segment.items.encodings.sids.numpy()) for segment in fresh]
         kept = earlier._eligibility if isinstance(earlier, JoinedIndex) and earlier.executor is executor else {}
         self._eligibility: dict[Segment, FreshEligibility] = {
             segment: kept.get(segment) or FreshEligibility(segment, buffers, executor) for segment in fresh
@@ -42,7 +43,7 @@ class JoinedIndex(IndexSnapshot):
         cap = self._cap(request, lenient) if request.cap else None
         history = self.history_rows(request.history)
         shared = self.encoding.read(request, history[history >= 0])
-        encoded = self.encoding.encode(request, True, shared)
+        encoded = self.encoding.encode(request, True, shared, self._sids)
         if cap is not None:
             encoded = encoded._replace(cap=cap[0], cap_column=cap[1])
         return Prepared(request, self, encoded, shared, filters)

@@ -10,6 +10,7 @@ import torch
 
 from silvergrace.errors import InputError
 from silvergrace.kernels.runtime.backend import HAS_TRITON, INTERPRETED, Backend, card_of
+from silvergrace.machine.memory import gigabytes
 
 log = logging.getLogger("silvergrace")
 
@@ -69,6 +70,14 @@ def triton_lacks(device: torch.device) -> str:
 def workspace(size: int, device: torch.device) -> torch.device:
     """Where to keep an array of `size` bytes that `device` works on: there, if that leaves it ample memory."""
     return device if device.type == "cuda" and 6 * size < free_on(device) else torch.device("cpu")
+
+
+def require_on(device: torch.device, size: int, doing: str, advice: str) -> None:
+    """Refuses what a GPU has no room for."""
+    if device.type == "cuda" and size > (free := free_on(device)):
+        raise InputError(
+            f"{doing} needs at least {gigabytes(size)} on {device}, which has {gigabytes(free)} free. {advice}"
+        )
 
 
 def free_on(device: torch.device) -> int:

@@ -6,6 +6,7 @@ import psutil
 
 from silvergrace.errors import InputError
 
+_ADVICE = "Use a machine with more, or fewer items or narrower vectors."
 _CGROUP = Path("/sys/fs/cgroup")
 _CGROUP_FILES = [  # the limit, the statistics, and the one that counts what cannot be reclaimed: versions 2 and 1
     ("memory.max", "memory.stat", "anon"),
@@ -13,11 +14,10 @@ _CGROUP_FILES = [  # the limit, the statistics, and the one that counts what can
 ]
 
 
-def require_memory(size: int, doing: str) -> None:
+def require_memory(size: int, doing: str, advice: str = _ADVICE) -> None:
     if size > (free := free_on_host()):
         raise InputError(
-            f"{doing} needs at least {gigabytes(size)} more memory, and {gigabytes(free)} is free. "
-            "Use a machine with more, or fewer items or narrower vectors."
+            f"{doing} needs at least {gigabytes(size)} more memory, and {gigabytes(free)} is free. {advice}"
         )
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from silvergrace.errors import InputError
-from silvergrace.limits import MAX_IDS, MAX_K, MAX_NAME, MAX_TEXT, MAX_USER_VALUES
+from silvergrace.limits import MAX_IDS, MAX_K, MAX_NAME, MAX_PROMPT, MAX_TEXT, MAX_USER_VALUES
 from silvergrace.request import checks
 from silvergrace.request.values import COLLECTIONS, plain, read_id, read_ids, read_key, read_text, read_vector, size_of
 from silvergrace.rules.canonical import lower_ascii
@@ -37,6 +37,7 @@ class Request:
     rank: bool
     cap: dict[str, int] | None  # column -> the most results that may share a value
     time: float  # Unix seconds
+    prompt_ids: list[int] | None = None  # for a pretrained decoder, in place of its prompt
 
 
 _SCALARS = {str, int, float, bool}
@@ -65,6 +66,7 @@ def parse_request(raw: Mapping[str, Any]) -> Request:
         rank=_rank(get("rank"), mode),
         cap=_cap(get("cap")),
         time=_time(get("time")),
+        prompt_ids=_prompt_ids(get("prompt_ids")),
     )
 
 
@@ -160,6 +162,18 @@ def _whole(number: Any) -> Any:
     """An integer for a whole float, as some JSON writers give 2 as 2.0."""
     number = plain(number)
     return int(number) if type(number) is float and number.is_integer() and abs(number) < 2**53 else number
+
+
+def _prompt_ids(given: Any) -> list[int] | None:
+    if given is None:
+        return None
+    if (size := size_of(given)) > MAX_PROMPT:
+        raise InputError(f"field prompt_ids: a prompt has at most {MAX_PROMPT:,} tokens, and this has {size:,}.")
+    if isinstance(ids := plain(given), list | tuple):
+        ids = list(ids if set(map(type, ids)) == {int} else map(_whole, ids))
+        if set(map(type, ids)) == {int} and min(ids) >= -(2**31) and max(ids) < 2**31:
+            return ids
+    raise InputError(f"field prompt_ids: expected a flat list of token ids, such as [1, 4093], not {shown(given)}.")
 
 
 def _k(k: Any) -> int:

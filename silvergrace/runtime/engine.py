@@ -18,7 +18,7 @@ from silvergrace.layers.codec.requests import split_values
 from silvergrace.layers.pipeline import Pipeline
 from silvergrace.layers.retriever import Retriever
 from silvergrace.limits import MAX_K
-from silvergrace.machine.devices import choose_backend, choose_device
+from silvergrace.machine.devices import choose_backend, choose_device, require_on
 from silvergrace.request.parsing import Request, parse_request
 from silvergrace.request.response import SOURCE_NAMES, Response
 from silvergrace.rules.schema import check_user
@@ -72,6 +72,8 @@ class Engine:
         self.manifest, module = read(os.fspath(path))
         self.module = retriever = cast(Retriever, module)
         warn_of_fallbacks(retriever, self.device, self.backend)
+        size = sum(size for layer, size in self.manifest["sizes"]["bytes"].items() if layer.startswith("pipeline"))
+        require_on(self.device, size, os.fspath(path), 'Use a GPU with more free memory, or the device "cpu".')
         self.encoding = RequestEncoding(retriever.codec)
         executor = self.executor_for(retriever.pipeline.to(self.device))
         self.snapshot: IndexSnapshot = PublishedIndex(retriever, self.encoding, executor)

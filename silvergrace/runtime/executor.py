@@ -23,6 +23,7 @@ from silvergrace.layers.pipeline import Pipeline
 from silvergrace.layers.retriever import Retriever
 from silvergrace.machine.cores import FreeCores
 from silvergrace.runtime import graphs
+from silvergrace.runtime.prompt_sizes import PromptSizes
 from silvergrace.runtime.staging import Staging, Widths
 
 LEAST_K, MOST_CAPTURED_K = 128, 4096  # buckets of k and of batch size are powers of two
@@ -37,6 +38,15 @@ class Hits(NamedTuple):
     scores: np.ndarray
     sources: np.ndarray
     slots: np.ndarray | None  # the rows of `id_slots`
+
+
+class _Group(NamedTuple):
+    """What the requests of a pass share."""
+
+    k: int  # its bucket
+    scale: int  # of the budget
+    captured: bool  # whether a graph fits
+    prompt: int  # the most tokens of a pretrained decoder's prompt, or 0
 
 
 class _Replay(NamedTuple):
@@ -74,7 +84,7 @@ class Running:
 
 
 def graph_widths(codec: Codec) -> Widths:
-    """The widths of a CUDA graph's batch. The first three hold every request, and the others the usual ones."""
+    """The widths of a CUDA graph's batch. The first three hold all but a prompt, and the others the usual requests."""
     return Widths(
         history=max(codec.max_history, 1),
         features=1 if codec.features is None else max(codec.features.capacity, 1),
@@ -102,7 +112,8 @@ class Executor:
         static = all(part is None or part.static for part in (self.pipeline.own_encoder, self.pipeline.own_ranker))
         self.captures = _has_graphs(backend, device) and static
         self.widths = graph_widths(codec)
-        self._replays: dict[tuple[int, Stages], _Replay] = {}
+        self.prompts = None if codec.prompt is None else PromptSizes(codec, self.pipeline, backend == "triton")
+        self._replays: dict[tuple[int, Stages, Widths], _Replay] = {}
         self._pool = torch.cuda.graph_pool_handle() if device.type == "cuda" else None  # shared: one runs at a time
         self._lock = threading.Lock()
         self._cores = FreeCores() if device.type == "cpu" else None
@@ -124,38 +135,38 @@ class Executor:
 
         `before` is called for each pass, with the indices of its requests.
         """
-        groups: dict[tuple[int, int, bool], list[int]] = defaultdict(list)
+        groups: dict[_Group, list[int]] = defaultdict(list)
         for index, request in enumerate(requests):
             groups[self._group(request)].append(index)
         passes = []
         with self._lock, self.running():
-            for (k, scale, captured), indices in groups.items():
-                most = MOST_REQUESTS if self.backend == "triton" else MOST_WITHOUT_TRITON
-                most = min(most, MOST_RESULTS // (k * scale))
-                for first in range(0, len(indices), most):
-                    part = indices[first : first + most]
+            for group, indices in groups.items():
+                while indices:
+                    count = self._pass_size(group, len(indices))
+                    part, indices = indices[:count], indices[count:]
                     batch = [requests[index] for index in part]
                     if before is not None:
                         before(part)
-                    found = self._replay(batch, k) if captured else self._launch(batch)
+                    found = self._replay(batch, group.k) if group.captured else self._launch(batch)
                     passes.append(self._download(part, found, id_slots))
         return Running(passes)
 
     def stage(self, request: Encoded) -> tuple[Batch, Stages]:
         """What the pipeline is given when the request is served alone, so that a run of it needs no other kernel."""
-        k, _, captured = self._group(request)
-        staging = Staging(1, self._vector_width, self.widths if captured else Widths.of([request]), self.device)
+        k, _, captured, _ = self._group(request)
+        widths = self._widths_for([request]) if captured else Widths.of([request])
+        staging = Staging(1, self._vector_width, widths, self.device)
         return staging.upload([request]), _stages([request], k if captured else request.k)
 
     def warmup(self, other: "Executor", count: int | None) -> None:
         """Captures all the graphs that `other` has, or `count` for the kinds of request that it served last."""
         with other._lock:
             keys = list(other._replays)
-        last_use = {stages: turn for turn, (_, stages) in enumerate(keys)}
+        last_use = {stages: turn for turn, (_, stages, _) in enumerate(keys)}
         recent = sorted(keys, key=lambda key: last_use[key[1]])[-(count or 0) :]
         with self._lock, self.running():
-            for size, stages in sorted(recent, reverse=True):
-                self._graph(size, stages)
+            for key in sorted(recent, reverse=True):
+                self._graph(*key)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -166,26 +177,37 @@ class Executor:
         with selected, ordered, precise, torch.inference_mode(), running_on(self.backend):
             yield
 
-    def _group(self, request: Encoded) -> tuple[int, int, bool]:
-        """What the requests of a pass share: the bucket of k, the scale of the budget, and whether a graph fits."""
+    def _group(self, request: Encoded) -> _Group:
         scale = cap_scale() if request.cap else 1  # a request with a cap has the candidates of a greater k
-        captured = self.captures and request.k * scale <= MOST_CAPTURED_K and self.widths.hold(request)
-        return power_of_two(request.k, LEAST_K), scale, captured
+        captured = self.captures and request.k * scale <= MOST_CAPTURED_K and self._widths_for([request]).hold(request)
+        prompt = 0 if self.prompts is None else self.prompts.group(request)
+        return _Group(power_of_two(request.k, LEAST_K), scale, captured, prompt)
+
+    def _pass_size(self, group: _Group, waiting: int) -> int:
+        most = MOST_REQUESTS if self.backend == "triton" else MOST_WITHOUT_TRITON
+        most = min(most, MOST_RESULTS // (group.k * group.scale), waiting)
+        return most if self.prompts is None or not group.prompt else self.prompts.pass_size(group.prompt, most)
+
+    def _widths_for(self, requests: list[Encoded]) -> Widths:
+        """The widths of the graph for these requests, if they fit one."""
+        if self.prompts is None:
+            return self.widths
+        return self.widths._replace(tokens=self.prompts.before + max(map(self.prompts.padded, requests)))
 
     def _launch(self, requests: list[Encoded]) -> Found:
         staging = Staging(len(requests), self._vector_width, Widths.of(requests), self.device)
         return self.pipeline(staging.upload(requests), _stages(requests, max(request.k for request in requests)))
 
-    def _graph(self, size: int, stages: Stages) -> _Replay:
-        if (replay := self._replays.pop((size, stages), None)) is None:
-            staging = Staging(size, self._vector_width, self.widths, self.device)
+    def _graph(self, size: int, stages: Stages, widths: Widths) -> _Replay:
+        if (replay := self._replays.pop((size, stages, widths), None)) is None:
+            staging = Staging(size, self._vector_width, widths, self.device)
             work = functools.partial(self.pipeline, staging.upload([]), stages)
             replay = _Replay(staging, graphs.capture(work, self._pool))
-        self._replays[size, stages] = replay  # so that they are in the order of their last use
+        self._replays[size, stages, widths] = replay  # so that they are in the order of their last use
         return replay
 
     def _replay(self, requests: list[Encoded], k: int) -> Found:
-        replay = self._graph(power_of_two(len(requests)), _stages(requests, k))
+        replay = self._graph(power_of_two(len(requests)), _stages(requests, k), self._widths_for(requests))
         # Outside the graph, whose first kernel would start 140 microseconds after a copy.
         replay.staging.upload(requests)
         return replay.run()

@@ -6,14 +6,13 @@ from typing import Literal
 import torch
 
 from silvergrace.kernels.runtime.backend import Backend, has_tensor_cores
-from silvergrace.layers.generative.projection import Fp8Projection
 
 log = logging.getLogger("silvergrace")
 
 
 def warn_of_fallbacks(module: torch.nn.Module, device: torch.device, backend: Backend) -> None:
     wanted: dict[Literal["fp8", "2:4"], bool] = {
-        "fp8": any(isinstance(layer, Fp8Projection) for layer in module.modules()),
+        "fp8": any(tensor.dtype == torch.float8_e4m3fn for tensor in module.buffers()),
         "2:4": any(getattr(layer, "sparse_rows", 0) for layer in module.modules()),
     }
     for kind, used in wanted.items():

@@ -79,6 +79,7 @@ def test_the_limits():
         [limits.MAX_IDS, host.EXCLUDE],
         [limits.MAX_USER_VALUES, host.USER_VALUES],
         [limits.MAX_WIDTH],
+        [limits.MAX_PROMPT],
         [limits.MAX_NAME],
         [limits.MAX_TEXT],
         [limits.MAX_ACCENTS],

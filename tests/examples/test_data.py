@@ -7,6 +7,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -149,3 +150,11 @@ def test_mistakes_get_a_message_and_write_nothing(convert, tmp_path, capsys):
         assert message in printed.err
         assert not printed.out
     assert not (tmp_path / "out").exists()
+
+
+def test_index_json_becomes_the_sid_column():
+    with_sids = runpy.run_path(str(FOLDER / "index_json.py"))["with_sids"]
+    items, index = pa.table({"item_id": [7, 3]}), {"3": ["<a_1>", "<b_2>"], "7": ["<a_0>", "<b_2>"]}
+    assert with_sids(items, index)["sid"].to_pylist() == [index["7"], index["3"]]
+    with pytest.raises(SystemExit, match="lacks 1 of the items, such as '7'"):
+        with_sids(items, {"3": index["3"]})

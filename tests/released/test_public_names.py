@@ -48,7 +48,7 @@ def test_python():
     assert signature(silvergrace.load) == "(path, device=None, backend='auto')"
     assert signature(silvergrace.publish.build) == (
         "(items, *, out, events=None, users=None, config=None, epochs=None, holdout=False, from_model=None, seed=0, "
-        "device=None, encoder=None, ranker=None, catalog_as_of=None, shards=1)"
+        "device=None, encoder=None, ranker=None, decoder=None, catalog_as_of=None, shards=1)"
     )
 
 
@@ -73,16 +73,18 @@ def test_recommend(path):
         ("exclude", "Optional[List[str]]", True),
         ("vector", "Union[Tensor, List[float], NoneType]", True),
         ("cap", "Optional[Dict[str, int]]", True),
+        ("prompt_ids", "Optional[List[int]]", True),
     ]
     assert [one.type.annotation_str for one in schema.returns] == ["Tuple[List[str], Tensor]"]
 
 
 def test_a_packages_codec_takes_the_arguments_of_recommend():
-    assert signature(PackageCodec.encode) == signature(Retriever.recommend).replace(")", ", rank=True)")
+    assert signature(PackageCodec.encode) == signature(Retriever.recommend).replace("prompt_ids=None", "rank=True")
 
 
 def test_requests_and_responses(path):
     fields = {field.name for field in dataclasses.fields(Request)}
+    fields.remove("prompt_ids")
     assert fields == {"user_id", "history", "user", "filter", "exclude", "vector", "k", "mode", "rank", "cap", "time"}
     (response,) = silvergrace.load(path).retrieve([{"vector": [1, 0]}])
     assert [(name, type(getattr(response, name)).__name__) for name in response.to_dict()] == [
@@ -100,7 +102,7 @@ def test_commands():
     assert {name: " ".join(p.opts[0] + "!" * p.required for p in one.params) for name, one in commands.items()} == {
         "demo": "--out --serve --device",
         "publish": "--items! --events --users --config --epochs --holdout --from --fold --catalog-as-of --seed --out! "
-        "--shards --device --encoder --ranker",
+        "--shards --device --encoder --ranker --decoder",
         "query": "model! requests --device",
         "explain": "model! request! item_id! --device",
         "inspect": "model! --json",
@@ -121,6 +123,7 @@ def test_config_keys(path):
         "sid": "method levels codes branches",
         "encoder": "width layers heads max_history",
         "decoder": "width layers heads feed_forward epochs",
+        "prompt": "text separator item max_items",
         "compression": "weights sparsity recovery_epochs max_recall_loss",
         "ranker": "hidden epochs tasks",
         "trend": "half_lives",

@@ -138,7 +138,9 @@ def test_any_traffic_needs_few_graphs(path, monkeypatch):
         engine.submit([engine.prepare(request)] * rng.randint(1, 2 ** rng.randint(0, 8)))
     stages = [(True, True), (True, False), (False, True)]
     allowed = {(2**b, Stages(2**k, *one, True, False)) for b in range(8) for k in range(7, 13) for one in stages}
-    assert set(runner._replays) <= {(size, one) for size, one in allowed if size * one.k <= executor.MOST_RESULTS}
+    assert {key[:2] for key in runner._replays} <= {
+        (size, one) for size, one in allowed if size * one.k <= executor.MOST_RESULTS
+    }
     assert len(runner._replays) > 100
 
 

@@ -59,9 +59,11 @@ def read_columns(
 
     (start, end), by_name = flights, dict(zip(ordinary, attributes))
     locate = _locator(sheet.place, {name: column.header for name, column in table.items()})
-    text, embedding, sid, digests = content
+    text, embedding, sid, digests, tokens = content
     lacks = tuple(name for name in LIMITS if name not in table)
-    return Items(ids, text, embedding, sid, targeting, start, end, by_name, sheet.name, locate, digests, lacks=lacks)
+    return Items(
+        ids, text, embedding, sid, targeting, start, end, by_name, sheet.name, locate, digests, {}, lacks, tokens
+    )
 
 
 def read_content(columns: Mapping[str, Column], item: Callable[[int], str], sheet: Sheet) -> ContentColumns:
@@ -69,8 +71,8 @@ def read_content(columns: Mapping[str, Column], item: Callable[[int], str], shee
     attempt = sheet.problems.attempt
     text = attempt(_text, [columns[name] for name in ("title", "text") if name in columns])
     embedding = attempt(read_embedding, columns["embedding"], item) if "embedding" in columns else None
-    sid = attempt(read_sids, columns["sid"], item) if "sid" in columns else None
-    return ContentColumns(text, embedding, sid, content_digests(sheet.rows, text, embedding, sid))
+    sid, tokens = (attempt(read_sids, columns["sid"], item) if "sid" in columns else None) or (None, ())
+    return ContentColumns(text, embedding, sid, content_digests(sheet.rows, text, embedding, sid, tokens), tokens)
 
 
 def _locator(place: Callable[[int], str], headers: dict[str, str]) -> Callable[[int, str], str]:

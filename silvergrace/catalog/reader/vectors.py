@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from silvergrace.catalog.reader.cells import TEXT, flags, is_list, matches, nulled, offsets_of, replaced, trimmed
+from silvergrace.catalog.reader.sid_tokens import TokenNumbers
 from silvergrace.catalog.reader.table import Column
 from silvergrace.errors import InputError
 from silvergrace.limits import MAX_WIDTH
@@ -33,29 +34,37 @@ def read_embedding(column: Column, item: Callable[[int], str]) -> np.ndarray:
     return _read(column, item, np.float32, valid, "Every element must be a finite number that fits float32.")
 
 
-def read_sids(column: Column, item: Callable[[int], str]) -> np.ndarray:
-    """The `sid` column, as int32 [N, L] that is not negative."""
+def read_sids(column: Column, item: Callable[[int], str]) -> tuple[np.ndarray, tuple[str, ...]]:
+    """The `sid` column, as `Items.sid` and `Items.sid_tokens`."""
 
     def valid(values: np.ndarray) -> np.ndarray:
         return (values >= 0) & (values <= _LARGEST_CODE) & (values == np.floor(values))
 
-    return _read(column, item, np.int32, valid, f"Every code must be an integer from 0 to {_LARGEST_CODE:,}.")
+    numbers = TokenNumbers(column, _NUMBER, lambda text: _split(text, column))
+    rule = f"Every code must be an integer from 0 to {_LARGEST_CODE:,}."
+    return _read(column, item, np.int32, valid, rule, numbers), tuple(numbers.tokens)
 
 
 def _read(
-    column: Column, item: Callable[[int], str], dtype: type, valid: Callable[[np.ndarray], np.ndarray], rule: str
+    column: Column,
+    item: Callable[[int], str],
+    dtype: type,
+    valid: Callable[[np.ndarray], np.ndarray],
+    rule: str,
+    tokens: TokenNumbers | None = None,
 ) -> np.ndarray:
     def pieces() -> Iterator[tuple[_Piece, pa.Array]]:
         first = 0
         for cells in filter(len, column.chunks()):
-            piece = _Piece(column, item, first)
+            numbered = None if tokens is None else tokens(cells)
+            piece, cells = _Piece(column, item, first, numbered is not None), cells if numbered is None else numbered
             yield piece, piece.from_spark(cells) if _is_spark_vector(cells.type) else cells
             first += len(cells)
 
     def fill(task: tuple[_Piece, pa.Array]) -> None:
         piece, cells = task
         values = piece.rectangle(cells, width)
-        if (good := valid(values)).all():
+        if (good := valid(values) | (values < 0) if piece.has_tokens else valid(values)).all():
             matrix[piece.first : piece.first + len(cells)] = values
         else:
             piece.note_elements(~good, values, rule)
@@ -80,6 +89,7 @@ class _Piece:
     column: Column
     item: Callable[[int], str]
     first: int
+    has_tokens: bool  # as numbers below 0
 
     def note(self, bad: np.ndarray | pa.Array, problem: Callable[[int], str], advice: str) -> None:
         self.column.note(bad, lambda row: f"{self.item(self.first + row)} has {problem(row)}.", advice, self.first)

@@ -59,7 +59,7 @@ def embed_items(
     device: torch.device,
     load: Loader | None = None,
 ) -> EmbeddedItems:
-    """Embeds items, by content alone if training never saw them. `codes` are the decoder's vocabularies."""
+    """Embeds items, by content alone if training never saw them. `codes` are our decoder's vocabularies, if any."""
     learned = len(encoder.codebooks) > 0
     content = content_vectors(encoder.content, items, device, model, load)
     given = None if learned and items.sid is None else given_sids(items, codes)
@@ -72,6 +72,8 @@ def embed_items(
     vectors = item_vectors(tower, TowerInputs(rows, content, tokens))
     if given is not None:
         sids = given
+    elif not codes:
+        sids = tokens[:, :0]
     elif encoder.hierarchical:
         sids = descend(vectors, encoder.sid_codebooks, codes, device)
     else:

@@ -7,6 +7,7 @@ from torch import Tensor
 from silvergrace.catalog.columns import Items
 from silvergrace.config import MAX_CODES, MAX_LEVELS
 from silvergrace.errors import InputError
+from silvergrace.text.messages import shown
 
 NOISE = 1e-3  # a shorter residual counts as zero, as normalising it would turn rounding into codes
 CHUNK = 65_536
@@ -26,6 +27,12 @@ def given_sids(items: Items, codes: list[int] | None = None) -> Tensor:
     """The `sid` column, checked against a trained model's vocabularies, or else against the limits."""
     if items.sid is None:
         raise InputError(f"{items.name}: there is no sid column, but the model was trained on one. Add it.")
+    if items.sid.min() < 0:
+        row, level = divmod(int((items.sid < 0).argmax()), items.sid.shape[1])
+        raise InputError(
+            f"{items.locate(row, 'sid')}: tokens such as {shown(items.sid_tokens[~items.sid[row, level]])} are for a "
+            "pretrained decoder. Give it as --decoder, or give integer codes, as in [3, 17]."
+        )
     levels = items.sid.shape[1]
     if codes is None and not 1 <= levels <= MAX_LEVELS:
         raise InputError(f"{items.locate(0, 'sid')}: {levels} levels. Give from 1 to {MAX_LEVELS}.")

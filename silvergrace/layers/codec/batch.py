@@ -69,7 +69,7 @@ def describe_forward() -> dict[str, dict[str, str]]:
             "vector": "float32 [B, D]",
             "history": "int32 [B, *]: rows of items or of former items, oldest first",
             "features": "int32 [B, *]: ids of the encoder's user features",
-            "tokens": "int32 [B, *]: from the tokenizers of your own encoder and ranker",
+            "tokens": "int32 [B, *]: from the tokenizers of your own encoder and ranker, and then any prompt",
             "exclude": "int32 [B, *]: rows of items",
             "values": "int32 [B, *]: ids of the user's values that rules name",
             "number_slots": "int32 [B, *]: the attribute of each of `numbers`; slot 0 is the time",

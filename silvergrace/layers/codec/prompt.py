@@ -60,6 +60,7 @@ class SidLexicon(nn.Module):
 
     names: StringTable | None
     ids: Tensor  # int64, ascending: of each name, or else all
+    levels: Tensor  # int64 [L, V], ascending: each code's token
 
 
 @dataclass_layer

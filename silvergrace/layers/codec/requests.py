@@ -10,6 +10,7 @@ from silvergrace.errors import InputError
 from silvergrace.layers.codec.constraints import ConstraintEncoder
 from silvergrace.layers.codec.custom_tokenizer import CustomTokenizer
 from silvergrace.layers.codec.features import UserFeatures
+from silvergrace.layers.codec.prompt import PromptEncoder
 from silvergrace.layers.codec.strings import StringTable, found_only
 from silvergrace.layers.dataclass_layer import dataclass_layer
 from silvergrace.request import checks
@@ -60,6 +61,8 @@ class Codec(nn.Module):
     marks: dict[str, str] = {}  # noqa: RUF012 - where its `columns.lists` splits a user's values
     former_ids: StringTable | None = None  # gives each former item's row, counted from the end of `ids`
     valued: bool = False  # whether the model has a value formula
+    prompt: PromptEncoder | None = None  # for a pretrained decoder
+    searchable: bool = True  # false where such a decoder came without vectors
 
     def forward(
         self,
@@ -73,6 +76,7 @@ class Codec(nn.Module):
         vector: Tensor | None,
         rank: bool,
         cap: dict[str, int] | None = None,
+        prompt_ids: list[int] | None = None,
     ) -> Encoded:
         if not checks.is_seconds(time):
             raise InputError(
@@ -80,6 +84,7 @@ class Codec(nn.Module):
                 "Convert milliseconds, a finer unit or a date's digits to seconds."
             )
         plan = self.plan(k, mode, vector, rank, cap)
+        self.check_prompt(prompt_ids)
         if exclude is None:
             exclude = torch.jit.annotate(list[str], [])
         history, exclude = _ids(history, "history"), _ids(exclude, "exclude")
@@ -99,6 +104,9 @@ class Codec(nn.Module):
         known = found_only(rows[: len(history)])
         constraint = self.constraints.encode(attributes, time, "" if filter is None else filter)
         newest, tokens = known[max(len(known) - self.max_history, 0) :], self.tokens(history, attributes)
+        if self.prompt is not None:
+            if plan[1]:
+                tokens += self.prompt(known, prompt_ids)
         return Encoded(*plan, newest, features, tokens, found_only(rows[len(history) :]), *constraint)
 
     def tokens(self, history: list[str], user: dict[str, list[str]]) -> list[int]:
@@ -110,6 +118,13 @@ class Codec(nn.Module):
             tokens += self.own_ranker(history, user)
         return tokens
 
+    def check_prompt(self, ids: list[int] | None) -> None:
+        if ids is not None:
+            if self.prompt is None:
+                raise InputError("field prompt_ids: this model was published without --decoder, so it reads no prompt.")
+            else:
+                self.prompt.template.check(ids)
+
     def plan(
         self, k: int, mode: str, vector: Tensor | None, rank: bool, cap: dict[str, int] | None
     ) -> tuple[int, bool, bool, bool, int, int, Tensor | None]:
@@ -120,7 +135,11 @@ class Codec(nn.Module):
             raise InputError(checks.bad_mode(_quoted(mode), f"Choose from: {', '.join(checks.modes())}."))
         if vector is not None:
             self._check_vector(vector)
-        if self.features is None:
+        checks.check_rank(rank, "" if self.prompt is None and self.features is None else mode)
+        if self.features is None and self.prompt is not None:
+            mode = self._mode_without_towers(mode, vector is not None or self.own_encoder is not None, rank)
+            rank = rank and (self.own_ranker is not None or self.valued)
+        elif self.features is None:
             if mode == "generative":
                 raise InputError(
                     'field mode: this model was published without events, so it has no decoder. Use "ann".'
@@ -128,7 +147,6 @@ class Codec(nn.Module):
             if vector is None and self.own_encoder is None:
                 raise InputError("field vector: this model was published without events, so a request must carry one.")
             mode, rank = "ann", rank and (self.own_ranker is not None or self.valued)
-        checks.check_rank(rank, mode)
         most, column = 0, 0
         if cap is not None and len(cap) > 0:
             most, name = self.wanted_cap(cap, k)
@@ -147,7 +165,24 @@ class Codec(nn.Module):
             raise InputError(f"field cap: expected at least 1 result for each value, not {most}.")
         return most if most < k else 0, fold(name)
 
+    def _mode_without_towers(self, mode: str, has_query: bool, rank: bool) -> str:
+        """The mode that answers where a pretrained decoder was published without events."""
+        if has_query:
+            return mode
+        if mode == "ann" and not self.searchable:
+            raise InputError('field mode: this model has a decoder and no vectors to search. Use "generative".')
+        if mode == "ann":
+            raise InputError('field vector: this model has no user encoder, so a request in "ann" must carry one.')
+        if rank and self.valued and self.searchable and self.own_ranker is None:
+            raise InputError(
+                "field vector: the score in value.formula is a dot product, and this model has no user encoder. "
+                'Send a vector, or "rank": false.'
+            )
+        return "generative"
+
     def _check_vector(self, vector: Tensor) -> None:
+        if not self.searchable:
+            raise InputError("field vector: this model has a decoder and no vectors to search. Leave it out.")
         if vector.dim() != 1 or vector.size(0) != self.width:
             raise InputError(f"field vector: expected a flat list of {self.width} numbers, not {vector.numel()}.")
         if not float(vector.abs().max()) <= largest_element():

@@ -1,6 +1,6 @@
 """Generative retrieval: from a request's constraints and encoding to the items under its likeliest Semantic IDs."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
@@ -12,8 +12,9 @@ from silvergrace.kernels.select.counting import Counted, count_bits
 from silvergrace.kernels.select.top_k import Top
 from silvergrace.layers.eligibility.index import Eligibility
 from silvergrace.layers.eligibility.targeting import Constraints
-from silvergrace.layers.generative.beam_decoder import BeamDecoder, prompt_of
+from silvergrace.layers.generative.beam_decoder import prompt_of
 from silvergrace.layers.generative.beam_search import BeamSearch
+from silvergrace.layers.generative.decoder_interface import Prompt, StepDecoder
 from silvergrace.layers.generative.matcher import PrefixMatcher
 from silvergrace.layers.generative.trie import Trie
 from silvergrace.layers.towers.encoder import Encoding
@@ -27,11 +28,11 @@ class Generator(BeamSearch, nn.Module):
     """
 
     if TYPE_CHECKING:  # TorchScript would take an annotated child for a plain attribute
-        decoder: BeamDecoder
+        decoder: Any  # ours, or a pretrained one
 
     def __init__(
         self,
-        decoder: BeamDecoder,
+        decoder: StepDecoder[Any],
         trie: Trie,
         eligibility: Eligibility,
         matcher: PrefixMatcher | None,
@@ -53,12 +54,11 @@ class Generator(BeamSearch, nn.Module):
 
     def decode(self, encoding: Encoding, lengths: Tensor, bitmap: Counted, constraints: Constraints) -> Beams:
         """The likeliest SIDs that hold an eligible item. `lengths` [B] are those of the histories."""
-        return self.steps(encoding, lengths, bitmap, constraints)[-1]
+        return self.steps(prompt_of(encoding, lengths), bitmap, constraints)[-1]
 
     def steps(
         self,
-        encoding: Encoding,
-        lengths: Tensor,
+        prompt: Prompt,
         bitmap: Counted,
         constraints: Constraints,
         wanted: Tensor | None = None,
@@ -68,7 +68,7 @@ class Generator(BeamSearch, nn.Module):
         matchers: Matchers | None = None
         if self.matcher is not None:
             matchers = self.matcher(constraints)
-        return self.search(prompt_of(encoding, lengths), bitmap, matchers, wanted, planes)
+        return self.search(prompt, bitmap, matchers, wanted, planes)
 
     def expand(
         self,

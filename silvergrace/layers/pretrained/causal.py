@@ -75,7 +75,7 @@ class CausalDecoder(nn.Module):
 
     def prefill(self, prompt: Prompt, rows: int) -> CausalState:
         tokens, lengths, batch = prompt.inputs, prompt.lengths, prompt.lengths.size(0)
-        shared = prompt.last[:, 0] if self.start.size(1) > 0 else torch.zeros_like(lengths)
+        shared = prompt.last[:, 0].contiguous() if self.start.size(1) > 0 else torch.zeros_like(lengths)
         x, places = self.vocabulary.embed(tokens), torch.arange(tokens.size(1), device=tokens.device)
         turns, start = turns_at(shared[:, None] + places, self.frequencies, self.magnitude), self.start.to(x.dtype)
         memories: list[Memory] = []

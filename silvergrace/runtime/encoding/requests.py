@@ -8,6 +8,7 @@ import torch
 from silvergrace.layers.codec.requests import Codec, Encoded
 from silvergrace.request.parsing import DEFAULT_MODE, Request
 from silvergrace.runtime.encoding.filters import FilterPrograms
+from silvergrace.runtime.encoding.prompts import FreshSids, PromptEncoding
 from silvergrace.runtime.encoding.text_index import Keys, TextIndex, joined
 from silvergrace.runtime.encoding.users import UserEncoding
 
@@ -30,6 +31,8 @@ class RequestEncoding:
         self._former_ids = None if codec.former_ids is None else TextIndex(codec.former_ids)
         self._first_former = codec.ids.size()
         self._users = UserEncoding(codec.constraints.values, codec.features)
+        former = 0 if codec.former_ids is None else codec.former_ids.size()
+        self._prompts = None if codec.prompt is None else PromptEncoding(codec.prompt, former)
         self.filters = FilterPrograms(codec.constraints.compiler)
 
     def history_rows(self, ids: Keys) -> np.ndarray:
@@ -42,7 +45,9 @@ class RequestEncoding:
     def read(self, request: Request, history: np.ndarray) -> SharedEncoding:
         return SharedEncoding(history, joined(request.exclude), *self._users.read(request.user))
 
-    def encode(self, request: Request, lenient: bool = False, shared: SharedEncoding | None = None) -> Encoded:
+    def encode(
+        self, request: Request, lenient: bool = False, shared: SharedEncoding | None = None, fresh: FreshSids = ()
+    ) -> Encoded:
         """The request's integers. Long lists are int32 arrays, which `Staging` copies without an object for each.
 
         With `lenient`, a column that the catalog lacks is null in every item.
@@ -52,12 +57,16 @@ class RequestEncoding:
         if lenient and cap and codec.wanted_cap(cap, request.k)[1] not in self.filters.names:
             cap = None
         plan = codec.plan(request.k, request.mode or DEFAULT_MODE, vector, request.rank, cap)
+        codec.check_prompt(request.prompt_ids)
         history, exclude, features, keys = shared or self.read(request, self._known(request.history))
+        tokens = codec.tokens(request.history, request.user)
+        if self._prompts is not None and plan[1]:
+            tokens += self._prompts.encode(history, request.prompt_ids, fresh)
         return Encoded(
             *plan,
             cast("list[int]", history[max(len(history) - codec.max_history, 0) :]),
             features,
-            codec.tokens(request.history, request.user),
+            tokens,
             cast("list[int]", self.ids.known(exclude)),
             *self._users.constrain(request.user, keys, request.time),
             cast("list[int]", self.filters.program(request.filter, lenient)),

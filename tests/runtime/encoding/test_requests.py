@@ -104,7 +104,10 @@ def untidy(rng, request):
 def test_random_requests_are_encoded_alike(world, codecs):
     rng, requests = random.Random(0), world.requests(seed=30, count=150)[0]
     requests = [untidy(rng, request) for request in requests]
-    assert {name for request in requests for name in request} == {one.name for one in fields(Request)} - {"user_id"}
+    assert {name for request in requests for name in request} == {one.name for one in fields(Request)} - {
+        "user_id",
+        "prompt_ids",
+    }
     encoded = list(map(codecs.assert_alike, requests))
     for name in set(Encoded._fields) - {"tokens"}:
         assert len({str(getattr(one, name)) for one in encoded}) > 1, name

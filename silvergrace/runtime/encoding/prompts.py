@@ -1,0 +1,34 @@
+"""The fast form of `PromptEncoder`, which also reads upserted items."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from silvergrace.layers.codec.prompt import PromptEncoder
+
+FreshSids = Sequence[tuple[int, np.ndarray]]  # of each fresh segment, its first row and its items' codes [n, L]
+
+
+class PromptEncoding:
+    """Makes prompts for one model. `former` rows, which have no Semantic ID, come before the fresh ones."""
+
+    def __init__(self, encoder: PromptEncoder, former: int) -> None:
+        self._template, self._sids, self._levels = (
+            encoder.template,
+            encoder.sids.numpy(),
+            encoder.lexicon.levels.numpy(),
+        )
+        self._first_fresh = len(self._sids) + former
+
+    def encode(self, history: np.ndarray, given: list[int] | None, fresh: FreshSids) -> list[int]:
+        template = self._template
+        if given is not None:
+            return template.encode(given)
+        if self._first_fresh > len(self._sids):
+            history = history[(history < len(self._sids)) | (history >= self._first_fresh)]
+        rows = history[-template.max_items :]
+        sids = self._sids.take(rows, 0, mode="clip")
+        for first, codes in fresh:
+            at = np.flatnonzero((rows >= first) & (rows < first + len(codes)))
+            sids[at] = self._levels[np.arange(len(self._levels)), codes[rows[at] - first]]
+        return template.encode(template.fill(sids.tolist()))

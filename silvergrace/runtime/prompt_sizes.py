@@ -1,0 +1,60 @@
+"""The few lengths to which a pretrained decoder's prompts are padded, and how many of each one pass may hold."""
+
+from silvergrace.kernels.runtime.backend import blocks, power_of_two
+from silvergrace.layers.codec.requests import Codec, Encoded
+from silvergrace.layers.pipeline import Pipeline
+from silvergrace.layers.pretrained.dense import Dense
+
+SHORT = 256  # tokens. The template's prompts up to this length share a pass, as padding costs less than another.
+PASS_BYTES = 2**32
+
+
+class PromptSizes:
+    """Sizes passes for one model. A length counts the tokens after the fixed start."""
+
+    def __init__(self, codec: Codec, pipeline: Pipeline, on_triton: bool) -> None:
+        assert codec.prompt is not None
+        assert pipeline.generator is not None
+        template, widths, decoder = codec.prompt.template, pipeline.generator.widths, pipeline.generator.decoder
+        self.before = pipeline.prompt_column + 1  # of a request's tokens, those that are not its prompt
+        longest = template.most_tokens(len(widths)) - len(template.start)
+        quarters = {min(_round_up(blocks(longest * part, 4), 64), _round_up(longest, 16)) for part in range(1, 5)}
+        self.usual = sorted(quarters)  # those of the template's prompts
+
+        outputs = {name: len(layer.weight) for name, layer in decoder.named_modules() if isinstance(layer, Dense)}
+        kept = sum(count for name, count in outputs.items() if name.startswith("blocks") and "kv" in name)
+        size = codec.prompt.lexicon.levels.size(1)
+        table = decoder.vocabulary.embeddings
+        self._token_bytes = (kept + 2 * max(outputs.values())) * (4 if table.is_cpu else table.itemsize)
+        self._pair_bytes = 0 if on_triton else 12 * int(decoder.heads)  # the references store attention's scores
+        self._beams, self._logit_bytes = sum(widths[:-1]), (12 if on_triton else 40) * max(widths) * size
+
+    def padded(self, request: Encoded) -> int:
+        """The length to which the request's prompt is padded, or 0 if it has none."""
+        if (length := len(request.tokens) - self.before) < 1:
+            return 0
+        if length > self.usual[-1]:
+            return _round_up(length, max(power_of_two(length) // 8, 64))
+        return next(usual for usual in self.usual if usual >= length)
+
+    def group(self, request: Encoded) -> int:
+        """The longest prompt with which the request may share a pass, or 0 if it has none."""
+        length = self.padded(request)
+        return max([length, *(usual for usual in self.usual if length and usual <= SHORT)])
+
+    def request_bytes(self, length: int) -> int:
+        """About how much memory a request takes while its pass runs."""
+        return (length + self._beams) * (self._token_bytes + length * self._pair_bytes) + self._logit_bytes
+
+    def pass_size(self, length: int, waiting: int) -> int:
+        """How many of the `waiting` requests go in the next pass. A graph's spare rows would cost as much as real."""
+        most = _power_below(max(PASS_BYTES // self.request_bytes(length), 1))
+        return min(most, waiting if length <= SHORT else _power_below(waiting))
+
+
+def _round_up(size: int, step: int) -> int:
+    return blocks(size, step) * step
+
+
+def _power_below(size: int) -> int:
+    return 1 << (size.bit_length() - 1)
