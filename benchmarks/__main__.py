@@ -16,6 +16,7 @@ GENERATED = {
     "training": "one epoch over 1M items and 10M events",
     "system": "publishing from Parquet, loading, and whole requests",
     "compression": "the decoder in FP8, INT4 and N:M, and parallel verification: time, bytes and recall",
+    "pretrained": "a Qwen and a T5 of random weights under exact targeting, beside `generate` without it",
     "export": "the system suite's model at 1M ads, as a compiled package; even --small takes a minute to compile",
     "http": "the system suite's model behind `silvergrace serve`, under load",
     "live": "the same model with 100,000 upserted ads, and pauses and upserts over HTTP",
