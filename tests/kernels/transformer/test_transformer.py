@@ -61,7 +61,8 @@ def test_the_rest_of_the_vocabulary_is_one_column(random, device, rows, width, c
     codes = torch.full([300], -1, device=device).index_put([tokens], torch.arange(count, device=device)).int()
     assert_alike(lambda: code_logits(x, weights, tokens, codes), x)
     expected = (x.float() @ weights.float().T).log_softmax(1)[:, tokens]
-    assert_alike(lambda: code_logits(x, weights, tokens, codes).log_softmax(1)[:, :-1] - expected, x)
+    found = code_logits(x, weights, tokens, codes).log_softmax(1)[:, :-1]
+    torch.testing.assert_close(found, expected, rtol=0, atol=1e-4 if x.dtype == torch.float32 else 0.04)
 
 
 @pytest.mark.parametrize("kind", ["relu", "silu", "gelu", "gelu_tanh"])
