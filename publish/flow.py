@@ -227,8 +227,7 @@ def _refresh(
     settings, layers, report = earlier.refreshed(), earlier.layers, earlier.training
     assert layers is not None
     assert report is not None
-    if layers.decoder is None:
-        raise InputError("A model with your own decoder cannot be refreshed. Give --decoder and all the events anew.")
+    catalog = catalog if layers.decoder else dataclasses.replace(catalog, sid=None)
     untimed, recount = report["log"]["latest"] is None, not len(layers.ranker.summary.totals)
     rows = read_events(events, catalog, settings, settings.ranker.tasks, untimed, strings_of(layers.item_encoder.ids))
     given = new_events(rows, report["log"], settings.encoder.max_history, recount)

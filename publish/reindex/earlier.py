@@ -163,7 +163,7 @@ def trained_layers_of(module: Retriever) -> TrainedLayers | None:
     assert item_encoder is not None
     decoder = pipeline.generator.decoder.weights if module.codec.prompt is None else None
     trend = None if pipeline.boost is None else pipeline.boost.trend
-    return TrainedLayers(features, pipeline.encoder, decoder, pipeline.ranker, pipeline.tasks, item_encoder, trend)  # type: ignore[arg-type]
+    return TrainedLayers(features, pipeline.encoder, decoder, pipeline.ranker, pipeline.tasks, item_encoder, trend)
 
 
 def find_former_items(files: Sequence[Path], ids: pa.Array) -> FormerItems:

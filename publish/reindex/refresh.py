@@ -105,7 +105,7 @@ def refresh(
             f"{untrained:,}",
         )
 
-    encoder, codes = earlier.item_encoder, earlier.decoder.codes
+    encoder, codes = earlier.item_encoder, earlier.decoder.codes if earlier.decoder else []
     content = content_vectors(encoder.content, items, device, config.content.model)
     content = with_former_content(content, stages.windows.incidence(len(numbering.ids)))
     user_sids = None if len(encoder.codebooks) else given_sids(items, codes)
@@ -145,16 +145,22 @@ def refresh(
         else:
             frozen, ranker = stages.towers_and_ranker(model, earlier.ranker)
 
-        if user_sids is None:
+        if not codes:
+            sids = tokens[:, :0]
+        elif user_sids is None:
             sids = encode_sids(frozen.vectors, config.sid, codes, encoder.sid_codebooks).sids
         else:
             sids = with_former(user_sids, frozen.vectors)
-        report["sids"] = describe_sids(sids[:count], codes, content[:count] if user_sids is None else None)
+        if codes:
+            report["sids"] = describe_sids(sids[:count], codes, content[:count] if user_sids is None else None)
         data, decoder = stages.distillation(frozen, ranker, sids), earlier.decoder
         tasks = renumbered_tasks(earlier.tasks, source, features.layer.count)
         if epochs != 0:
-            assert isinstance(decoder, PackedDecoder)
-            decoder, tasks = stages.decoder(data, codes, unpack(decoder).requires_grad_()), stages.tasks(frozen, tasks)
+            if isinstance(decoder, PackedDecoder):
+                decoder = stages.decoder(data, codes, unpack(decoder).requires_grad_())
+            else:
+                checkpoint.close()
+            tasks = stages.tasks(frozen, tasks)
 
     known_ids = string_table(numbering.ids.take(numbering.known))
     item_encoder = ItemEncoder(

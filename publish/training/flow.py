@@ -128,7 +128,7 @@ def train(
     known_ids = string_table(ids.take(known))
     item_encoder = ItemEncoder(space, tokens.codebooks, known_ids, model.tower, codebooks, hierarchical)
     trend = history and trend_layer(history, known, int((rows[:count] < 0).sum()), tasks.temperature)
-    layers = TrainedLayers(features.layer, model.encoder, decoder, ranker, tasks, item_encoder, trend)  # type: ignore[arg-type]
+    layers = TrainedLayers(features.layer, model.encoder, decoder, ranker, tasks, item_encoder, trend)
     return TrainedModel.of(layers, data, report, ids, former)
 
 

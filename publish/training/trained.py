@@ -25,7 +25,7 @@ class TrainedLayers:
 
     features: UserFeatures
     encoder: UserEncoder
-    decoder: Decoder | PackedDecoder
+    decoder: Decoder | PackedDecoder | None  # None beside a pretrained one
     ranker: Ranker
     tasks: TaskHeads
     item_encoder: ItemEncoder

@@ -261,6 +261,12 @@ def test_towers_are_trained_beside_the_decoder_and_compared_with_it(owns, tmp_pa
     assert list(report["arms"]) == ["generative", "against", "popularity"]
 
 
+def test_a_refresh_trains_the_towers_and_leaves_the_decoder(owns, publish):
+    own = owns("llama")
+    path = publish(own.table, {}, from_model=own.path, events=events_for(own.world.items, 80), epochs=1)
+    check_exhaustive(own, silvergrace.load(path, "cpu"), 2)
+
+
 def test_from_keeps_the_decoder_folds_edits_and_takes_a_formula_of_its_scores(owns, publish):
     own = owns("t5")
     host, sids = Recorded(own.path), own.sids | {"new": NEW[0]}
