@@ -22,7 +22,7 @@ def with_bids(data: Path, options: dict[str, Any]) -> Rows:
     path, device = options["out"], options["device"]
     build(items, events=events, holdout=True, **options)
     arms = compare(path, events, exclude_seen=True, out=path.parent, device=device)["arms"]
-    rows = {f"{arm}_recall{k}": arms[arm][f"recall@{k}"] for arm in ("hybrid", "ann") for k in (10, 100)}
+    rows = {f"{arm}_recall{k}": figures[f"recall@{k}"] for arm, figures in arms.items() for k in (10, 100)}
     return rows | value_shares(path, items, events, device)
 
 

@@ -67,3 +67,22 @@ def test_publish_resumes_beside_its_output_and_then_tidies_up(tmp_path, epochs):
     silvergrace.publish.build(items, events=events, epochs=1, out=tmp_path / "model.pt")
     assert epochs == [("Towers", 1), ("Decoder", 1)]
     assert [path.name for path in tmp_path.iterdir()] == ["model.pt"]
+
+
+def test_a_refresh_resumes_only_with_the_same_content_and_weights(tmp_path, epochs):
+    def build(vectors=([1, 0], [0, 1], [1, 1], [1, -1]), weights=(1, 1, 1, 1), **options):
+        items = pa.table({"item_id": list("abcd"), "embedding": list(vectors)})
+        events = pa.table({"user_id": list("uuvv"), "item_id": list("abcd"), "position": range(4), "weight": weights})
+        silvergrace.publish.build(items, events=events, epochs=1, **options)
+
+    def refresh(**changes):
+        epochs.clear()
+        epochs.stop = "Decoder", 1
+        with pytest.raises(KeyboardInterrupt):
+            build(**changes, from_model=tmp_path / "earlier.pt", out=tmp_path / "model.pt")
+        return list(epochs)
+
+    build(config={"training": {"weights": "weight"}}, out=tmp_path / "earlier.pt")
+    assert (refresh(), refresh()) == ([("Towers", 1)], [])
+    assert refresh(weights=(1, 1, 2, 2)) == [("Towers", 1)]
+    assert refresh(weights=(1, 1, 2, 2), vectors=([0, 1], [1, 0], [1, 1], [1, -1])) == [("Towers", 1)]
