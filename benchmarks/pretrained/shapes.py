@@ -32,8 +32,8 @@ class Shape(NamedTuple):
         size = self.first_token + self.levels * self.codes
         config = AutoConfig.for_model(self.kind, vocab_size=size, **self.settings)
         family = AutoModelForSeq2SeqLM if self.kind == "t5" else AutoModelForCausalLM
-        with device:
-            return family.from_config(config).eval().requires_grad_(False).bfloat16()
+        with device:  # a later cast would round the rotary frequencies too, which a checkpoint does not hold
+            return family.from_config(config, dtype=torch.bfloat16).eval().requires_grad_(False)
 
     def random_sids(self, count: int, device: torch.device) -> np.ndarray:
         """The tokens of each ad, int32 [N, L]. Codes follow Zipf's law, as in the other suites."""
