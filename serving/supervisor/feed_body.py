@@ -58,6 +58,7 @@ def _read_rows(text: bytes, schema: pa.Schema) -> pa.Table | None:
         pyarrow.json.ParseOptions(schema, newlines_in_values=b"\n" in text, unexpected_field_behavior="error"),
     )
     table.validate(full=True)
+    colons -= rows * "".join(schema.names).count(":")
     for column in table.columns:
         if column.type == pa.string():
             colons -= pc.sum(pc.count_substring(column, ":")).as_py() or 0

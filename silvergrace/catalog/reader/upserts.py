@@ -32,7 +32,7 @@ def read_upserts(items: Any, settings: Columns, known: Collection[str] = ()) -> 
 def read_feed_or_rows(items: Any, settings: Columns, known: Collection[str]) -> Feed | list[Row]:
     """As `read_upserts`, but it gives a feed as one."""
     table, given = _find_columns(items, settings)
-    is_even = bool(table) and all(len(row) == len(table) for row in given or ())
+    is_even = bool(table) and all(name in row for row in given or () for name in table)
     return (read_feed(table, known) if is_even else None) or _read_rows(table, given, settings, known)
 
 

@@ -6,11 +6,12 @@ import json
 import pytest
 
 from silvergrace.catalog.reader.upserts import read_upserts
+from silvergrace.catalog.rows import Row
 from silvergrace.catalog.settings import Columns
 from silvergrace.serving.supervisor import upsert_body
 from silvergrace.serving.supervisor.feed_body import parse_feed
 
-SETTINGS, KNOWN = Columns(items={"item_id": "Ad"}), ["bid", "price", "campaign_id"]
+SETTINGS, KNOWN = Columns(items={"item_id": "Ad"}), ["bid", "price", "campaign_id", "g:price"]
 
 
 def body(second, rest="", first='{"Ad": "a", "bid": 2}'):
@@ -21,6 +22,7 @@ def body(second, rest="", first='{"Ad": "a", "bid": 2}'):
     "text",
     [
         body('{"bid": -0.0, "Ad": " 2026-01-01T00:00:00 "}, {"Ad": "é", "bid": 1e30}', ', "create": false'),
+        body('{"Ad": "b", "g:price": 1}', first='{"Ad": "a", "g:price": 2}'),
         body('{"Ad": "b:c", "bid": null}, {"Ad": "d", "bid": 0.1234567890123456789}'),
         body('{"ad": 9007199254740993, "Bid": "", "price": 1}', first='{"ad": 7, "Bid": "2.5", "price": null}'),
         pytest.param(body(",".join(f'{{"Ad": "{n}",\n"bid": {n / 7}}}' for n in range(40_000))), id="several blocks"),
@@ -46,6 +48,13 @@ def test_a_feed_has_the_rows_of_its_body(text):
 )
 def test_any_other_body_is_left_to_the_reader_of_rows(text):
     assert parse_feed(text, SETTINGS, KNOWN) is None
+
+
+@pytest.mark.parametrize("second", ['{"Ad": "b"}', '{"Ad": "b", "__index_level_0__": 1}'])
+def test_a_row_that_leaves_a_column_out_does_not_clear_it(second):
+    text = body(second, first='{"Ad": "a", "g:price": 2}')
+    rows, _ = asyncio.run(upsert_body.read_body(text, SETTINGS, KNOWN))
+    assert rows == [Row("a", {"g:price": ("2",)}), Row("b", {})]
 
 
 def test_a_long_feed_that_arrow_cannot_read_is_still_a_feed():
