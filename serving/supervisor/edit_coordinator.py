@@ -174,8 +174,10 @@ class EditCoordinator:
     async def _plan(self, feed: Feed, default: CatalogClient, at: int, create: bool) -> FeedPlan:
         cells, others = await default.cell_states(feed.ids, list(feed.numbers)), []
         for client in [one for one in self.clients.values() if one is not default]:
-            with contextlib.suppress(HttpError):  # it is restarting, and will read the log
+            try:
                 others.append((await client.cell_states(feed.ids, list(feed.numbers)), client.times))
+            except HttpError:  # it may need whole edits where the plan has only numbers, so it must read the log
+                await client.child.stop()
         return await asyncio.to_thread(plan_feed, feed, cells, default.times, at, create, others)
 
     async def _witness_newer(self, changes: list[Change], default: CatalogClient) -> list[Change]:

@@ -3,15 +3,18 @@
 import asyncio
 from contextlib import closing, suppress
 
+import numpy as np
 import pytest
 
+from silvergrace.catalog.feed import Feed
 from silvergrace.catalog.rows import Row
 from silvergrace.live.edits import Change, Edit, PublishedRow
+from silvergrace.live.feeds import CELL_STATE, IN_PLACE
 from silvergrace.live.pauses import Coverage, Names
 from silvergrace.live.times import VersionTimes, microseconds
 from silvergrace.serving import limits
 from silvergrace.serving.http.catalog_schemas import CatalogStatus
-from silvergrace.serving.rpc.channel import DISCONNECTED
+from silvergrace.serving.rpc.channel import DISCONNECTED, Failure
 from silvergrace.serving.storage import edit_log
 from silvergrace.serving.storage.state import State
 from silvergrace.serving.supervisor.edit_coordinator import EditCoordinator
@@ -75,3 +78,23 @@ def test_a_worker_that_hangs_is_killed_and_the_others_agree_with_the_state(tmp_p
         asyncio.run(edit(EditCoordinator(edit_log.EditLog(state, "ads"), lambda: "1")))
     assert (workers["3"].received[-2:], workers["3"].stopped) == ([last, "Pause"], True)
     assert bool(edit_log.read_edits(tmp_path)) == (last == "Commit")
+
+
+def test_a_version_that_cannot_say_how_it_takes_a_feed_is_killed(tmp_path, monkeypatch):
+    """The item may be fresh there, and the feed's number alone would be hidden or would undo its other edits."""
+    monkeypatch.setitem(RESULTS, commands.LookUpCells, np.array([(IN_PLACE, False, 5, 5)], CELL_STATE).tobytes())
+    workers = {"1": Stalling(), "2": Stalling(commands.LookUpCells)}
+
+    async def edit(coordinator):
+        for one, worker in workers.items():
+            await coordinator.add_worker(one, worker, VersionTimes(), [])
+        fed = asyncio.create_task(coordinator.upsert(Feed(["a"], {"bid": np.array([2.5])}), True))
+        while "LookUpCells" not in workers["2"].received and not fed.done():
+            await asyncio.sleep(0)
+        workers["2"].held[-1].set_result(Failure(500, "out of memory"))
+        await fed
+
+    with closing(State(tmp_path)) as state:
+        asyncio.run(edit(EditCoordinator(edit_log.EditLog(state, "ads"), lambda: "1")))
+    assert [worker.stopped for worker in workers.values()] == [False, True]
+    assert edit_log.read_edits(tmp_path)["ads"].edits["a"].cells["bid"].value == ("2.5",)
