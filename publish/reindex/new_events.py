@@ -37,7 +37,10 @@ def new_events(rows: Events, log: Mapping[str, Any], max_history: int, recount: 
         )
     until = counted_until(log)
     if until is not None and until <= horizon():  # a time that has not come yet would make all events before it old
-        rows = rows.keep(rows.times <= horizon())
+        past = rows.times <= horizon()
+        if not (past if rows.positive is None else past & rows.positive).any():
+            raise InputError(f"{rows.name}: every event has a time in the future. Check the timestamps and their unit.")
+        rows = rows.keep(past)
     after = -math.inf if until is None else until
     old = rows.times <= after
     if recount and (len(old) if log["latest"] is None else old.sum()) < WHOLE * log["events"]:

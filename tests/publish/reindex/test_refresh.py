@@ -147,3 +147,9 @@ def test_refusals(publish, yesterday):
     vectors = vector_catalog(np.eye(WIDTH))
     with pytest.raises(InputError, match="no training to go on from"):
         publish(vectors, None, from_model=publish(vectors), events=AFTER)
+
+
+def test_a_log_that_lies_wholly_in_the_future_is_refused(publish, yesterday):
+    events = AFTER.drop_columns("timestamp").append_column("timestamp", pc.add(AFTER["timestamp"], 2 * 10**9))
+    with pytest.raises(InputError, match="every event has a time in the future"):
+        publish(TODAY, None, from_model=yesterday, events=events)
