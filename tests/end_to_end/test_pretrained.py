@@ -220,9 +220,9 @@ def test_a_decoder_alone_has_one_mode_and_explains_by_its_tokens(owns):
     own = owns("t5")
     model, (request, eligible) = silvergrace.load(own.path, "cpu"), own.requests(2)[0]
     assert model.manifest["modes"] == ["generative"]
-    (response,) = model.retrieve([request | {"mode": None, "rank": None}])
-    assert response.mode == "generative"
-    assert_alike(response.to_dict(), own.expected(request, eligible), 1e-4)
+    for response in model.retrieve([request | {"mode": None, "rank": rank} for rank in (None, False)]):
+        assert response.mode == "generative"
+        assert_alike(response.to_dict(), own.expected(request, eligible), 1e-4)
     assert model.explain(request, response.ids[2])["score"] == pytest.approx(response.scores[2], abs=1e-4)
     refused = {"mode": "ann", "vector": [1.0], "prompt_ids": [150]}.items()
     for field, value in [*refused, *(("prompt_ids", bad) for bad in ([], [-1], [1.5], "1", [True], [0] * 4097))]:
@@ -249,6 +249,8 @@ def test_hybrid_without_a_ranker_fuses_the_two_lists_by_rank(owns):
     assert set(fused.ids) == eligible
     np.testing.assert_allclose(fused.scores, [scores[id] for id in fused.ids], 0.02)
     assert_promises(hybrid, fused, eligible)
+    with pytest.raises(InputError, match="field rank"):
+        model.retrieve([request | {"mode": None}])
 
 
 def test_towers_are_trained_beside_the_decoder_and_compared_with_it(owns, tmp_path):

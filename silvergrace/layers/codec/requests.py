@@ -135,11 +135,13 @@ class Codec(nn.Module):
             raise InputError(checks.bad_mode(_quoted(mode), f"Choose from: {', '.join(checks.modes())}."))
         if vector is not None:
             self._check_vector(vector)
-        checks.check_rank(rank, "" if self.prompt is None and self.features is None else mode)
-        if self.features is None and self.prompt is not None:
+        if self.features is not None:
+            checks.check_rank(rank, mode)
+        elif self.prompt is not None:
             mode = self._mode_without_towers(mode, vector is not None or self.own_encoder is not None, rank)
+            checks.check_rank(rank, mode)
             rank = rank and (self.own_ranker is not None or self.valued)
-        elif self.features is None:
+        else:
             if mode == "generative":
                 raise InputError(
                     'field mode: this model was published without events, so it has no decoder. Use "ann".'
