@@ -1,5 +1,8 @@
 """Llama, Qwen2 and Qwen3, which differ only in their biases and in the norms of their heads."""
 
+import math
+from contextlib import suppress
+
 import torch
 from torch import Tensor, nn
 
@@ -63,10 +66,14 @@ def _rotary(saved: SavedModel, head: int) -> tuple[Tensor, float]:
         raise saved.lacks("partial_rotary_factor", share, "Whole heads are turned.")
     if head % 2:
         raise saved.lacks("head_dim", head, "Rotary positions need an even one.")
-    if kind == "default":
-        return 1.0 / rope["rope_theta"] ** (torch.arange(0, head, 2).float() / head), 1.0
-    frequencies, magnitude = ROPE_INIT_FUNCTIONS[kind](saved.config)
-    return frequencies, float(magnitude)
+    with suppress(ArithmeticError, TypeError, ValueError):  # `transformers` at most warns of a bad number
+        if kind == "default":
+            frequencies, magnitude = 1.0 / rope["rope_theta"] ** (torch.arange(0, head, 2).float() / head), 1.0
+        else:
+            frequencies, magnitude = ROPE_INIT_FUNCTIONS[kind](saved.config)
+        if frequencies.isfinite().all() and math.isfinite(magnitude):
+            return frequencies, float(magnitude)
+    raise saved.lacks("rope_parameters", rope, "Give rope_theta and any factors as numbers above 0.")
 
 
 def keep_start(decoder: CausalDecoder, start: list[int]) -> None:

@@ -1,6 +1,7 @@
 """The folder that `save_pretrained` wrote: its config and its tokenizer. No code in it is run, and no pickle read."""
 
 import json
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ _LACKING = (
     "attention_chunk_size",
     "transformers_weights",
 )
+_POSITIVE = ("num_attention_heads", "head_dim", "rms_norm_eps", "layer_norm_epsilon")  # which it does not check
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "spiece.model", "vocab.json")
 _DOWNLOADED = ["*.json", "model*.safetensors", "*.model", "*.txt"]
 
@@ -52,6 +54,10 @@ class SavedModel:
             self.config: Any = AutoConfig.from_pretrained(self.folder, trust_remote_code=False)
         except Exception as error:  # its checks share no narrower class
             raise InputError(f"{self.name}, config.json: transformers refuses it: {_reason(error)}") from None
+        for key in _POSITIVE:
+            value = getattr(self.config, key, None)
+            if value is not None and not (isinstance(value, int | float) and 0 < value < math.inf):
+                raise self.lacks(key, value, "Give a number above 0.")
         if not getattr(self.config, "is_causal", True):
             raise self.lacks("is_causal", False, "Give a model that was trained to predict the next token.")
 
@@ -66,6 +72,11 @@ class SavedModel:
         except OSError as error:
             raise InputError(
                 f"{self.name}, {name}: {error.strerror}. Give the folder that save_pretrained wrote."
+            ) from None
+        except json.JSONDecodeError as error:
+            raise InputError(
+                f"{self.name}, {name}, line {error.lineno}: this is not JSON: {error.msg}. Correct it, or copy the "
+                "model again."
             ) from None
         except (ValueError, RecursionError):
             found = None

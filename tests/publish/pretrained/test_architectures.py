@@ -95,6 +95,10 @@ def test_bfloat16_weights_stay_so_and_lose_nothing_on_a_cpu_and_fp8_ones_lose_li
         ("llama", "is_causal", False),
         ("llama", "partial_rotary_factor", 0.5),
         ("llama", "hidden_size", "wide"),
+        ("llama", "rope_parameters", {"rope_type": "default", "rope_theta": "1e4"}),
+        ("llama", "rope_parameters", {"rope_type": "linear", "rope_theta": 1e4, "factor": 0.0}),
+        ("llama", "rms_norm_eps", float("nan")),
+        ("qwen3", "head_dim", -12),
         ("qwen3", "layer_types", ["full_attention", "sliding_attention"]),
         ("t5", "dense_act_fn", "mish"),
     ],
@@ -111,6 +115,7 @@ def test_a_setting_that_we_lack_is_refused_by_name(tmp_path, kind, key, value):
     [
         (lambda at: (at / "model.safetensors").rename(at / "pytorch_model.bin"), "pickle"),
         (lambda at: (at / "model.safetensors").write_bytes(b"version https://git-lfs"), "copy the model again"),
+        (lambda at: (at / "config.json").write_text('{\n"a": 1\n"b": 2}'), "config.json, line 3: this is not JSON"),
         (lambda at: (at / "adapter_config.json").touch(), "merge_and_unload"),
         (lambda at: edit_config(at, vocab_size=160), r"embed_tokens.* \[150, 32\].* \[160, 32\]"),
         (lambda at: edit_config(at, num_hidden_layers=1), "layers.1.* is no part of llama"),
