@@ -13,6 +13,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 
+def read_index(path: Path) -> dict[str, list[str]]:
+    try:
+        index = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise SystemExit(f"{path} cannot be read as JSON: {error}") from None
+    if not isinstance(index, dict):
+        raise SystemExit(f"{path} must be one JSON object, which maps each item's id to its tokens.")
+    return index
+
+
 def with_sids(items: pa.Table, index: dict[str, list[str]]) -> pa.Table:
     ids = items["item_id"].cast(pa.string()).to_pylist()
     if lacking := [id for id in ids if id not in index]:
@@ -26,4 +36,4 @@ def with_sids(items: pa.Table, index: dict[str, list[str]]) -> pa.Table:
 if __name__ == "__main__":
     if len(sys.argv) != 4:
         raise SystemExit(__doc__)
-    pq.write_table(with_sids(pq.read_table(sys.argv[1]), json.loads(Path(sys.argv[2]).read_bytes())), sys.argv[3])
+    pq.write_table(with_sids(pq.read_table(sys.argv[1]), read_index(Path(sys.argv[2]))), sys.argv[3])

@@ -158,3 +158,10 @@ def test_index_json_becomes_the_sid_column():
     assert with_sids(items, index)["sid"].to_pylist() == [index["7"], index["3"]]
     with pytest.raises(SystemExit, match="lacks 1 of the items, such as '7'"):
         with_sids(items, {"3": index["3"]})
+
+
+@pytest.mark.parametrize(("text", "message"), [('{"3": [],\n}', "as JSON: .* line [12]"), ('["3"]', "one JSON object")])
+def test_an_index_json_that_is_no_object_is_refused(tmp_path, text, message):
+    (tmp_path / "index.json").write_text(text)
+    with pytest.raises(SystemExit, match=message):
+        runpy.run_path(str(FOLDER / "index_json.py"))["read_index"](tmp_path / "index.json")
