@@ -54,12 +54,13 @@ def prompt_attention(queries: Tensor, memory: Memory, scale: float, causal: bool
     pairs, seen = whole_prompts(memory)
     pairs = pairs.repeat_interleave(2 * heads // pairs.size(1), 1)
     places = torch.arange(pairs.size(2), device=pairs.device) - (pairs.size(2) - memory.pairs.size(1))
-    ahead, mask = places - torch.arange(count, device=pairs.device)[:, None], seen[:, None, None, :]
+    own, mask = torch.arange(count, device=pairs.device)[:, None], seen[:, None, None, :]
     if causal:
-        mask = mask & (ahead <= 0)
+        mask = mask & (places <= own)
     if bias is not None:
         reach = bias.size(1) // 2
-        mask = torch.where(mask, bias[:, ahead.clamp(-reach, reach) + reach].to(queries.dtype), -float("inf"))
+        ahead = (places - own).clamp(-reach, reach)
+        mask = torch.where(mask, bias[:, ahead + reach].to(queries.dtype), -float("inf"))
     out = F.scaled_dot_product_attention(queries.transpose(1, 2), pairs[:, :heads], pairs[:, heads:], mask, scale=scale)
     return out.transpose(1, 2).reshape(batch * count, heads * head)
 

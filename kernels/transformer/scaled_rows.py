@@ -77,7 +77,7 @@ def store_rows(
     if scales is not None:
         scale = tl.maximum(tl.max(tl.abs(values), 1), 1e-12)[:, None] * (1 / 448)
         tl.store(scales + row, scale, row < rows)
-        values *= 1 / scale
+        values *= tl.div_rn(1.0, scale)  # as `to_fp8` has it: `/` is approximate, and would round some ties otherwise
     tl.store(out + row * WIDTH + column, values, (row < rows) & (column < WIDTH))
 
 
