@@ -40,15 +40,6 @@ class Hits(NamedTuple):
     slots: np.ndarray | None  # the rows of `id_slots`
 
 
-class _Group(NamedTuple):
-    """What the requests of a pass share."""
-
-    k: int  # its bucket
-    scale: int  # of the budget
-    captured: bool  # whether a graph fits
-    prompt: int  # the most tokens of a pretrained decoder's prompt, or 0
-
-
 class _Replay(NamedTuple):
     staging: Staging
     run: Callable[[], Found]  # always in the same tensors
@@ -135,19 +126,19 @@ class Executor:
 
         `before` is called for each pass, with the indices of its requests.
         """
-        groups: dict[_Group, list[int]] = defaultdict(list)
+        groups: dict[tuple[int, int, bool, int], list[int]] = defaultdict(list)
         for index, request in enumerate(requests):
             groups[self._group(request)].append(index)
         passes = []
         with self._lock, self.running():
-            for group, indices in groups.items():
+            for (k, scale, captured, prompt), indices in groups.items():
                 while indices:
-                    count = self._pass_size(group, len(indices))
+                    count = self._pass_size(k * scale, prompt, len(indices))
                     part, indices = indices[:count], indices[count:]
                     batch = [requests[index] for index in part]
                     if before is not None:
                         before(part)
-                    found = self._replay(batch, group.k) if group.captured else self._launch(batch)
+                    found = self._replay(batch, k) if captured else self._launch(batch)
                     passes.append(self._download(part, found, id_slots))
         return Running(passes)
 
@@ -177,16 +168,20 @@ class Executor:
         with selected, ordered, precise, torch.inference_mode(), running_on(self.backend):
             yield
 
-    def _group(self, request: Encoded) -> _Group:
+    def _group(self, request: Encoded) -> tuple[int, int, bool, int]:
+        """What a pass's requests share: the bucket of k, the budget's scale, whether a graph fits, and the most tokens
+        of a pretrained decoder's prompt, or 0. Every request comes here, and a named tuple is slow to make."""
+        widths, prompt = self.widths, 0
+        if self.prompts is not None:
+            widths, prompt = self._widths_for([request]), self.prompts.group(request)
         scale = cap_scale() if request.cap else 1  # a request with a cap has the candidates of a greater k
-        captured = self.captures and request.k * scale <= MOST_CAPTURED_K and self._widths_for([request]).hold(request)
-        prompt = 0 if self.prompts is None else self.prompts.group(request)
-        return _Group(power_of_two(request.k, LEAST_K), scale, captured, prompt)
+        captured = self.captures and request.k * scale <= MOST_CAPTURED_K and widths.hold(request)
+        return power_of_two(request.k, LEAST_K), scale, captured, prompt
 
-    def _pass_size(self, group: _Group, waiting: int) -> int:
+    def _pass_size(self, results: int, prompt: int, waiting: int) -> int:
         most = MOST_REQUESTS if self.backend == "triton" else MOST_WITHOUT_TRITON
-        most = min(most, MOST_RESULTS // (group.k * group.scale), waiting)
-        return most if self.prompts is None or not group.prompt else self.prompts.pass_size(group.prompt, most)
+        most = min(most, MOST_RESULTS // results, waiting)
+        return most if self.prompts is None or not prompt else self.prompts.pass_size(prompt, most)
 
     def _widths_for(self, requests: list[Encoded]) -> Widths:
         """The widths of the graph for these requests, if they fit one."""
