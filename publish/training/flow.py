@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
+from scipy import sparse
 from torch import Tensor
 
 from silvergrace.catalog.columns import Items
@@ -27,7 +28,7 @@ from silvergrace.publish.training.checkpoint import Checkpoint
 from silvergrace.publish.training.cleaning import forget_oldest
 from silvergrace.publish.training.content import fit_content, with_former_content
 from silvergrace.publish.training.features import build_features
-from silvergrace.publish.training.histories import cut_windows, without_last
+from silvergrace.publish.training.histories import Spans, cut_windows, without_last
 from silvergrace.publish.training.loop import RunOptions
 from silvergrace.publish.training.significance import UserProfiles
 from silvergrace.publish.training.splits import split_log
@@ -70,13 +71,19 @@ def train(
     if hierarchical := user_sids is None and config.sid.method == "hierarchical":
         choose_branches(config.sid, len(items.ids), config.encoder.width)  # so that it refuses before training
     ids = pa.concat_arrays([items.ids, events.former_ids])
-    together = cut_windows(dataclasses.replace(histories, weights=None), config.encoder.max_history).incidence(len(ids))
+
+    def incidence(spans: Spans) -> sparse.csr_array:
+        return cut_windows(dataclasses.replace(spans, weights=None), config.encoder.max_history).incidence(len(ids))
+
+    together = incidence(histories)
     if not together[:count].nnz:
         raise InputError(
             f"{events.name}: no event that is left to train on is for an item of {items.name}. Give a log that "
             "reaches the catalog's items."
         )
-    space = distributed.broadcast(lambda: fit_content(items, together[:count], config.content, seed))
+    # Vectors that came from the events that validate would give those away.
+    earlier = together if split.latest is None else incidence(split.first)
+    space = distributed.broadcast(lambda: fit_content(items, earlier[:count], config.content, seed))
     content = with_former_content(content_vectors(space, items, device), together)
     known = np.flatnonzero(together.sum(1))  # an item without events is as a new one: it has no id embedding
     if shown is not None:  # but one that was shown and never chosen is not new

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from benchmarks import fresh
+from benchmarks.fresh import bids
 from benchmarks.fresh.by_date import SPLITS
 from tests.histories import topic_texts
 
@@ -35,3 +36,9 @@ def test_the_suite_on_made_up_data_in_which_items_come_and_go(tmp_path):
     assert rows["globo_popularity_recall10"] < 0.1
     assert rows["globo_candidates_recall256"] >= rows["globo_hybrid_recall100"]
     assert rows["beauty_ann_value"] == pytest.approx(1)  # as all so few items are candidates
+
+
+@pytest.mark.slow
+def test_the_small_bids_pass_their_checks_and_give_their_rows():
+    rows = bids.run(True, torch.device("cpu"))
+    assert min(rows[name] for name in ("boosts_x", "bids_first_s", "bids_s")) > 0

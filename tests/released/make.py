@@ -11,7 +11,18 @@ from pathlib import Path
 import silvergrace
 from silvergrace.artifact.archive import FORMAT_VERSION
 from silvergrace.serving.storage.sqlite.schema import SCHEMA_VERSION
-from tests.released.models import AS_OF, KINDS, NOON, REQUESTS, UPSERT, artifact_path, files_of, record_of, state_path
+from tests.released.models import (
+    AS_OF,
+    KINDS,
+    NOON,
+    OWN_SID,
+    REQUESTS,
+    UPSERT,
+    artifact_path,
+    files_of,
+    record_of,
+    state_path,
+)
 from tests.serving.hosts import serving, wait_until
 
 STOPPED, RUNNING = "/experiments/ads/stopped", "/experiments/ads/running"
@@ -25,8 +36,9 @@ def write(path, entries):
 
 
 def make_artifact(path, kind):
-    silvergrace.publish.build(out=path, device="cpu", catalog_as_of=AS_OF, **KINDS[kind]())
-    entries = []
+    arguments = KINDS[kind]()
+    silvergrace.publish.build(out=path, device="cpu", catalog_as_of=AS_OF, **arguments)
+    entries, upsert = [], UPSERT | ({"sid": OWN_SID} if "decoder" in arguments else {})
     for file in files_of(path):
         model = silvergrace.load(file, "cpu")
         usual = {"k": 4, "time": NOON} | ({} if model.manifest["training"] else {"vector": UPSERT["embedding"]})
@@ -34,8 +46,8 @@ def make_artifact(path, kind):
         if model.manifest["compression"]:  # only its own scores show the decoder's weights
             requests += [request | {"rank": False} for request in requests if request["mode"] == "generative"]
         entries += [answered(model, file, request) for request in requests]
-        model.upsert([UPSERT])
-        entries += [answered(model, file, request | {"filter": "price < 2"}, upsert=UPSERT) for request in requests[:3]]
+        model.upsert([upsert])
+        entries += [answered(model, file, request | {"filter": "price < 2"}, upsert=upsert) for request in requests[:3]]
     write(path, entries)
 
 

@@ -1,11 +1,14 @@
 """What the files of the present format are published from. Between them they hold every kind of layer."""
 
+import functools
 import random
+import tempfile
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
+from tests.checkpoints import sid_names, tiny_model, tiny_tokenizer
 from tests.custom_modules import Plain
 
 RELEASED_FORMATS = [1]  # a release adds its own, once `make` has recorded the files
@@ -29,6 +32,7 @@ REQUESTS = [
     {"history": [], "user": {}, "filter": "price < 0"},
 ]
 UPSERT = {"item_id": "new", "title": "topic1 kind2", "embedding": [1.0, -1.0, 0.5, 0.0] * 2, "price": 1.25}
+OWN_SID = "<a_3><b_3><c_3>"  # which an upsert brings to a model with a user's decoder
 
 
 def artifact_path(version, kind=""):
@@ -115,13 +119,31 @@ def fp8():
     return trained(items().drop_columns("text"), **config) | {"ranker": Plain(ranks=True, width=8)}
 
 
+@functools.cache
+def checkpoint(kind):
+    """A folder that lasts as long as the process."""
+    folder = tempfile.TemporaryDirectory()
+    for part in (tiny_model(kind), tiny_tokenizer(sid_names(4))):
+        part.save_pretrained(folder.name)
+    return folder
+
+
+def pretrained(kind):
+    """A model with a user's decoder beside their vectors."""
+    sids = [f"<a_{i % 4}><b_{i // 4 % 4}><c_{i // 16}>" for i in range(len(items()))]
+    config = {"prompt": {"text": "the user has seen {history} next"}, "retrieval": {"beams": [64]}}
+    return {"items": vector_items().append_column("sid", [sids]), "decoder": checkpoint(kind).name, "config": config}
+
+
 # The arguments of `build`, by what follows the version in the file's name.
 KINDS = {
     "": lambda: trained(items()),
     "int4": int4,
     "fp8": fp8,
     "trending": trending,
+    "t5": lambda: pretrained("t5"),
+    "qwen3": lambda: pretrained("qwen3"),
     "offset": lambda: {"items": offset_items()},
     "shards": lambda: {"items": vector_items(), "shards": 2},  # and without events
 }
-FIRST_FORMATS = {"offset": 2, "trending": 2}  # of the kinds that not every format has
+FIRST_FORMATS = {"offset": 2, "trending": 2, "t5": 2, "qwen3": 2}  # of the kinds that not every format has

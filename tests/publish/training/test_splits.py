@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from silvergrace.config import Config
+from silvergrace.indexing.strings import strings_of
 from silvergrace.publish.training.histories import enumerate_runs
 from silvergrace.publish.training.splits import split_log
-from tests.histories import event_log
+from tests.histories import catalog, event_log, fit
 
 RANDOM = np.random.default_rng(0)
 TIMES = np.sort(RANDOM.integers(10_000, size=(2000, 5)), 1).astype(float)
@@ -62,3 +63,11 @@ def test_a_basket_is_followed_by_any_item_of_the_next_but_never_by_one_that_is_k
     targets = found.first.items[found.first.draw_targets(rows, steps, RANDOM)]
     drawn = [set(targets[steps == step]) for step in range(5)]
     assert drawn == [{0, 1, 2, 3, 4}, {2, 3, 4}, {2, 3, 4}, {3}, {4}]
+
+
+def test_content_from_events_is_fitted_without_the_span_whose_items_are_still_learned():
+    events, found = split(TIMES[:800], ITEMS[:800])
+    encoder = fit(catalog(int(ITEMS.max()) + 1), events, epochs=1).layers.item_encoder
+    before, ever = ({f"item-{item}" for item in events.items[learned(one)]} for one in (found.first, found.learned))
+    assert set(strings_of(encoder.content.keys).to_pylist()) == before < ever
+    assert set(strings_of(encoder.ids).to_pylist()) == ever
