@@ -1,7 +1,6 @@
 """A user's own decoder, from checkpoint to ids: with a full beam, they are those of `transformers` on every item."""
 
 import json
-import os
 import random
 from typing import Any, NamedTuple
 
@@ -173,7 +172,7 @@ def test_the_scripted_file_agrees_with_transformers(own, device):
     check_bare(own, (lambda calls: run_bare(own.path, device, calls)) if bare else in_torchscript(own.path, device))
 
 
-@pytest.mark.skipif("SILVERGRACE_HUB" not in os.environ, reason="SILVERGRACE_HUB is not set")
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["google-t5/t5-small", "HuggingFaceTB/SmolLM2-135M-Instruct"])
 def test_a_real_model_with_added_tokens(name, publish, tmp_path, device):
     tokenizer, prompt = transformers.AutoTokenizer.from_pretrained(name), TEXT | {"item": "[{sid}]"}

@@ -29,7 +29,6 @@ class Case(NamedTuple):
     tolerance: float = 1e-4
     bfloat16: bool = False  # which Triton's interpreter cannot run
     one_pass: bool = True  # whether `verify` runs any kernel as `step` does not
-    exported: bool = True  # whether `silvergrace export` takes it
     random_last: Callable[[int], Tensor] = lambda batch: torch.randn(batch, WIDTH)
 
 
@@ -125,7 +124,6 @@ def pretrained(codes, name):
         lambda batch, states: torch.randint(model.config.vocab_size, (batch, states)),
         log_probs,
         one_pass=False,
-        exported=False,
         random_last=lambda batch: torch.arange(batch)[:, None] * 3 % 4,
     )
 
@@ -137,3 +135,4 @@ IMPLEMENTATIONS = {
     "T5": functools.partial(pretrained, name="t5"),
     "causal": functools.partial(pretrained, name="qwen3"),
 }
+EXPORTED = ["ours", "ours in INT4", "recurrent"]  # `silvergrace export` refuses a pretrained decoder

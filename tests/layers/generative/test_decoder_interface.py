@@ -16,7 +16,7 @@ from silvergrace.layers.generative.beam_search import BeamSearch
 from silvergrace.layers.generative.decoder_interface import Prompt
 from tests.bitmaps import bitmap_of
 from tests.end_to_end.decoders import best_prefixes, random_sids
-from tests.layers.generative.decoders import IMPLEMENTATIONS
+from tests.layers.generative.decoders import EXPORTED, IMPLEMENTATIONS
 
 CODES, BEAMS = [4, 3, 5], [1, 3, 7]  # at each step
 SIDS = random_sids(CODES, 30)
@@ -132,10 +132,8 @@ def test_the_search_is_scripted_and_saved(case):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("case", EXPORTED, indirect=True)
 def test_the_search_is_exported_for_any_number_of_requests(case):
-    if not case.exported:
-        pytest.skip("no package holds this decoder")
-
     def exported(search, example):
         shapes = [{0: Dim("requests", min=1, max=32)}] * len(example)
         for layer in search.modules():

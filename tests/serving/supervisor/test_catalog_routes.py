@@ -143,6 +143,8 @@ def test_a_pause_passes_an_upsert_that_cannot_commit_yet_and_whose_client_has_le
         assert host.change("pause", item_ids=["a"]).status == 200  # had it waited, the upsert would have given up
         assert found(host) == []
     wait_until(lambda: host.manage("GET", "/catalog/ads/items/b").json.get("status") == "serving")
+    # No reply says when the other version has it too.
+    wait_until(lambda: host.infer([REQUEST | {"filter": "price < 0"}], "9")[0]["ids"])
     assert found(host) == ["b"]
     assert list(stored(store)["ads"])[-2:] == ["a", "b"]
 
