@@ -29,6 +29,26 @@ def rms_norm(x: Tensor, epsilon: float, scale: float = 0.0, added: Tensor | None
     return (wide * (wide.square().mean(1, keepdim=True) + epsilon).rsqrt()).to(x.dtype)
 
 
+@triton.jit
+def normalized_rows(
+    x: tl.tensor,
+    added: tl.tensor,
+    row: tl.tensor,
+    column: tl.tensor,
+    mask: tl.tensor,
+    epsilon: tl.tensor,
+    WIDTH: tl.constexpr,
+) -> tl.tensor:
+    """Whole rows of `x`, normalised in float32 once any `added` has been added to them in place."""
+    values = tl.load(x + row * WIDTH + column, mask, 0).to(tl.float32)
+    if added is not None:
+        stored = (values + tl.load(added + row * WIDTH + column, mask, 0).to(tl.float32)).to(x.dtype.element_ty)
+        tl.store(x + row * WIDTH + column, stored, mask)
+        values = stored.to(tl.float32)
+    scale = tl.rsqrt(tl.sum(values * values, 1) / WIDTH + epsilon)
+    return values * scale[:, None]
+
+
 @triton.jit(do_not_specialize=["rows"])
 def _norm_kernel(
     x: tl.tensor,
@@ -44,10 +64,5 @@ def _norm_kernel(
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     column = tl.arange(0, BLOCK)[None, :]
     mask = (row < rows) & (column < WIDTH)
-    values = tl.load(x + row * WIDTH + column, mask, 0).to(tl.float32)
-    if added is not None:
-        stored = (values + tl.load(added + row * WIDTH + column, mask, 0).to(tl.float32)).to(x.dtype.element_ty)
-        tl.store(x + row * WIDTH + column, stored, mask)
-        values = stored.to(tl.float32)
-    scale = tl.rsqrt(tl.sum(values * values, 1) / WIDTH + epsilon)
-    tl.store(out + row * WIDTH + column, narrowed(values * scale[:, None], factor), mask)
+    values = normalized_rows(x, added, row, column, mask, epsilon, WIDTH)
+    tl.store(out + row * WIDTH + column, narrowed(values, factor), mask)

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from silvergrace.kernels.quant.rms_norm import normalized_rows
 from silvergrace.kernels.runtime.backend import blocks, launch, power_of_two, tl, triton, use_triton
 from silvergrace.kernels.transformer.scaled_rows import Rows, empty_rows, row_tiles, store_rows
 
@@ -41,12 +42,6 @@ def _gained_norm_kernel(
 ) -> None:
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     column = tl.arange(0, BLOCK)[None, :]
-    mask = (row < rows) & (column < WIDTH)
-    values = tl.load(x + row * WIDTH + column, mask, 0).to(tl.float32)
     gains = tl.load(gain + column, column < WIDTH, 0)
-    if added is not None:
-        stored = (values + tl.load(added + row * WIDTH + column, mask, 0).to(tl.float32)).to(x.dtype.element_ty)
-        tl.store(x + row * WIDTH + column, stored, mask)
-        values = stored.to(tl.float32)
-    scale = tl.rsqrt(tl.sum(values * values, 1) / WIDTH + epsilon)
-    store_rows(values * scale[:, None] * gains, out, scales, row, column, rows, WIDTH)
+    values = normalized_rows(x, added, row, column, (row < rows) & (column < WIDTH), epsilon, WIDTH)
+    store_rows(values * gains, out, scales, row, column, rows, WIDTH)
