@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from msgspec.structs import replace
 
 from silvergrace.catalog.feed import number_value, value_number
-from silvergrace.catalog.reader.cells import TEXT, flags, offsets_of, repeats, rows_of
+from silvergrace.catalog.reader.cells import TEXT, flags, offsets_from, offsets_of, repeats, rows_of
 from silvergrace.live.edits import (
     ABSENT,
     FOLDED_OVER,
@@ -65,7 +65,7 @@ class NumberEdits(NamedTuple):
     def of(cls, pages: Iterable[Page]) -> "NumberEdits":
         packed, text, digests = map(b"".join, zip(*pages))
         records = np.frombuffer(packed, RECORD)
-        starts = pa.py_buffer(_offsets(records["length"]))
+        starts = pa.py_buffer(offsets_from(records["length"]))
         ids = pa.LargeStringArray.from_buffers(len(records), starts, pa.py_buffer(text))
         return cls(records, ids, digest_lists(records["replaced"], np.frombuffer(digests, "<i8")))
 
@@ -76,7 +76,7 @@ class NumberEdits(NamedTuple):
         text = pc.binary_join(pa.LargeListArray.from_arrays([0, len(records)], self.ids), pa.scalar("", TEXT))
         fields = (
             (records.tobytes(), RECORD.itemsize * bounds),
-            (text[0].as_buffer().to_pybytes(), _offsets(records["length"])[bounds]),
+            (text[0].as_buffer().to_pybytes(), offsets_from(records["length"])[bounds]),
             (self._digests().astype("<i8").tobytes(), 8 * starts[bounds]),
         )
         return list(map(Page, *([data[a:b] for a, b in zip(at.tolist(), at[1:].tolist())] for data, at in fields)))
@@ -168,7 +168,7 @@ def digest_numbers(digests: np.ndarray) -> np.ndarray:
 
 
 def digest_lists(counts: np.ndarray, digests: np.ndarray) -> pa.LargeListArray:
-    return pa.LargeListArray.from_arrays(_offsets(counts), pa.array(digests, pa.int64()))
+    return pa.LargeListArray.from_arrays(offsets_from(counts), pa.array(digests, pa.int64()))
 
 
 def ids_in(numbers: Numbers) -> list[str]:
@@ -234,20 +234,16 @@ def without_numbers(edits: Mapping[str, Edit], columns: Iterable[str]) -> tuple[
     return left, numbers
 
 
-def _offsets(counts: np.ndarray) -> np.ndarray:
-    return np.concatenate([[0], counts.cumsum(dtype=np.int64)])
-
-
 def _latest_replaced(owners: np.ndarray, digests: np.ndarray, linked: np.ndarray) -> pa.LargeListArray:
     """What `latest_replaced` gives for each item. `owners` are sorted, and say whose each digest is.
 
     Other digests will come before those of an item that is `linked`, so it keeps all that may then be the latest.
     """
-    count, starts = len(linked), _offsets(np.bincount(owners, minlength=len(linked)))
+    count, starts = len(linked), offsets_from(np.bincount(owners, minlength=len(linked)))
     firsts, follows = starts[owners], linked[owners]
     keys = pa.array((digests + owners * _SPREAD)[::-1]).dictionary_encode().indices.to_numpy()
     kept = ~repeats(keys)[::-1] & (follows | (digests != digests[firsts]))
-    before = _offsets(kept)
+    before = offsets_from(kept)
     kept &= before[starts[1:]][owners] - before[:-1] < MOST_REPLACED + follows
     kept[firsts] = True
     return digest_lists(np.bincount(owners[kept], minlength=count), digests[kept])

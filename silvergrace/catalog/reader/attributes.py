@@ -14,6 +14,7 @@ from silvergrace.catalog.reader.cells import (
     flags,
     is_list,
     nulled,
+    offsets_from,
     offsets_of,
     rows_of,
     trimmed,
@@ -58,7 +59,7 @@ Note = Callable[[np.ndarray, np.ndarray, str, str], None]  # the offsets, the el
 def _encode(column: Column, cells: pa.Array, note: Note) -> Attribute:
     """The cells dictionary-encoded, with their values as they are written, of any type."""
     present = flags(cells.is_valid())
-    offsets = offsets_of(cells) if is_list(cells) else np.concatenate([[0], np.cumsum(present, dtype=np.int64)])
+    offsets = offsets_of(cells) if is_list(cells) else offsets_from(present)
     flat = column.plain(cells.flatten()) if is_list(cells) else cells.drop_null()
     if flat.null_count:
         note(offsets, flags(flat.is_null()), _UNUSABLE, "Take the null out of the list.")

@@ -74,9 +74,14 @@ def is_list(cells: pa.Array) -> bool:
     ) and not pa.types.is_map(cells.type)
 
 
+def offsets_from(counts: np.ndarray) -> np.ndarray:
+    """Where each of some runs of these lengths starts, and then where the last ends."""
+    return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
+
+
 def offsets_of(lists: pa.Array) -> np.ndarray:
     """Where each list starts in `lists.flatten()`, as int64 [rows + 1]."""
-    return np.concatenate([[0], np.cumsum(pc.list_value_length(lists).fill_null(0).to_numpy(), dtype=np.int64)])
+    return offsets_from(pc.list_value_length(lists).fill_null(0).to_numpy())
 
 
 def rows_of(offsets: np.ndarray, elements: np.ndarray) -> np.ndarray:
