@@ -36,7 +36,7 @@ def draw_requests(windows: Spans, count: int, random: np.random.Generator) -> Va
     events = random.choice(ends[-1], min(count, ends[-1]), replace=False)
     rows = np.searchsorted(ends, events, side="right")
     histories = dataclasses.replace(windows[rows], sizes=events - (ends - windows.sizes)[rows])
-    return Validation(histories, windows.items[histories.starts + histories.sizes].astype(np.int64))
+    return Validation(histories, windows.items[histories.ends()].astype(np.int64))
 
 
 @torch.no_grad()

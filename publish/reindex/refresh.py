@@ -158,8 +158,6 @@ def refresh(
         if epochs != 0:
             if isinstance(decoder, PackedDecoder):
                 decoder = stages.decoder(data, codes, unpack(decoder).requires_grad_())
-            else:
-                checkpoint.close()
             tasks = stages.tasks(frozen, tasks)
 
     known_ids = string_table(numbering.ids.take(numbering.known))

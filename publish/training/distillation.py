@@ -135,12 +135,17 @@ def fit_decoder(
     random: Generator,
     checkpoint: Checkpoint,
     start: Decoder | None = None,
+    pace: float = 1.0,
 ) -> tuple[Decoder, dict[str, Any]]:
-    """Trains a new decoder, or `start`. Such rich targets leave little to overfit, so it takes more, longer steps."""
+    """Trains a new decoder, or `start`. Such rich targets leave little to overfit, so it takes more, longer steps.
+
+    `pace` scales the learning rate.
+    """
     shape, towers = config.decoder, config.training
     decoder = start or Decoder(codes, shape.width, config.encoder.width, shape.heads, shape.layers, shape.feed_forward)
     student = Student(decoder.to(data.sids.device), data)
-    schedule = Schedule("Decoder", epochs, towers.patience, -(-towers.batch_events // 2), 2 * towers.learning_rate)
+    rate = 2 * pace * towers.learning_rate
+    schedule = Schedule("Decoder", epochs, towers.patience, -(-towers.batch_events // 2), rate)
     return decoder, fit(student, data.windows, data.validation, schedule, random, checkpoint)
 
 

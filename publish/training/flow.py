@@ -129,7 +129,6 @@ def train(
             report["sids"] = describe_sids(sids[:count], codes, content[:count] if user_sids is None else None)
         data = stages.distillation(frozen, ranker, sids)
         decoder = stages.decoder(data, codes) if decodes else None
-        checkpoint.close()
         tasks = stages.tasks(frozen)
 
     known_ids = string_table(ids.take(known))

@@ -49,7 +49,7 @@ class FrozenTowers(NamedTuple):
 
     def periods(self, histories: Spans) -> Tensor:
         """The period of the trend [B] in which the event after each history came."""
-        following = histories.starts + histories.sizes
+        following = histories.ends()
         return self.tensor(np.zeros_like(following) if self.trend is None else self.trend.periods[following])
 
     def trend_of(self, periods: Tensor, items: Tensor | None = None) -> Tensor | float:

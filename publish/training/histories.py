@@ -31,6 +31,10 @@ class Spans:
     def __getitem__(self, rows: np.ndarray | slice) -> "Spans":
         return Spans(self.items, self.users[rows], self.starts[rows], self.sizes[rows], self.weights, self.baskets)
 
+    def ends(self) -> np.ndarray:
+        """The place in the log that follows each run, which for a history is where its request is made."""
+        return self.starts + self.sizes
+
     def padded(self) -> np.ndarray:
         """The runs' items as int64 [runs, the longest]: left-aligned, padded with -1."""
         steps = np.arange(self.sizes.max())
@@ -69,10 +73,6 @@ class Validation:
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Validation":
         return Validation(self.histories[rows], self.targets[rows])
-
-    def events(self) -> np.ndarray:
-        """The place in the log at which each request is made."""
-        return self.histories.starts + self.histories.sizes
 
     def batches(self, item_count: int) -> list[np.ndarray]:
         """The rows of requests of similar length, few enough to be scored against every item at once."""
@@ -167,7 +167,7 @@ def cut_windows(histories: Spans, max_history: int) -> Spans:
     if windows.weights is None:
         return windows
     counted = np.concatenate([[0], np.cumsum(windows.weights > 0)])
-    return windows[counted[windows.starts + sizes] > counted[windows.starts]]
+    return windows[counted[windows.ends()] > counted[windows.starts]]
 
 
 def enumerate_runs(sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

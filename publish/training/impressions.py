@@ -62,7 +62,7 @@ def skipped_items(shown: Impressions | None, requests: Validation) -> np.ndarray
     if shown is None:
         return np.zeros((len(requests), 0), np.int64)
     asking = requests.histories
-    ends = np.searchsorted(shown.places + shown.users, asking.starts + asking.sizes + asking.users, side="right")
+    ends = np.searchsorted(shown.places + shown.users, asking.ends() + asking.users, side="right")
     rows = ends[:, None] - 1 - np.arange(SKIPPED)
     users, items = shown.users[rows.clip(min=0)], shown.items[rows.clip(min=0)].astype(np.int64)
     return np.where((rows >= 0) & (users == asking.users[:, None]) & (items != requests.targets[:, None]), items, -1)

@@ -56,7 +56,7 @@ def split_log(
         if split := _by_time(events, counted, marked, share / 2, max_history, catalog_size, random):
             return split
     first, validation = split_events(events, holdout, share, max_history, random, catalog_size)
-    return Split(first, validation[marked[validation.events()]], None, first, counted)
+    return Split(first, validation[marked[validation.histories.ends()]], None, first, counted)
 
 
 def _by_time(

@@ -66,7 +66,9 @@ class Stages:
         """Trains the towers, then the ranker on events that they have not seen, and then the towers on the latest."""
         (first, validation, latest, *_), trend, refresh = self.split, model.trend, self.earlier is not None
         if trend is not None and latest is not None:  # as a model serves with the trend that it was published with
-            model.trend = trend._replace(periods=trend.periods.clip(max=trend.periods[validation.events()].min()))
+            model.trend = trend._replace(
+                periods=trend.periods.clip(max=trend.periods[validation.histories.ends()].min())
+            )
         schedule = self._schedule("Towers", refresh)
         self.report |= fit(model, self._cut(first), validation, schedule, self.random, self.checkpoint)
         if latest is not None and not refresh:
@@ -100,16 +102,16 @@ class Stages:
 
     def decoder(self, data: DistillationData, codes: list[int], start: Decoder | None = None) -> Decoder:
         config, warm = self.config, start is not None
-        rate = self._schedule("Decoder", warm).learning_rate
-        paced = dataclasses.replace(config, training=dataclasses.replace(config.training, learning_rate=rate))
-        epochs = self._epochs(config.decoder.epochs, warm)
-        decoder, self.report["decoder"] = fit_decoder(data, codes, paced, epochs, self.random, self.checkpoint, start)
+        epochs, pace = self._epochs(config.decoder.epochs, warm), WARM_RATE if warm else 1
+        decoder, self.report["decoder"] = fit_decoder(
+            data, codes, config, epochs, self.random, self.checkpoint, start, pace
+        )
         if config.compression.compresses:  # which may be refused, and then tried with other settings
             self.checkpoint.write()
-        self.checkpoint.close()
         return decoder
 
     def tasks(self, towers: FrozenTowers, start: TaskHeads | None = None) -> TaskHeads:
+        self.checkpoint.close()  # as this last stage saves nothing
         epochs = self._epochs(self.config.ranker.epochs, start is not None)
         tasks, self.report["tasks"] = fit_tasks(towers, self.labelled, self.config.ranker.hidden, epochs, start)
         return tasks

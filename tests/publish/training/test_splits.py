@@ -30,7 +30,7 @@ def test_the_latest_span_validates_and_is_then_caught_up_on(after):
     new = None if after is None else TIMES.ravel() > after
     events, (first, validation, latest, final, counted) = split(new=new)
     given = np.arange(TIMES.size) if new is None else np.flatnonzero(new)
-    start = events.times[validation.events()].min()
+    start = events.times[validation.histories.ends()].min()
     assert learned(first).tolist() == given[events.times[given] < start].tolist()
     assert len(learned(first)) == pytest.approx(0.9 * len(given), rel=0.01)
     met = np.isin(events.items, events.items[events.times < start])
@@ -54,7 +54,7 @@ def test_the_latest_span_validates_and_is_then_caught_up_on(after):
 def test_no_span_is_kept_back_where_none_fits(arguments):
     _, found = split(**arguments)
     assert found.latest is None
-    assert not np.isin(found.validation.events(), learned(found.learned)).any()
+    assert not np.isin(found.validation.histories.ends(), learned(found.learned)).any()
 
 
 def test_a_basket_is_followed_by_any_item_of_the_next_but_never_by_one_that_is_kept_back():
