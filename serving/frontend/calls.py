@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from silvergrace.errors import InputError
 from silvergrace.request.parsing import Request
 from silvergrace.serving import limits
+from silvergrace.serving.frontend import statistics
 from silvergrace.serving.frontend.exposures import Exposure, ExposureLog
 from silvergrace.serving.frontend.router import Router
 from silvergrace.serving.frontend.worker_client import WorkerClient
@@ -32,11 +33,32 @@ async def answer(
     It sends them all before it first waits, so they follow the same routes, and `WorkerClient.close` sees them.
     """
     client, now = router.find(name, version), time.monotonic()
-    experiment = None if version else router.experiment(name)
+    jobs: dict[int, _Job] = {}
+    results: list[bytes | HttpError] = []
+    try:
+        results, version = await _answer(router, exposures, client, bool(version), bodies, jobs)
+        return results, version
+    finally:
+        seconds = time.monotonic() - now
+        for index in range(len(bodies)):
+            succeeded = bool(results) and isinstance(results[index], bytes)
+            statistics.count(name, (jobs[index].client if index in jobs else client).version, succeeded, seconds)
+
+
+async def _answer(
+    router: Router,
+    exposures: ExposureLog,
+    client: WorkerClient,
+    pinned: bool,
+    bodies: Sequence[bytes],
+    jobs: dict[int, _Job],
+) -> tuple[list[bytes | HttpError], str | None]:
+    """`pinned` is whether the call named its version, and `jobs` gets the requests that parse."""
+    name, now = client.name, time.monotonic()
+    experiment = None if pinned else router.experiment(name)
     if experiment is None:
         client.admit(len(bodies), len(bodies))  # an overloaded host has no time to parse
     results: dict[int, bytes | HttpError] = {}
-    jobs: dict[int, _Job] = {}
     for index, body in enumerate(bodies):
         try:
             request = client.parse(body)

@@ -12,6 +12,15 @@ from silvergrace.serving import limits
 JSON_LENGTH = "Inference-Header-Content-Length"
 INPUT, OUTPUT = ({"name": name, "datatype": "BYTES", "shape": [-1]} for name in ("request", "response"))
 
+CONFIG = {  # in the form of Triton's model configuration, where a batch size of 0 means that `dims` is the whole shape
+    "platform": "silvergrace",
+    "backend": "silvergrace",
+    "max_batch_size": 0,
+    "input": [{"name": INPUT["name"], "data_type": "TYPE_STRING", "dims": INPUT["shape"]}],
+    "output": [{"name": OUTPUT["name"], "data_type": "TYPE_STRING", "dims": OUTPUT["shape"]}],
+}
+EXTENSIONS = ["binary_tensor_data", "model_configuration", "statistics"]
+
 _LENGTH = struct.Struct("<I")
 
 
@@ -19,7 +28,7 @@ class _Input(msgspec.Struct):
     name: str
     datatype: str
     shape: list[int]
-    data: list[str] | None = None
+    data: list[str | tuple[str]] | None = None
     parameters: dict[str, Any] | None = None
 
 
@@ -39,6 +48,7 @@ class Inference(NamedTuple):
     """The content of one call to /infer."""
 
     requests: list[bytes]
+    shape: list[int]  # [n] or [n, 1], which the output takes too
     id: str | None
     binary: bool  # whether the output is wanted so
 
@@ -66,24 +76,28 @@ def read_call(body: bytes, json_length: str | None) -> Inference:
         call = msgspec.json.decode(body[:cut], type=_Body)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise InputError(f"this is not an inference request: {error}.") from None
-    if [(one.name, one.datatype, len(one.shape)) for one in call.inputs] != [("request", "BYTES", 1)]:
-        raise InputError('expected one input, "request", of datatype BYTES and shape [n].')
+    inputs = [(one.name, one.datatype, len(one.shape), one.shape[1:]) for one in call.inputs]
+    if inputs not in ([("request", "BYTES", 1, [])], [("request", "BYTES", 2, [1])]):
+        raise InputError('expected one input, "request", of datatype BYTES and shape [n] or [n, 1].')
     if [one.name for one in call.outputs or []] not in ([], ["response"]):
         raise InputError('the only output is "response".')
     (tensor,) = call.inputs
     if tensor.shape[0] > limits.REQUESTS_IN_CALL:
         raise InputError(f"a call takes at most {limits.REQUESTS_IN_CALL} requests. Split this one.")
-    requests = _elements(body[cut:]) if tensor.data is None else [text.encode() for text in tensor.data]
-    if [len(requests)] != tensor.shape:
+    if tensor.data is None:
+        requests = _elements(body[cut:])
+    else:
+        requests = [(one if isinstance(one, str) else one[0]).encode() for one in tensor.data]
+    if len(requests) != tensor.shape[0]:
         raise InputError(f"the input's shape is {tensor.shape}, but its data has length {len(requests)}.")
     binary = (call.parameters or {}).get("binary_data_output", False)
     for output in call.outputs or []:
         binary = (output.parameters or {}).get("binary_data", binary)
-    return Inference(requests, call.id, bool(binary))
+    return Inference(requests, tensor.shape, call.id, bool(binary))
 
 
 def write_reply(call: Inference, name: str, version: str | None, responses: list[bytes]) -> web.Response:
-    output: dict[str, Any] = OUTPUT | {"shape": [len(responses)]}
+    output: dict[str, Any] = OUTPUT | {"shape": call.shape}
     fields = {"model_name": name, "model_version": version, "outputs": [output], "id": call.id}
     reply = {field: value for field, value in fields.items() if value}
     if not call.binary:

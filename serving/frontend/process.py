@@ -14,20 +14,23 @@ from silvergrace.serving import limits
 from silvergrace.serving.frontend import calls, open_inference
 from silvergrace.serving.frontend.exposures import ExposureLog
 from silvergrace.serving.frontend.router import Router, Routes
+from silvergrace.serving.frontend.statistics import ReadStatistics, Version
 from silvergrace.serving.frontend.worker_client import WorkerClient
 from silvergrace.serving.http import access, openapi
-from silvergrace.serving.http.bodies import read_bytes
+from silvergrace.serving.http.bodies import form_data, read_bytes
 from silvergrace.serving.http.openapi import route, routes_of
 from silvergrace.serving.http.ports import application, drain, json_reply, start_server
 from silvergrace.serving.limits import HttpError
 from silvergrace.serving.monitoring import metrics
 from silvergrace.serving.monitoring.metrics import series
-from silvergrace.serving.rpc.channel import Caller
+from silvergrace.serving.rpc.channel import Caller, Channel, unwrap
 from silvergrace.serving.rpc.sockets import open_channel
 from silvergrace.version import release
 
 _MODELS = ("/v2/models/{name}", "/v2/models/{name}/versions/{version}")
-_READY, _INFER = ([f"{model}/{end}" for model in _MODELS] for end in ("ready", "infer"))
+_READY, _INFER, _CONFIG, _STATS = (
+    [f"{model}/{end}" for model in _MODELS] for end in ("ready", "infer", "config", "stats")
+)
 _PROBES = {"/ping", "/v2/health/live", "/v2/health/ready", *_READY}
 _PREDICTIONS = ("/predictions/{name}", "/predictions/{name}/{version}")
 
@@ -35,15 +38,16 @@ _PREDICTIONS = ("/predictions/{name}", "/predictions/{name}/{version}")
 class InferenceRoutes:
     """The handlers of the inference port."""
 
-    def __init__(self, router: Router, exposures: ExposureLog) -> None:
-        self._router, self._exposures = router, exposures
+    def __init__(self, router: Router, exposures: ExposureLog, supervisor: Channel) -> None:
+        self._router, self._exposures, self._supervisor = router, exposures, supervisor
         self._tokens = access.tokens(access.INFERENCE_TOKEN)
         self._held_bytes = 0
 
-    @route("POST", *_PREDICTIONS, takes=openapi.REQUEST, gives=openapi.RESPONSE)
+    @route("POST PUT", *_PREDICTIONS, takes=openapi.REQUEST, gives=openapi.RESPONSE)
     async def predict(self, request: web.Request) -> web.Response:
-        """Answer one request."""
+        """Answer one request, which is the body, or the field `data` of a multipart form."""
         async with self._body(request) as body:
+            body = form_data(request, body)
             (result,), _ = await calls.answer(self._router, self._exposures, *_model(request), [body])
         if isinstance(result, HttpError):  # raising it itself would make a cycle with this frame, and keep the body
             raise HttpError(result.status, str(result))
@@ -86,18 +90,42 @@ class InferenceRoutes:
     @route("GET", "/v2")
     async def describe_server(self, request: web.Request) -> web.Response:
         """The server's name, release and extensions."""
-        return json_reply({"name": "silvergrace", "version": release(), "extensions": ["binary_tensor_data"]})
+        return json_reply({"name": "silvergrace", "version": release(), "extensions": open_inference.EXTENSIONS})
 
     @route("GET", *_MODELS)
     async def describe_model(self, request: web.Request) -> web.Response:
         """The model's loaded versions and its tensors."""
-        name = self._client(request).name
-        tensors = {"inputs": [open_inference.INPUT], "outputs": [open_inference.OUTPUT]}
-        return json_reply({"name": name, "versions": self._router.versions(name), "platform": "silvergrace", **tensors})
+        return self._describe(self._client(request).name)
+
+    @route("GET", *_CONFIG)
+    async def configuration(self, request: web.Request) -> web.Response:
+        """The model's tensors, in the form of Triton's configuration."""
+        return json_reply({"name": self._client(request).name} | open_inference.CONFIG)
+
+    @route("GET", *_STATS)
+    async def model_statistics(self, request: web.Request) -> web.Response:
+        """Triton's statistics of this version, or of each loaded one, since the host started."""
+        name, version = _model(request)
+        self._client(request)
+        return await self._statistics([(name, one) for one in ([version] if version else self._router.versions(name))])
+
+    @route("GET", "/v2/models/stats")
+    async def all_statistics(self, request: web.Request) -> web.Response:
+        """The same for every model."""
+        if "stats" in (names := self._router.names()):  # this path is then that model's own
+            return self._describe("stats")
+        return await self._statistics([(name, version) for name in names for version in self._router.versions(name)])
 
     def admit(self, request: web.Request, path: str) -> None:
         if path not in _PROBES:
             access.check_token(request, self._tokens)
+
+    def _describe(self, name: str) -> web.Response:
+        tensors = {"inputs": [open_inference.INPUT], "outputs": [open_inference.OUTPUT]}
+        return json_reply({"name": name, "versions": self._router.versions(name), "platform": "silvergrace", **tensors})
+
+    async def _statistics(self, versions: list[Version]) -> web.Response:
+        return json_reply({"model_stats": unwrap(await self._supervisor.call(ReadStatistics(versions)))})
 
     def _client(self, request: web.Request) -> WorkerClient:
         return self._router.find(*_model(request))
@@ -146,7 +174,7 @@ async def run(control: socket.socket, listener: int, exposures_address: str) -> 
         caller, routes = received
         await router.apply(routes)
         if server is None:  # not sooner, or one that replaces another would refuse the connections that waited for it
-            handlers = InferenceRoutes(router, exposures)
+            handlers = InferenceRoutes(router, exposures, supervisor)
             app = application(routes_of("silvergrace inference", handlers), handlers.admit, _observe)
             server = await start_server(app, socket.socket(fileno=listener))
         caller.send(None)

@@ -24,7 +24,8 @@ class ModelRoutes(Struct):
 class Routes(Command[None]):
     """Replaces a front end's routes. It is answered once no request follows the earlier ones."""
 
-    models: dict[str, ModelRoutes]  # none while the host starts
+    models: dict[str, ModelRoutes]
+    starting: bool = False
 
 
 class Router:
@@ -32,13 +33,14 @@ class Router:
 
     def __init__(self) -> None:
         self._models: dict[str, ModelRoutes] = {}
+        self._starting = True
         self._clients: dict[str, WorkerClient] = {}  # by the worker's socket, which a restart changes
         self._closing: set[asyncio.Task[None]] = set()
 
     @property
     def ready(self) -> bool:
         """Whether every model's default version answers."""
-        return bool(self._models) and all(self.find(name).ready for name in self._models)
+        return not self._starting and all(self.find(name).ready for name in self._models)
 
     async def apply(self, routes: Routes) -> None:
         clients = {}
@@ -49,10 +51,13 @@ class Router:
                     await client.connect(address)
                 clients[address] = client
         dropped = [client for address, client in self._clients.items() if address not in clients]
-        self._models, self._clients = routes.models, clients
+        self._models, self._clients, self._starting = routes.models, clients, routes.starting
         for client in dropped:  # in the background, so that later routes do not wait
             self._closing.add(task := asyncio.create_task(client.close()))
             task.add_done_callback(self._closing.discard)
+
+    def names(self) -> list[str]:
+        return list(self._models)
 
     def versions(self, name: str) -> list[str]:
         return list(self._models[name].workers)
@@ -61,10 +66,12 @@ class Router:
         return self._models[name].experiment
 
     def find(self, name: str, version: str | None = None) -> WorkerClient:
-        if not self._models:
+        if self._starting:
             raise HttpError(503, "The host is starting. Try again later.")
         if (model := self._models.get(name)) is None:
-            raise HttpError(404, f"There is no model {shown(name)}. The models are: {', '.join(self._models)}.")
+            raise HttpError(
+                404, f"There is no model {shown(name)}. The models are: {', '.join(self._models) or 'none'}."
+            )
         if (address := model.workers.get(version or model.default)) is None:
             raise HttpError(404, f"Version {shown(version)} is not loaded. These are: {', '.join(model.workers)}.")
         if version and (column := model.unpausable.get(version)):

@@ -2,6 +2,8 @@
 
 import asyncio
 from collections.abc import Callable
+from email.message import Message
+from email.parser import BytesHeaderParser
 from typing import Any, TypeVar
 
 import msgspec
@@ -14,6 +16,8 @@ from silvergrace.serving.limits import HttpError
 from silvergrace.text.json_lines import decode_object
 
 Body = TypeVar("Body")
+
+_PART_HEADER_BYTES = 4096
 
 
 async def read_bytes(
@@ -38,6 +42,24 @@ async def read_bytes(
 def _check_size(size: int, most: int) -> None:
     if size > most:
         raise HttpError(413, f"The body is over {most >> 20} MB. Send less in one call.")
+
+
+def form_data(request: web.Request, body: bytes) -> bytes:
+    """The one field of a multipart form, under either of TorchServe's names. Any other body is returned as it is.
+
+    aiohttp's own reader of forms would bypass the limits of `read_bytes`.
+    """
+    if (kind := request.headers.get("Content-Type", ""))[:19].lower() != "multipart/form-data":
+        return body
+    header = Message()
+    header["Content-Type"] = kind
+    parts = (b"\r\n" + body).split(b"\r\n--" + header.get_boundary("").encode(errors="replace"), 3)
+    if len(parts) == 3 and parts[2].startswith(b"--"):
+        head, _, content = parts[1].partition(b"\r\n\r\n")
+        part = BytesHeaderParser().parsebytes(head[:_PART_HEADER_BYTES].lstrip())
+        if part.get_param("name", header="Content-Disposition") in ("data", "body"):
+            return content
+    raise InputError("a form must be whole, with the request as its only field, `data`: curl -F data=@request.json.")
 
 
 def decode_body(body: bytes) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Declaring a route, and a port's OpenAPI description, which is made from the declarations."""
 
+import itertools
 import re
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -7,11 +8,14 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 from aiohttp import web
 
+from silvergrace.errors import InputError
 from silvergrace.limits import MAX_K, MAX_PROMPT
 from silvergrace.request.parsing import DEFAULT_K, MODES
 from silvergrace.request.response import source_names
 from silvergrace.serving import limits
-from silvergrace.serving.http.ports import json_reply
+from silvergrace.serving.http import ports
+from silvergrace.serving.http.bodies import read_bytes
+from silvergrace.text.messages import shown
 from silvergrace.version import release
 
 Schema = dict[str, Any]
@@ -58,24 +62,29 @@ _COMPONENT = "#/components/schemas/{name}"
 
 
 class _Route(NamedTuple):
-    method: str
+    methods: list[str]
     paths: tuple[str, ...]
     takes: type | Schema | None
     gives: type | Schema | None
     query: tuple[str, ...]
+    required: tuple[str, ...]
 
 
 def route(
-    method: str,
+    methods: str,
     *paths: str,
     takes: type | Schema | None = None,
     gives: type | Schema | None = None,
     query: tuple[str, ...] = (),
+    required: tuple[str, ...] = (),
 ) -> Callable[[Handler], Handler]:
-    """Makes a method the handler of these paths. Its docstring is its summary, and a body is a struct or a schema."""
+    """Makes a method the handler of these paths, for HTTP methods such as "POST PUT". Its docstring is its summary.
+
+    A body is a struct or a schema. `query` names every parameter that it takes, and `required` those that it needs.
+    """
 
     def declare(handler: Handler) -> Handler:
-        vars(handler)["route"] = _Route(method, paths, takes, gives, query)
+        vars(handler)["route"] = _Route(methods.split(), paths, takes, gives, query, required)
         return handler
 
     return declare
@@ -91,7 +100,10 @@ def _operation(declared: _Route, path: str, summary: str) -> Schema:
     places = dict.fromkeys(re.findall(r"{(\w+)", path), "path") | dict.fromkeys(declared.query, "query")
     return {
         "summary": summary,
-        "parameters": [{"name": one, "in": place, "required": True, "schema": _TEXT} for one, place in places.items()],
+        "parameters": [
+            {"name": one, "in": place, "required": place == "path" or one in declared.required, "schema": _TEXT}
+            for one, place in places.items()
+        ],
         **({} if declared.takes is None else {"requestBody": {"required": True, **_content(declared.takes)}}),
         "responses": {
             "200": {"description": "Success", **_content(declared.gives)},
@@ -100,17 +112,35 @@ def _operation(declared: _Route, path: str, summary: str) -> Schema:
     }
 
 
-def routes_of(title: str, *owners: object) -> list[web.RouteDef]:
-    """The routes that these objects' methods declare, and TorchServe's route for their description."""
+def _strictly(handler: ports.Handler, declared: _Route) -> ports.Handler:
+    async def checked(request: web.Request) -> web.StreamResponse:
+        for name in request.query:
+            if name not in declared.query:
+                taken = f"only {', '.join(declared.query)}" if declared.query else "none"
+                raise InputError(f"parameter {shown(name)} is not supported. This route takes {taken}.")
+            if len(request.query.getall(name)) > 1:
+                raise InputError(f"parameter {name} is given twice. Give it once.")
+        if declared.takes is None and (await read_bytes(request)).strip() not in (b"", b"{}"):
+            raise InputError("this route takes no body. Give any parameters in the URL.")
+        return await handler(request)
+
+    return checked
+
+
+def routes_of(title: str, *owners: object, strict: bool = False) -> list[web.RouteDef]:
+    """The routes that these objects' methods declare, and TorchServe's route for their description.
+
+    With `strict`, a route refuses any parameter or body that it does not declare.
+    """
     routes, structs, paths = [], [], dict[str, Schema]()
     methods = [getattr(owner, name) for owner in owners for name in vars(type(owner))]
     for handler in [one for one in methods if hasattr(one, "route")]:
         declared: _Route = handler.route
         structs += [body for body in (declared.takes, declared.gives) if isinstance(body, type)]
-        for path in declared.paths:
-            routes.append(web.route(declared.method, path, handler))
+        for path, method in itertools.product(declared.paths, declared.methods):
+            routes.append(web.route(method, path, _strictly(handler, declared) if strict else handler))
             template = re.sub(r":[^}]*}", "}", path)  # OpenAPI has no patterns in a path
-            paths.setdefault(template, {})[declared.method.lower()] = _operation(declared, path, handler.__doc__)
+            paths.setdefault(template, {})[method.lower()] = _operation(declared, path, handler.__doc__)
     _, schemas = msgspec.json.schema_components(structs, ref_template=_COMPONENT)
     description = {
         "openapi": "3.1.0",
@@ -121,6 +151,6 @@ def routes_of(title: str, *owners: object) -> list[web.RouteDef]:
     }
 
     async def describe(request: web.Request) -> web.Response:
-        return json_reply(description)
+        return ports.json_reply(description)
 
     return [*routes, web.get("/api-description", describe)]

@@ -52,8 +52,16 @@ def _read(block: int) -> list[tuple[str, float]]:
     return [(key, value) for key, value, *_ in MmapedDict.read_all_values_from_file(_path(block))]
 
 
+def _is_time(key: str) -> bool:
+    return key.partition(",")[0].endswith('_timestamp_seconds"')
+
+
+def _add(totals: defaultdict[str, float], key: str, value: float) -> None:
+    totals[key] = max(totals[key], value) if _is_time(key) else totals[key] + value
+
+
 class ChildMetrics(Collector):
-    """The sums of the children's metrics. One that has ended keeps its counts, and loses its gauges."""
+    """The sums of the children's metrics, and the latest of their times. One that has ended loses its other gauges."""
 
     def __init__(self) -> None:
         self._blocks: set[int] = set()
@@ -72,8 +80,8 @@ class ChildMetrics(Collector):
         with self._lock:
             self._blocks.remove(block)
             for key, value in _read(block):
-                if json.loads(key)[2] != "gauge":
-                    self._ended[key] += value
+                if json.loads(key)[2] != "gauge" or _is_time(key):
+                    _add(self._ended, key, value)
             os.close(block)
 
     def collect(self) -> Iterable[Metric]:
@@ -81,7 +89,7 @@ class ChildMetrics(Collector):
             totals = self._ended.copy()
             for block in self._blocks:
                 for key, value in _read(block):
-                    totals[key] += value
+                    _add(totals, key, value)
         families: dict[str, Metric] = {}
         below: defaultdict[tuple[str, ...], float] = defaultdict(float)
         for key, value in totals.items():  # a histogram makes its buckets in ascending order, and so they come here

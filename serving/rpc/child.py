@@ -17,7 +17,7 @@ import uvloop
 
 from silvergrace.serving.monitoring.logs import log, log_as_json
 from silvergrace.serving.monitoring.shared_metrics import CHILDREN, count_in
-from silvergrace.serving.rpc.channel import Channel, Failure
+from silvergrace.serving.rpc.channel import Channel, Failure, Handler
 from silvergrace.serving.rpc.sockets import open_channel
 
 _STOPS = (signal.SIGINT, signal.SIGTERM)
@@ -49,12 +49,17 @@ class Child:
         self._metrics: int | None = metrics
 
     @classmethod
-    async def start(cls, module: str, files: Sequence[int] = (), **arguments: Any) -> "Child":
-        """Calls the module's `run` in a new process, with its end of the channel and `arguments`."""
+    async def start(
+        cls, module: str, files: Sequence[int] = (), handler: Handler | None = None, **arguments: Any
+    ) -> "Child":
+        """Calls the module's `run` in a new process, with its end of the channel and `arguments`.
+
+        `handler` takes the child's own calls.
+        """
         ours, theirs = socket.socketpair()
         with theirs, contextlib.ExitStack() as on_failure:
             # Nothing is awaited once the process exists, or a cancellation would leave it with no owner.
-            channel = await open_channel(ours)
+            channel = await open_channel(ours, handler)
             on_failure.callback(channel.close)
             on_failure.callback(CHILDREN.close, block := CHILDREN.open())
             spawn = _spawn(

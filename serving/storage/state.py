@@ -14,6 +14,9 @@ from silvergrace.serving.storage.sqlite.snapshots import SqliteReader
 
 T = TypeVar("T")
 
+UNLOADED = ""  # as a default: the model's last version was unloaded
+_SET_DEFAULT = "INSERT INTO defaults VALUES (?, ?) ON CONFLICT (model) DO UPDATE SET version = ?"
+
 
 def open_reader(location: Path | bytes) -> Reader:
     return SqliteReader(Path(os.fsdecode(location)))
@@ -60,9 +63,10 @@ class State:
         with self.transaction(STATE) as database:
             database.execute("INSERT INTO loaded VALUES (?, ?) ON CONFLICT DO NOTHING", (name, version))
             if as_default:
-                query = "INSERT INTO defaults VALUES (?, ?) ON CONFLICT (model) DO UPDATE SET version = ?"
-                database.execute(query, (name, version, version))
+                database.execute(_SET_DEFAULT, (name, version, version))
 
-    def forget(self, name: str, version: str) -> None:
+    def forget(self, name: str, version: str, is_last: bool = False) -> None:
         with self.transaction(STATE) as database:
             database.execute("DELETE FROM loaded WHERE model = ? AND version = ?", (name, version))
+            if is_last:
+                database.execute(_SET_DEFAULT, (name, UNLOADED, UNLOADED))

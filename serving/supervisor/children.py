@@ -16,10 +16,12 @@ from silvergrace.artifact import read_manifest, shards
 from silvergrace.errors import InputError
 from silvergrace.live.times import VersionTimes
 from silvergrace.serving import limits
+from silvergrace.serving.frontend import statistics
 from silvergrace.serving.frontend.router import Routes
 from silvergrace.serving.limits import HttpError
 from silvergrace.serving.monitoring.logs import log
-from silvergrace.serving.rpc.channel import DISCONNECTED, Failure
+from silvergrace.serving.monitoring.shared_metrics import CHILDREN
+from silvergrace.serving.rpc.channel import DISCONNECTED, Caller, Failure
 from silvergrace.serving.rpc.child import Child
 from silvergrace.serving.rpc.sockets import new_address
 from silvergrace.serving.storage.model_repository import ModelRepository, age_of
@@ -78,6 +80,11 @@ class SupervisedProcess:
                 await asyncio.shield(self._restarted())
 
 
+def _report(caller: Caller, command: statistics.ReadStatistics) -> None:
+    report = asyncio.to_thread(lambda: statistics.report(CHILDREN.collect(), command.versions))
+    caller.send_when_done(asyncio.create_task(report))
+
+
 class FrontEnd(SupervisedProcess):
     """A front end's process. The supervisor holds its socket, so connections wait there during a restart."""
 
@@ -85,7 +92,7 @@ class FrontEnd(SupervisedProcess):
 
     def __init__(self, listener: socket.socket, exposures_address: str) -> None:
         self._arguments = {"listener": listener.fileno(), "exposures_address": exposures_address}
-        self._listener, self._routes = listener, Routes({})
+        self._listener, self._routes = listener, Routes({}, starting=True)
         self._updating = asyncio.Lock()
 
     async def follow(self, routes: Routes) -> None:
@@ -103,7 +110,7 @@ class FrontEnd(SupervisedProcess):
 
     async def _launch(self) -> None:
         async with self._updating:
-            self.child = await Child.start("frontend.process", [self._listener.fileno()], **self._arguments)
+            self.child = await Child.start("frontend.process", [self._listener.fileno()], _report, **self._arguments)
             try:
                 if not await self._send_routes():
                     raise HttpError(500, "A front end failed to start. The log says why.")

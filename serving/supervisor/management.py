@@ -1,15 +1,18 @@
 """The management port, with TorchServe's routes, and the metrics port. The supervisor serves both."""
 
 import asyncio
+import re
 from typing import Any
 
 from aiohttp import web
 from prometheus_client import generate_latest
 
-from silvergrace.serving import console
+from silvergrace.errors import InputError
+from silvergrace.serving import console, limits
 from silvergrace.serving.http import access
 from silvergrace.serving.http.openapi import route, routes_of
 from silvergrace.serving.http.ports import application, json_reply
+from silvergrace.serving.limits import HttpError
 from silvergrace.serving.monitoring.shared_metrics import CHILDREN
 from silvergrace.serving.storage.model_repository import parse_url, version_order
 from silvergrace.serving.supervisor import traffic
@@ -17,8 +20,16 @@ from silvergrace.serving.supervisor.catalog_routes import CatalogRoutes
 from silvergrace.serving.supervisor.children import RESTARTS
 from silvergrace.serving.supervisor.experiment_routes import ExperimentRoutes
 from silvergrace.serving.supervisor.versions import Versions
+from silvergrace.text.messages import shown
 
 _EDITS = ("edits_held", "edits_overridden")
+_FIXED = {  # TorchServe's parameters for which the host has one value, and why
+    **dict.fromkeys(("initial_workers", "min_worker", "max_worker"), ("1", "a version has one worker")),
+    "batch_size": (str(limits.BATCH), f"a batch has up to {limits.BATCH} requests"),
+    "max_batch_delay": ("0", "a worker never waits for a batch to fill"),
+    "synchronous": ("true", "the reply waits for the change"),
+    "customized": ("false", "a model has no handler to describe it"),
+}
 
 
 def management_application(versions: Versions, experiments: ExperimentRoutes) -> web.Application:
@@ -29,8 +40,8 @@ def management_application(versions: Versions, experiments: ExperimentRoutes) ->
             access.check_site(request, bool(tokens))
             access.check_token(request, tokens)
 
-    routes = routes_of("silvergrace management", VersionRoutes(versions), CatalogRoutes(versions), experiments)
-    return application(routes + console.routes(), admit)
+    owners = VersionRoutes(versions), CatalogRoutes(versions), experiments
+    return application(routes_of("silvergrace management", *owners, strict=True) + console.routes(), admit)
 
 
 def metrics_application() -> web.Application:
@@ -55,18 +66,21 @@ class VersionRoutes:
     def __init__(self, versions: Versions) -> None:
         self._versions = versions
 
-    @route("GET", "/models")
+    @route("GET", "/models", query=("limit", "next_page_token"))
     async def list_models(self, request: web.Request) -> web.Response:
         """Each model, with the file of its default version, and its versions in the store that are not loaded."""
         models = [
             _names(name, self._versions.default(name)) | {"available": versions}
             for name, versions in sorted(self._versions.available().items())
         ]
-        return json_reply({"models": models})
+        first = _integer(request, "next_page_token", least=0) or 0
+        end = first + (_integer(request, "limit", least=1) or len(models))
+        return json_reply({"models": models[first:end]} | ({"nextPageToken": str(end)} if end < len(models) else {}))
 
-    @route("GET", "/models/{name}", "/models/{name}/{version}")
+    @route("GET", "/models/{name}", "/models/{name}/{version}", query=("customized",))
     async def describe(self, request: web.Request) -> web.Response:
         """The default version, a named one, or with the version `all` every one that is loaded."""
+        _check_fixed(request)
         name, version = request.match_info["name"], request.match_info.get("version")
         self._versions.find(name)
         if version == "all":
@@ -75,10 +89,21 @@ class VersionRoutes:
             versions = [version or self._versions.default(name)]
         return json_reply([self._describe(name, one) for one in versions])
 
-    @route("POST", "/models", query=("url",))
+    @route(
+        "POST",
+        "/models",
+        query=("url", "model_name", "initial_workers", "synchronous", "batch_size", "max_batch_delay"),
+        required=("url",),
+    )
     async def register(self, request: web.Request) -> web.Response:
         """Verify, load and warm the store's file `url`, which is <name>/<version>.pt."""
+        _check_fixed(request)
         name, version = parse_url(request.query.get("url", ""))
+        if (wanted := request.query.get("model_name", name)) != name:
+            raise InputError(
+                f"parameter model_name: a model is named by its folder in the store, which is {name}. To serve the "
+                f"file as {shown(wanted)}, copy it to a folder of that name."
+            )
         await self._versions.load(name, version, as_default=False)
         return json_reply({"status": f'Model "{name}" Version: {version} registered'} | self._edits(name, version))
 
@@ -91,10 +116,19 @@ class VersionRoutes:
             {"status": f'Default version of model "{name}" is now "{version}"'} | self._edits(name, version)
         )
 
-    @route("DELETE", "/models/{name}/{version}")
+    @route("PUT", "/models/{name}", "/models/{name}/{version}", query=("min_worker", "max_worker", "synchronous"))
+    async def scale(self, request: web.Request) -> web.Response:
+        """Confirm that a version has its one worker. Any other number is refused."""
+        _check_fixed(request)
+        if not self._versions.find(name := request.match_info["name"], request.match_info.get("version")).ready:
+            raise HttpError(503, "The worker is restarting. Try again later.")
+        return json_reply({"status": f"Workers scaled to 1 for model: {name}"})
+
+    @route("DELETE", "/models/{name}", "/models/{name}/{version}")
     async def unregister(self, request: web.Request) -> web.Response:
-        """Unload a version once it has answered its requests. Its file stays."""
-        name, version = request.match_info["name"], request.match_info["version"]
+        """Unload a version, or the default, once it has answered its requests. Its file stays."""
+        name = request.match_info["name"]
+        version = request.match_info.get("version") or self._versions.default(name)
         await self._versions.unload(name, version)
         return json_reply({"status": f'Model "{name}" Version: {version} unregistered'})
 
@@ -118,8 +152,26 @@ class VersionRoutes:
             "modes": worker.loaded.modes,
             "width": worker.loaded.width,
             "device": worker.loaded.device,
+            "minWorkers": 1,
+            "maxWorkers": 1,
+            "batchSize": limits.BATCH,
+            "maxBatchDelay": 0,
             "workers": [{"pid": worker.child.pid, "status": "READY" if worker.ready else "LOADING"}],
         }
+
+
+def _check_fixed(request: web.Request) -> None:
+    for name, (value, reason) in _FIXED.items():
+        if request.query.get(name, value).lower() != value:
+            raise InputError(f"parameter {name}: {reason}, so give {value} or leave it out.")
+
+
+def _integer(request: web.Request, name: str, least: int) -> int | None:
+    if (text := request.query.get(name)) is None:
+        return None
+    if not re.fullmatch("[0-9]{1,18}", text) or int(text) < least:
+        raise InputError(f"parameter {name}: expected an integer of at least {least}, and got {shown(text)}.")
+    return int(text)
 
 
 def _names(name: str, version: str) -> dict[str, Any]:

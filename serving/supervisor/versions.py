@@ -17,7 +17,7 @@ from silvergrace.serving.monitoring.logs import log
 from silvergrace.serving.storage.edit_log import EditLog
 from silvergrace.serving.storage.model_repository import PLACE, ModelRepository, version_order
 from silvergrace.serving.storage.models import check_served
-from silvergrace.serving.storage.state import State
+from silvergrace.serving.storage.state import UNLOADED, State
 from silvergrace.serving.supervisor.children import FrontEnd, Worker
 from silvergrace.serving.supervisor.edit_coordinator import EditCoordinator
 from silvergrace.serving.supervisor.sharded_worker import ShardedWorker
@@ -45,13 +45,14 @@ class Versions:
         self._calls, self._last_switch = itertools.count(), dict[str, int]()  # the call that set each default
 
     def default(self, name: str) -> str:
+        if name not in self.workers:
+            raise HttpError(404, f"There is no model {shown(name)}. GET /models lists them.")
         chosen = self._chosen.get(name)
         return chosen if chosen in self.workers[name] else max(self.workers[name], key=version_order)
 
     def find(self, name: str, version: str | None = None) -> Worker:
-        if name not in self.workers:
-            raise HttpError(404, f"There is no model {shown(name)}. GET /models lists them.")
-        if (worker := self.workers[name].get(version or self.default(name))) is None:
+        default = self.default(name)
+        if (worker := self.workers[name].get(version or default)) is None:
             raise HttpError(404, f"Version {shown(version)} is not loaded. These are: {', '.join(self.workers[name])}.")
         return worker
 
@@ -86,7 +87,9 @@ class Versions:
             check_served(self._state, found)  # a model whose files do not load serves no ad, and keeps its pauses
             failure = None
             for name, versions in found.items():
-                if name in self._chosen:
+                if self._chosen.get(name) == UNLOADED:
+                    log("model skipped", logging.WARNING, model=name, reason="Its last version was unloaded.")
+                elif name in self._chosen:
                     await self._load_chosen(name)
                 else:
                     failure = await self._load_first(name, versions)
@@ -118,18 +121,28 @@ class Versions:
 
     async def unload(self, name: str, version: str) -> None:
         async with contextlib.AsyncExitStack() as draining, self._changing:  # the drain holds up no other change
-            worker = self.find(name, version)
-            if version == self.default(name):
-                raise InputError(f"version {version} is the default. Set another as the default first.")
-            if version in self._experiments.versions(name):
-                raise InputError(f"version {version} is an arm of a running experiment. Stop the experiment first.")
-            self._state.forget(name, version)
-            del self.workers[name][version]
+            self.find(name, version)
+            async with self.coordinators[name].pausing:  # as the default may go
+                worker = self._remove(name, version)
             draining.push_async_callback(worker.stop, limits.PATIENCE_SECONDS)
             await worker.stop_restarting()
             await self.announce()
             self.coordinators[name].remove_worker(version)
         log("unloaded", model=name, version=version)
+
+    def _remove(self, name: str, version: str) -> Worker:
+        """Takes a version from among the loaded ones. With its last, the model goes, but its pauses and edits stay."""
+        is_last = len(self.workers[name]) == 1
+        if version == self.default(name) and not is_last:
+            raise InputError(f"version {version} is the default. Set another as the default first.")
+        if version in self._experiments.versions(name) or (is_last and self._experiments.running(name)):
+            raise InputError(f"version {version} is an arm of a running experiment. Stop the experiment first.")
+        if self._repository.is_folder:
+            self._state.forget(name, version, is_last)
+        if not is_last:
+            return self.workers[name].pop(version)
+        self._chosen[name] = UNLOADED
+        return self.workers.pop(name)[version]
 
     def _check_unchanged(self, name: str, version: str, must_read: bool) -> None:
         try:
@@ -173,8 +186,11 @@ class Versions:
     def _choose(self, name: str, version: str, call: int | None) -> None:
         """Records the version as loaded. With `call` it becomes the default, unless a later call has set one."""
         switches = call is not None and call > self._last_switch.get(name, -1)
+        returns = self._chosen.get(name) == UNLOADED
         if self._repository.is_folder:  # one file leaves no choice to keep
-            self._state.remember(name, version, switches)
+            self._state.remember(name, version, switches or returns)
+        if returns:
+            self._chosen[name] = version
         if switches and call is not None:
             self._chosen[name], self._last_switch[name] = version, call
 

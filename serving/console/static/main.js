@@ -15,6 +15,7 @@ let model = new URLSearchParams(location.search).get("model");
 
 async function read() {
   const { models } = await get("models").finally(() => (byId("opening").hidden = true));
+  if (!models.length) throw new Error("No model is loaded. Load one with POST /models.");
   model ??= models[0].modelName;
   const link = ({ modelName: name }) => el("a", { href: route`?model=${name}`, "aria-current": name === model && "page" }, name);
   fill(byId("models"), models.map(link));

@@ -123,7 +123,7 @@ def test_errors_take_the_form_of_their_protocol(host):
         (400, host.call("POST", "/v2/models/ads/infer", tensor([{"filter": "TRUE".ljust(limits.FILTER)}] * 6))),
     ]:
         assert (reply.status, set(reply.json)) == (status, {"error"})
-    assert host.call("GET", "/predictions/ads").headers["Allow"] == "POST"
+    assert host.call("GET", "/predictions/ads").headers["Allow"] == "POST,PUT"
 
 
 def test_an_open_probe_names_no_model_or_version(host):

@@ -1,14 +1,18 @@
 """Edits and pauses when a real host switches versions."""
 
+from contextlib import closing
+
 import numpy as np
 import pytest
 
 from silvergrace.publish import build
 from silvergrace.publish.reindex.folding import Edited
+from silvergrace.serving.storage.state import State
 from tests.editing import Recorded
-from tests.serving.hosts import serving
+from tests.serving.hosts import has_ended, serving
 from tests.worlds import vector_catalog
 
+ARMS = [{"name": "a", "weight": 1}, {"name": "b", "weight": 1}]
 AN_HOUR_BEHIND = """
 import time
 time.time, time.time_ns = lambda now=time.time: now() - 3600, lambda now=time.time_ns: now() - 3600 * 10**9
@@ -79,3 +83,22 @@ def test_a_new_replica_takes_up_the_edits_that_were_folded_into_its_file(tmp_pat
     with serving(tmp_path / "store") as host:
         publish(tmp_path / "store", 3)
         assert (host.promote(3).json["edits_held"], served(host, 19)) == (2, ["item-2"])
+
+
+@pytest.mark.slow
+def test_the_only_version_stays_unloaded_until_one_is_loaded_with_its_pauses(tmp_path):
+    publish(tmp_path, 1)
+    with serving(tmp_path) as host:
+        assert host.change("pause", campaign_ids=["b"]).status == 200
+        assert host.manage("PUT", "/experiments/ads/e", body={"arms": ARMS}).status == 200
+        assert "Stop the experiment" in host.manage("DELETE", "/models/ads/1").json["message"]
+        assert host.manage("POST", "/experiments/ads/e/stop").status == 200
+        worker = host.worker()
+        assert (host.manage("DELETE", "/models/ads").status, has_ended(worker)) == (200, True)
+        refused = host.predict(), host.change("resume", campaign_ids=["b"]), host.manage("DELETE", "/models/ads/1")
+        assert [reply.status for reply in refused] == [404] * 3
+    with serving(tmp_path) as host:
+        assert (host.manage("GET", "/models").json, host.call("GET", "/ping").status) == ({"models": []}, 200)
+        assert (host.manage("POST", "/models?url=ads/1.pt").status, served(host)) == (200, ["item-0"])
+    with closing(State(tmp_path / ".state")) as state:
+        assert state.defaults() == {"ads": "1"}

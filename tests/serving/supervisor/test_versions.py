@@ -128,6 +128,30 @@ def test_listing(host, store):
     assert host.manage("DELETE", "/models/ads/9").status == 400
 
 
+def test_a_parameter_is_honoured_or_refused(host):
+    register = "/models?url=ads/10.pt"
+    usual = "model_name=ads&initial_workers=1&synchronous=True&batch_size=64&max_batch_delay=0"
+    assert host.manage("POST", f"{register}&{usual}").status == 200
+    assert host.manage("PUT", "/models/ads/10?min_worker=1&max_worker=1&synchronous=true").status == 200
+    assert host.manage("GET", "/models?limit=1&next_page_token=0").json == host.manage("GET", "/models").json
+    assert host.manage("GET", "/models?next_page_token=1").json == {"models": []}
+    loading = "model_name=other initial_workers=2 synchronous=false batch_size=8 max_batch_delay=50 url=ads/9.pt"
+    for method, path, parameters in [
+        ("POST", f"{register}&", f"{loading} handler=h runtime=PYTHON response_timeout=5 s3_sse_kms=true"),
+        ("PUT", "/models/ads?", "min_worker=0 max_worker=2 number_gpu=1 timeout=0"),
+        ("GET", "/models?", "limit=0 limit=x next_page_token=-1"),
+        ("GET", "/models/ads?", "customized=true"),
+        ("PUT", "/models/ads/10/set-default?", "synchronous=false"),
+        ("DELETE", "/models/ads/10?", "timeout=0"),
+        ("GET", "/catalog/ads?", "version=10"),
+    ]:
+        for parameter in parameters.split():
+            reply = host.manage(method, path + parameter)
+            assert (reply.status, parameter.partition("=")[0] in reply.json["message"]) == (400, True), parameter
+    assert "no body" in host.manage("POST", register, body={"model_name": "other"}).json["message"]
+    assert [one["default"] for one in host.manage("GET", "/models/ads/all").json] == [True, False]
+
+
 @pytest.mark.parametrize(
     "headers",
     [
