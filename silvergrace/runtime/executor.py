@@ -202,7 +202,12 @@ class Executor:
         return replay
 
     def _replay(self, requests: list[Encoded], k: int) -> Found:
-        replay = self._graph(power_of_two(len(requests)), _stages(requests, k), self._widths_for(requests))
+        key = power_of_two(len(requests)), _stages(requests, k), self._widths_for(requests)
+        if self.prompts is not None and key not in self._replays:
+            held = [(size, widths.tokens) for size, _, widths in self._replays]
+            if not self.prompts.may_capture((key[0], key[2].tokens), held):
+                return self._launch(requests)
+        replay = self._graph(*key)
         # Outside the graph, whose first kernel would start 140 microseconds after a copy.
         replay.staging.upload(requests)
         return replay.run()

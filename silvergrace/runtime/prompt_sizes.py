@@ -7,6 +7,7 @@ from silvergrace.layers.pretrained.dense import Dense
 
 SHORT = 256  # tokens. The template's prompts up to this length share a pass, as padding costs less than another.
 PASS_BYTES = 2**32
+LONG_GRAPHS, LONG_BYTES = 16, 2**33  # for all prompts that are longer than the template's: a client chooses those
 
 
 class PromptSizes:
@@ -50,6 +51,12 @@ class PromptSizes:
         """How many of the `waiting` requests go in the next pass. A graph's spare rows would cost as much as real."""
         most = _power_below(max(PASS_BYTES // self.request_bytes(length), 1))
         return min(most, waiting if length <= SHORT else _power_below(waiting))
+
+    def may_capture(self, new: tuple[int, int], held: list[tuple[int, int]]) -> bool:
+        """Whether there is room for one more graph, which is never freed. Each is given by its size and its tokens."""
+        longest = self.before + self.usual[-1]
+        long = [size * self.request_bytes(tokens - self.before) for size, tokens in [*held, new] if tokens > longest]
+        return new[1] <= longest or (len(long) <= LONG_GRAPHS and sum(long) <= LONG_BYTES)
 
 
 def _round_up(size: int, step: int) -> int:

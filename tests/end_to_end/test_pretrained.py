@@ -205,6 +205,27 @@ def test_prompts_are_padded_to_a_few_graphs_and_passes_hold_what_memory_allows(o
     assert {(size, widths.tokens - 1) for size, _, widths in executor._replays} == {(2, 32), (1, 32), (1, 128)}
 
 
+@pytest.mark.parametrize("limit", ["LONG_GRAPHS", "LONG_BYTES"])
+def test_long_prompts_get_only_so_many_graphs_and_are_answered_without(owns, monkeypatch, limit):
+    own = owns("t5")
+    model, (request, eligible) = silvergrace.load(own.path, "cpu", "torch"), own.requests(2)[0]
+    executor = model._engine.snapshot.executor
+    executor.captures, sizes = True, executor.prompts
+    monkeypatch.setattr(graphs, "capture", lambda work, pool: work)
+    room = {"LONG_GRAPHS": 2, "LONG_BYTES": sizes.request_bytes(64) + sizes.request_bytes(128)}
+    monkeypatch.setattr(prompt_sizes, limit, room[limit])
+    for length in (40, 70, 130, 100, 9):
+        asked = request | {"prompt_ids": list(range(length))}
+        assert_alike(model.retrieve([asked])[0].to_dict(), own.expected(asked, eligible), 1e-4)
+    assert {widths.tokens - 1 for _, _, widths in executor._replays} == {sizes.usual[0], 64, 128}
+
+    encoded = model._engine.prepare(request).encoded
+    padded = {length: sizes.padded(encoded._replace(tokens=range(1 + length))) for length in range(1, 16_385)}
+    assert len(set(padded.values())) <= 32
+    assert all(length <= size <= max(1.25 * length, length + 64) for length, size in padded.items())
+    assert (padded[1000], padded[5000]) == (1024, 5120)
+
+
 def test_fp8_stays_near_the_scores_of_transformers(owns, publish, device):
     own = owns("t5")
     path = publish(own.table, {"prompt": TEXT, "compression": {"weights": "fp8"}}, device, decoder=own.folder)

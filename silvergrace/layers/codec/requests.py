@@ -135,20 +135,23 @@ class Codec(nn.Module):
             raise InputError(checks.bad_mode(_quoted(mode), f"Choose from: {', '.join(checks.modes())}."))
         if vector is not None:
             self._check_vector(vector)
-        if self.features is not None:
+        ranks = self.features is not None or self.own_ranker is not None or self.valued
+        if self.features is not None and self.own_encoder is None:
             checks.check_rank(rank, mode)
         elif self.prompt is not None:
             mode = self._mode_without_towers(mode, vector is not None or self.own_encoder is not None, rank)
             checks.check_rank(rank, mode)
-            rank = rank and (self.own_ranker is not None or self.valued)
+            rank = rank and ranks
         else:
+            if mode == "generative" and self.own_encoder is not None:
+                raise InputError('field mode: this model has your own encoder, and so no decoder of ours. Use "ann".')
             if mode == "generative":
                 raise InputError(
                     'field mode: this model was published without events, so it has no decoder. Use "ann".'
                 )
             if vector is None and self.own_encoder is None:
                 raise InputError("field vector: this model was published without events, so a request must carry one.")
-            mode, rank = "ann", rank and (self.own_ranker is not None or self.valued)
+            mode, rank = "ann", rank and ranks
         most, column = 0, 0
         if cap is not None and len(cap) > 0:
             most, name = self.wanted_cap(cap, k)
@@ -168,7 +171,7 @@ class Codec(nn.Module):
         return most if most < k else 0, fold(name)
 
     def _mode_without_towers(self, mode: str, has_query: bool, rank: bool) -> str:
-        """The mode that answers where a pretrained decoder was published without events."""
+        """The mode that answers where a pretrained decoder was published without our towers."""
         if has_query:
             return mode
         if mode == "ann" and not self.searchable:
