@@ -68,12 +68,13 @@ def compress(trained: TrainedModel, config: Config, options: RunOptions) -> tupl
     requests = draw_requests(data.windows, CALIBRATION_REQUESTS, random)
     calibration = Calibration(*data.decoder_inputs(requests))
 
-    def choose() -> CompressionPlan:
+    def choose() -> tuple[dict[str, Tensor], dict[str, Format]]:
         plan = choose_formats(copy.deepcopy(decoder).to(device), calibration, settings)
-        return CompressionPlan(plan.decoder.cpu(), plan.formats)
+        return plan.decoder.state_dict(), plan.formats
 
-    plan, recovery = distributed.broadcast(choose), None
-    plan.decoder.to(device)
+    weights, formats = distributed.broadcast(choose, Format)
+    plan, recovery = CompressionPlan(copy.deepcopy(decoder).float().requires_grad_(False).to(device), formats), None
+    plan.decoder.load_state_dict(weights)
     if epochs := options.capped(_recovery_epochs(settings)):
         with options.seeded():
             recovery = _recover(plan, data, config.training, epochs, random)

@@ -2,16 +2,14 @@
 
 import hashlib
 import logging
-import pickle
 import time
-import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-import torch
 
+from silvergrace.publish.training import serialization
 from silvergrace.version import release
 
 T = TypeVar("T")
@@ -71,10 +69,10 @@ class Checkpoint:
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             with partial.open("wb") as file:
-                torch.save(self._entries, file)
+                serialization.dump(self._entries, file)
             partial.replace(self._path)
             self._ours = True
-        except (OSError, RuntimeError) as error:
+        except OSError as error:
             log.warning("%s could not be written (%s). Training goes on without it.", self._path, error)
             partial.unlink(missing_ok=True)
         self._saved = time.monotonic()
@@ -90,11 +88,8 @@ class Checkpoint:
 
 def _load(path: Path) -> dict[str, Any] | None:
     try:
-        with zipfile.ZipFile(path) as archive:
-            if archive.testzip() is not None:  # torch does not check
-                return None
         with path.open("rb") as file:
-            found = torch.load(file, map_location="cpu", weights_only=True)
-    except (OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile, pickle.UnpicklingError):
+            found = serialization.load(file)
+    except (OSError, serialization.MalformedError):
         return None
     return found if isinstance(found, dict) else None

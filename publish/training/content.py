@@ -15,12 +15,14 @@ from silvergrace.indexing.embedding.content import CHUNK, text_of, to_unit
 from silvergrace.indexing.embedding.terms import choose_terms, term_frequencies
 from silvergrace.indexing.embedding.text_model import PROBE, document_prompt, encode_texts, hub_revision, sentence_model
 from silvergrace.indexing.strings import rows_in, string_table
+from silvergrace.layers.codec.strings import StringTable
 from silvergrace.layers.towers.item_encoder import AttributeSpace, ContentSpace
 from silvergrace.publish.training.attributes import fit_attributes
 
 log = logging.getLogger("silvergrace")
 
 SAMPLE = 200_000  # texts that the vocabulary and the projection are fitted to
+CONTENT_CLASSES = ContentSpace, AttributeSpace, StringTable  # of which a content space is made
 
 
 def fit_content(items: Items, together: sparse.csr_array, config: ContentConfig, seed: int) -> ContentSpace:

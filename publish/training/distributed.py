@@ -4,13 +4,17 @@ Ranks wait for each other on the host, over gloo, where a wait may be long and a
 enter a collective on the devices only once all have met there, so none times out or waits for a rank that has stopped.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+import io
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+
+from silvergrace.errors import InputError
+from silvergrace.publish.training import serialization
 
 T = TypeVar("T")
 
@@ -59,13 +63,10 @@ def local_rows(before: int = 0) -> slice:
     return slice((_world.rank - before) % _world.size, None, _world.size)
 
 
-def broadcast(make: Callable[[], T]) -> T:
-    """Calls `make` on rank 0 alone, and gives every rank the result. Its tensors must be on the CPU."""
-    objects: list[Any] = [make() if is_main() else None]
-    if not is_single():
-        with _detect_lost_rank():
-            dist.broadcast_object_list(objects, 0)
-    return objects[0]
+def broadcast(make: Callable[[], T], *classes: type) -> T:
+    """Calls `make` on rank 0 alone, and gives every rank the result. It may hold objects of `classes`."""
+    value = make() if is_main() else None
+    return cast(T, value if is_single() else _from_rank(0, value, classes))
 
 
 def randperm(count: int) -> Tensor:
@@ -75,11 +76,22 @@ def randperm(count: int) -> Tensor:
 
 def all_gather(local: T) -> list[T]:
     """Every rank's value, by rank. Tensors must be on the CPU."""
-    objects = [local] * _world.size
-    if not is_single():
-        with _detect_lost_rank():
-            dist.all_gather_object(objects, local)
-    return objects
+    return [local] if is_single() else [_from_rank(sender, local, ()) for sender in range(_world.size)]
+
+
+def _from_rank(sender: int, value: Any, classes: Sequence[type]) -> Any:
+    """The sender's value. Torch's collectives of objects would run whatever a pickle from the network asks for."""
+    is_sender, written = _world.rank == sender, io.BytesIO()
+    if is_sender:
+        serialization.dump(value, written, classes)
+    with _detect_lost_rank():
+        dist.broadcast(size := torch.tensor(len(written.getbuffer())), sender)
+        data = written.getbuffer() if is_sender else bytearray(int(size))
+        dist.broadcast(torch.frombuffer(data, dtype=torch.uint8), sender)
+    try:
+        return value if is_sender else serialization.load(io.BytesIO(data), classes)
+    except serialization.MalformedError as error:
+        raise InputError(f"what rank {sender} sent cannot be read ({error}). Give every rank one release.") from None
 
 
 def all_reduce(tensor: Tensor) -> Tensor:

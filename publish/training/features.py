@@ -14,6 +14,7 @@ from silvergrace.catalog.columns import Attribute
 from silvergrace.indexing.numbers import decimals
 from silvergrace.indexing.strings import string_table, strings_of
 from silvergrace.layers.codec.features import UserFeatures, feature_key
+from silvergrace.layers.codec.strings import StringTable
 from silvergrace.publish.tables.columns import Events, Users
 from silvergrace.publish.training.significance import UserProfiles
 from silvergrace.rules.values import unicode_forms
@@ -39,6 +40,9 @@ class Features(NamedTuple):
     table: np.ndarray  # int32 [users, any]: each user's ids, padded with -1
     lists: torch.Tensor  # as `UserEncoder.feature_lists`
     report: dict[str, Any]
+
+
+FEATURE_CLASSES = Features, UserFeatures, StringTable  # of which `Features` are made
 
 
 @dataclass

@@ -26,8 +26,8 @@ from silvergrace.publish.tables.columns import Events, Users
 from silvergrace.publish.training import distributed
 from silvergrace.publish.training.checkpoint import Checkpoint
 from silvergrace.publish.training.cleaning import forget_oldest
-from silvergrace.publish.training.content import fit_content, with_former_content
-from silvergrace.publish.training.features import build_features
+from silvergrace.publish.training.content import CONTENT_CLASSES, fit_content, with_former_content
+from silvergrace.publish.training.features import FEATURE_CLASSES, build_features
 from silvergrace.publish.training.histories import Spans, cut_windows, without_last
 from silvergrace.publish.training.loop import RunOptions
 from silvergrace.publish.training.significance import UserProfiles
@@ -83,7 +83,7 @@ def train(
         )
     # Vectors that came from the events that validate would give those away.
     earlier = together if split.latest is None else incidence(split.first)
-    space = distributed.broadcast(lambda: fit_content(items, earlier[:count], config.content, seed))
+    space = distributed.broadcast(lambda: fit_content(items, earlier[:count], config.content, seed), *CONTENT_CLASSES)
     content = with_former_content(content_vectors(space, items, device), together)
     known = np.flatnonzero(together.sum(1))  # an item without events is as a new one: it has no id embedding
     if shown is not None:  # but one that was shown and never chosen is not new
@@ -93,7 +93,8 @@ def train(
     former = torch.from_numpy(known[known >= count])
     profiles = functools.partial(UserProfiles, histories, content, labelled, len(events.user_ids))
     texts = {fold(name) for name, kind in config.user_attributes.items() if kind == "text"}
-    features = distributed.broadcast(lambda: build_features(users, events, labelled.histories.users, profiles, texts))
+    choose_features = functools.partial(build_features, users, events, labelled.histories.users, profiles, texts)
+    features = distributed.broadcast(choose_features, *FEATURE_CLASSES)
     stages.report = report = {
         "holdout": holdout,
         "seed": seed,

@@ -6,11 +6,11 @@ import os
 import socket
 from typing import Any
 
+from silvergrace.serving.distributed import links
 from silvergrace.serving.distributed.messages import PeerReady, StartPeer
 from silvergrace.serving.distributed.shard_worker import FormGroup, ShardCommand, ShardWorker, load_shard
 from silvergrace.serving.distributed.world import World, keep_to_interface
 from silvergrace.serving.rpc.channel import Caller
-from silvergrace.serving.rpc.heartbeat import HeartbeatChannel
 from silvergrace.serving.rpc.sockets import open_channel
 from silvergrace.serving.worker.commands import Warm
 from silvergrace.serving.worker.process import load_failure
@@ -37,7 +37,7 @@ async def run(control: socket.socket, path: str, device: str | None, world: Worl
     try:
         shard = load_shard(path, device, start.model_version, world)
         worker = ShardWorker(shard, world, start.name, start.version)
-        head = await HeartbeatChannel.connect(world.host, start.port, from_head)
+        head = await links.connect(world.host, start.port, from_head, may_be_loading=True)
     except Exception as error:
         caller.send(load_failure(path, error))
         await agent.closed

@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 from silvergrace.artifact import read_manifest
 from silvergrace.errors import InputError
 from silvergrace.serving import limits
+from silvergrace.serving.distributed import links
 from silvergrace.serving.distributed.messages import Join, Release, StartPeer, Stopping
 from silvergrace.serving.distributed.world import World
 from silvergrace.serving.limits import HttpError
@@ -60,7 +61,7 @@ class _RankAgent:
 
     async def _serve(self) -> None:
         """Takes the supervisor's messages in order. A rank that was dropped while it was held up joins again."""
-        log("joining", rank=self._world.rank, host=self._world.host)
+        log("joining", rank=self._world.rank, host=self._world.host, secret=links.has_secret())
         patience: float = limits.JOIN_SECONDS
         while not self._host_stops:
             if (channel := await self._join(patience)) is None:
@@ -81,7 +82,7 @@ class _RankAgent:
             failure: Failure | None = DISCONNECTED
             with contextlib.suppress(OSError):
                 if (port := await asyncio.to_thread(world.find_port)) is not None:
-                    channel = await HeartbeatChannel.connect(world.host, port, self._receive)
+                    channel = await links.connect(world.host, port, self._receive)
                     channel.beat()
                     if (failure := await channel.call(Join(world.rank, world.size, release()))) is None:
                         return channel

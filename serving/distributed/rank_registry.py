@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Self
 
 from silvergrace.serving import limits
+from silvergrace.serving.distributed import links
 from silvergrace.serving.distributed.messages import Join, Release, StartPeer, Stopping
 from silvergrace.serving.distributed.world import World
 from silvergrace.serving.limits import HttpError
@@ -27,7 +28,7 @@ class RankRegistry:
 
     async def __aenter__(self) -> Self:
         listener = await asyncio.to_thread(self.world.open)
-        self._server = await asyncio.get_running_loop().create_server(self._accept, sock=listener)
+        self._server = await links.serve(listener, self._accept)
         return self
 
     async def __aexit__(self, *error: object) -> None:
@@ -46,7 +47,7 @@ class RankRegistry:
     async def wait_for_all(self, restarting: bool) -> None:
         """Returns when every rank is there. Only a restart waits for one that was lost."""
         if missing := self._missing():
-            log("waiting for ranks", ranks=missing)
+            log("waiting for ranks", ranks=missing, secret=links.has_secret())
         try:
             async with asyncio.timeout(None if restarting else 0 if self._was_complete else limits.JOIN_SECONDS):
                 await self._complete.wait()
@@ -77,9 +78,8 @@ class RankRegistry:
             channel.send(message)
 
     def _accept(self) -> HeartbeatChannel:
-        channel = HeartbeatChannel(self._receive)
+        channel = HeartbeatChannel(self._receive, beats_at_once=True)
         channel.closed.add_done_callback(lambda _: self._lose(channel))
-        asyncio.get_running_loop().call_later(limits.SILENT_SECONDS / 10, channel.beat)
         return channel
 
     def _receive(self, caller: Caller, join: Join) -> None:

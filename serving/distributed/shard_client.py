@@ -3,19 +3,22 @@
 import asyncio
 import logging
 import os
+import secrets
 import socket
 from collections.abc import Sequence
 from typing import cast
 
-from silvergrace.serving import limits
+from silvergrace.serving.distributed import links
 from silvergrace.serving.distributed.messages import PeerReady
-from silvergrace.serving.distributed.shard_worker import FormGroup, ShardWorker
+from silvergrace.serving.distributed.shard_worker import FormGroup, ShardWorker, SyncStore
 from silvergrace.serving.distributed.world import World, keep_to_interface
 from silvergrace.serving.monitoring.logs import log
 from silvergrace.serving.rpc.channel import Caller, Failure, Result, unwrap
 from silvergrace.serving.rpc.heartbeat import HeartbeatChannel
 from silvergrace.serving.worker.commands import ThreadedCommand
-from silvergrace.sharding.group import open_store, suits_nccl
+from silvergrace.sharding.group import suits_nccl
+
+_SYNC_SECONDS = 0.02
 
 
 class ShardClient:
@@ -29,19 +32,20 @@ class ShardClient:
 
     async def form_group(self, listener: socket.socket, card: str | None) -> None:
         """Waits for the peers to read their shards, and forms the process group. `card` is the head's."""
-        keep_to_interface(listener.getsockname()[0])
-        self._server = await self._loop.create_server(lambda: HeartbeatChannel(self._receive), sock=listener)
+        self._server = await links.serve(listener, lambda: HeartbeatChannel(self._receive))
         nccl = suits_nccl([card, *[await self._cards.get() for _ in range(1, self.size)]])
         self._server.close()
         for channel in self._peers.values():
             channel.beat()
-        store_socket = self._world.listen()
-        command = FormGroup(store_socket.getsockname()[1], nccl)
-        self._local.store = open_store(store_socket, limits.HUNG_SECONDS)
-        replies = self.submit([command] * self.size)
-        for reply in asyncio.as_completed(replies):
-            if failure := await reply:  # the others would wait for this one
-                raise failure.error()
+        keep_to_interface(self._peers[1].local_address)
+        forming = set(self.submit([FormGroup(nccl, secrets.token_bytes(32))] * self.size))
+        entries: dict[str, bytes] = {}
+        while forming:  # torch's own store would take the ranks' addresses from whoever connects
+            for found in await asyncio.gather(*self.submit([SyncStore(dict(entries))] * self.size)):
+                entries |= unwrap(found)
+            formed, forming = await asyncio.wait(forming, timeout=_SYNC_SECONDS)
+            for reply in formed:
+                unwrap(reply.result())  # the others would wait for one that failed
         log("ranks convened", ranks=self.size, backend="nccl" if nccl else "gloo")
 
     def submit(self, by_rank: Sequence[ThreadedCommand[Result]]) -> list[asyncio.Future[Result | Failure]]:

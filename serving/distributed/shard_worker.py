@@ -6,7 +6,6 @@ import logging
 import os
 import sys
 from concurrent.futures import Future
-from datetime import timedelta
 from typing import Any, NoReturn
 
 import msgspec
@@ -34,9 +33,16 @@ from silvergrace.sharding.shard import Outcome, Shard
 class FormGroup(ThreadedCommand[None]):
     """Forms the process group."""
 
-    port: int  # of the head's store
     nccl: bool
+    key: bytes  # which is new for each group
     in_step = True
+
+
+class SyncStore(ThreadedCommand[dict[str, bytes]]):
+    """Adds the other ranks' entries to the store by which the group forms, and gives all of this rank's."""
+
+    entries: dict[str, bytes]
+    thread = "read"
 
 
 class Search(ThreadedCommand[list[ShardHits | Failure]]):
@@ -65,7 +71,7 @@ class ListNames(ThreadedCommand[tuple[dict[str, bool], set[int]]]):
     """Lists the shard's columns, as `columns_in` does, and the `KnownAttributes` of its rules."""
 
 
-ShardCommand = CatalogCommand | FormGroup | Search | Examine | Titles | ListNames
+ShardCommand = CatalogCommand | FormGroup | SyncStore | Search | Examine | Titles | ListNames
 
 
 def device_of(name: str | None, world: World) -> torch.device:
@@ -94,13 +100,11 @@ def load_shard(path: str, device: str | None, model_version: str, world: World) 
 class ShardWorker(Dispatcher):
     """Runs one shard's commands. Those that are in step share one thread, so every rank takes them in one order."""
 
-    store: torch.distributed.Store | None = None  # on the head, which owns it
-
     def __init__(self, shard: Shard, world: World, name: str, version: str) -> None:
         # A thread's own GPU is the first, where pinning memory would give every rank a context.
         select_gpu = functools.partial(torch.cuda.set_device, shard.device) if shard.device.type == "cuda" else None
         super().__init__(name, version, select_gpu)
-        self._shard, self._world = shard, world
+        self._shard, self._world, self._store = shard, world, torch.distributed.HashStore()
         self._attributes = KnownAttributes(shard.module.codec)
         self._catalog = LocalCatalog(shard, self._attributes)
         self.threads["step"].submit(shard.catalog.warmup).result()  # in the thread that will pause
@@ -114,8 +118,12 @@ class ShardWorker(Dispatcher):
     def execute(self, command: ShardCommand) -> Any:
         world, shard = self._world, self._shard
         match command:
-            case FormGroup(port, nccl):
-                return self._form_group(port, shard.device if nccl else None)
+            case FormGroup(nccl, key):
+                return self._form_group(key, shard.device if nccl else None)
+            case SyncStore(entries):
+                for name in entries.keys() - self._store.list_keys():
+                    self._store.set(name, entries[name])  # type: ignore[arg-type]
+                return {name: self._store.get(name) for name in self._store.list_keys()}
             case Search(requests):
                 return shard.search(requests)
             case Examine(request, item_id):
@@ -130,11 +138,10 @@ class ShardWorker(Dispatcher):
             case _:
                 return self._catalog.execute(command)
 
-    def _form_group(self, port: int, nccl_device: torch.device | None) -> Failure | None:
-        world, patience = self._world, timedelta(seconds=limits.HUNG_SECONDS)
+    def _form_group(self, key: bytes, nccl_device: torch.device | None) -> Failure | None:
         try:
-            store = self.store or torch.distributed.TCPStore(world.host, port, timeout=patience)
-            self._shard.group = Group(store, world.rank, world.size, nccl_device, limits.HUNG_SECONDS)
+            world = self._world
+            self._shard.group = Group(self._store, world.rank, world.size, nccl_device, limits.HUNG_SECONDS, key)
         except Exception as error:  # the load fails, and says why
             return self._failure(error)
         return None

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import psutil
 
 from silvergrace.errors import InputError
+from silvergrace.serving.distributed import links
 from silvergrace.text.messages import last_line, shown
 
 _KEY = "silvergrace/port"
@@ -22,7 +23,7 @@ class World(NamedTuple):
     local_rank: int
     host: str  # rank 0's
     port: int
-    has_store: bool  # whether torchrun's own store holds `port`. Otherwise rank 0 listens there.
+    has_store: bool  # whether rank 0 must name its port in torchrun's store, which holds `port`
 
     @classmethod
     def of_environment(cls) -> "World | None":
@@ -34,27 +35,23 @@ class World(NamedTuple):
         # On one machine torchrun may name it by an address that others can reach too.
         host = "127.0.0.1" if os.environ.get("LOCAL_WORLD_SIZE") == str(size) else _variable("MASTER_ADDR")
         has_store = os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
-        return cls(_number("RANK", 0, size - 1), size, local_rank, host, _number("MASTER_PORT", 1, 65535), has_store)
-
-    def listen(self, port: int = 0) -> socket.socket:
-        try:
-            family, _, _, _, address = socket.getaddrinfo(self.host, port, type=socket.SOCK_STREAM)[0]
-            return socket.create_server(address, family=family)
-        except OSError as error:
-            raise InputError(
-                f"rank 0 cannot listen on {self.host}, port {port}: {error.strerror}. MASTER_ADDR must be an address "
-                "of its machine, and MASTER_PORT a free port."
-            ) from None
+        rank, port = _number("RANK", 0, size - 1), _number("MASTER_PORT", 1, 65535)
+        links.check_secret(host)
+        # A Unix socket only takes its name from the port, so it needs no other.
+        return cls(rank, size, local_rank, host, port, has_store and links.has_secret())
 
     def open(self) -> socket.socket:
         """Opens the socket on which rank 0 takes the other ranks."""
-        listener = self.listen(0 if self.has_store else self.port)
+        listener = links.listen(self.host, 0 if self.has_store else self.port)
         if self.has_store:
-            self._store().set(_KEY, str(listener.getsockname()[1]))
+            self._store().set(_KEY, str(links.port_of(listener)))
         return listener
 
     def find_port(self) -> int | None:
-        """The port of rank 0's socket, if it is known yet. After a restart it may at first be the one before."""
+        """The port of rank 0's socket, if it is known yet. After a restart it may at first be the one before.
+
+        Anyone can write to torchrun's store, so whatever listens at that port has still to prove itself.
+        """
         if not self.has_store:
             return self.port
         store = self._store()

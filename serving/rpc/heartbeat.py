@@ -1,4 +1,4 @@
-"""A channel over TCP, which closes when the other end falls silent. It is not authenticated."""
+"""A channel that closes when the other end falls silent."""
 
 import asyncio
 import logging
@@ -16,18 +16,22 @@ class HeartbeatChannel(Channel):
 
     _missed = 0
 
-    @classmethod
-    async def connect(cls, host: str, port: int, handler: Handler) -> "HeartbeatChannel":
-        async with asyncio.timeout(limits.SILENT_SECONDS):
-            return (await asyncio.get_running_loop().create_connection(lambda: cls(handler), host, port))[1]
+    def __init__(self, handler: Handler | None = None, beats_at_once: bool = False) -> None:
+        super().__init__(handler)
+        self._beats_at_once = beats_at_once
 
     @property
     def local_address(self) -> str:
-        return self._transport.get_extra_info("sockname")[0]
+        """The IP address by which this end reaches the other."""
+        address = self._transport.get_extra_info("sockname")
+        return address[0] if isinstance(address, tuple) else "127.0.0.1"
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
-        transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if (connection := transport.get_extra_info("socket")).family != socket.AF_UNIX:
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if self._beats_at_once:
+            self.beat()
 
     def data_received(self, data: bytes) -> None:
         self._missed = 0

@@ -10,9 +10,11 @@ import secrets
 import socket
 import struct
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from silvergrace.serving.rpc.channel import Channel, Handler
+
+AnyChannel = TypeVar("AnyChannel", bound=Channel)
 
 _CREDENTIALS = struct.Struct("iII")  # process, user and group
 
@@ -40,13 +42,23 @@ class _Gate(asyncio.Protocol):
             transport.close()
 
 
-async def listen(address: str, accept: Callable[[], Channel]) -> asyncio.Server:
-    listener = socket.socket(socket.AF_UNIX)
-    listener.bind(f"\0{address}")
+def bind(address: str) -> socket.socket:
+    return socket.create_server(f"\0{address}", family=socket.AF_UNIX)
+
+
+async def serve(listener: socket.socket, accept: Callable[[], Channel]) -> asyncio.Server:
     return await asyncio.get_running_loop().create_unix_server(lambda: _Gate(accept), sock=listener)
 
 
+async def listen(address: str, accept: Callable[[], Channel]) -> asyncio.Server:
+    return await serve(bind(address), accept)
+
+
 async def connect(address: str) -> Channel:
+    return await connect_as(address, Channel)
+
+
+async def connect_as(address: str, new_channel: Callable[[], AnyChannel]) -> AnyChannel:
     """Connects to a process of ours, or raises `OSError`. Anyone may take the address of one that has died."""
     connection = socket.socket(socket.AF_UNIX)
     try:
@@ -57,7 +69,7 @@ async def connect(address: str) -> Channel:
     except OSError:
         connection.close()
         raise
-    return await open_channel(connection)
+    return (await asyncio.get_running_loop().create_unix_connection(new_channel, sock=connection))[1]
 
 
 async def open_channel(connection: socket.socket, handler: Handler | None = None) -> Channel:

@@ -34,7 +34,7 @@ _LONGEST_PAUSE = 30.0  # seconds between attempts to restart
 
 
 def torchrun_advice(ranks: int, served: Path) -> str:
-    return f"Run: torchrun --nproc-per-node {ranks} -m silvergrace serve {shlex.quote(str(served))}"
+    return f"Run: torchrun --nproc-per-node {ranks} --master-port 29500 -m silvergrace serve {shlex.quote(str(served))}"
 
 
 class SupervisedProcess:

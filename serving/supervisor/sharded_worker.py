@@ -4,6 +4,7 @@ import itertools
 from typing import Any
 
 from silvergrace.errors import InputError
+from silvergrace.serving.distributed import links
 from silvergrace.serving.distributed.messages import StartPeer
 from silvergrace.serving.distributed.rank_agent import place_in_set
 from silvergrace.serving.distributed.rank_registry import RankRegistry
@@ -39,8 +40,8 @@ class ShardedWorker(Worker):
         ranks = self._ranks
         assert ranks is not None
         await ranks.wait_for_all(restarting=self._monitor is not None)
-        with ranks.world.listen() as listener:
-            files, port = [self._file.fileno(), listener.fileno()], listener.getsockname()[1]
+        with links.listen(ranks.world.host) as listener:
+            files, port = [self._file.fileno(), listener.fileno()], links.port_of(listener)
             arguments = {"device": self._device, "world": ranks.world, "model_version": self._model_version}
             child = await Child.start("distributed.head", files, listener=listener.fileno(), **arguments)
         ranks.start_peers(StartPeer(self._number, self._name, self._version, self._model_version, port), child.abort)

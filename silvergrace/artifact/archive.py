@@ -84,8 +84,8 @@ def _open(path: str | Path) -> BinaryIO:
         if shards := sorted(Path(path).glob("shard-*.pt")):
             raise InputError(
                 f"{path} is a set of shards, and this takes one file. Serve the set with `torchrun --nproc-per-node "
-                f"{len(shards)} -m silvergrace serve {path}`, give one shard such as {shards[0]}, or join them into "
-                f"one file with `silvergrace publish --items FILE --from {path}`."
+                f"{len(shards)} --master-port 29500 -m silvergrace serve {path}`, give one shard such as {shards[0]}, "
+                f"or join them into one file with `silvergrace publish --items FILE --from {path}`."
             ) from None
         raise InputError(f"{path} cannot be read: {error.strerror}. Give the path of a published file.") from None
 

@@ -62,6 +62,6 @@ def _host(words):
     match words:
         case ["silvergrace", "serve", path]:
             return serving(path)
-        case ["torchrun", "--nproc-per-node", ranks, "-m", "silvergrace", "serve", path]:
+        case ["torchrun", "--nproc-per-node", ranks, "--master-port", _, "-m", "silvergrace", "serve", path]:
             return under_torchrun(path, ranks)
     raise AssertionError(f"nothing starts {words}")

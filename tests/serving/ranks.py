@@ -48,9 +48,12 @@ def rank_of(host, rank):
 class ByHand(ExitStack):
     """Ranks that nothing restarts, as on several machines."""
 
-    def __init__(self, path, size):
+    def __init__(self, path, size, **shared):
         super().__init__()
-        self._path, self._size, self._port = path, size, free_port()
+        self._path, self._size, self._port, self._shared = path, size, free_port(), shared
+
+    def environment(self, rank):
+        return variables(rank, self._size, self._port) | self._shared
 
     def start(self, rank):
-        return self.enter_context(running(*serve_command(self._path), **variables(rank, self._size, self._port)))
+        return self.enter_context(running(*serve_command(self._path), **self.environment(rank)))

@@ -1,5 +1,7 @@
 """A shard's engine and its collectives in this process, in a world of one, and the merging of parts."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +9,7 @@ import torch.distributed as dist
 
 import silvergrace
 from silvergrace.request.parsing import parse_request
-from silvergrace.sharding.group import Group, card_of, suits_nccl
+from silvergrace.sharding.group import Group, _prove, card_of, suits_nccl
 from silvergrace.sharding.merging import ShardHits, merge
 from silvergrace.sharding.shard import Shard
 from tests.worlds import NOON, assert_alike
@@ -52,6 +54,19 @@ def test_a_request_that_breaks_a_shard_fails_alone(shard_on, monkeypatch):
     monkeypatch.setattr(shard, "submit", lambda batch: 1 / all(one.request.k != 2 for one in batch) and submit(batch))
     first, second, third = shard.search([parse_request({"k": k, "time": NOON}) for k in (1, 2, 3)])
     assert (len(first().sources), type(second), len(third().sources)) == (1, ZeroDivisionError, 3)
+
+
+def test_a_group_is_refused_if_a_member_lacks_the_key():
+    def join(store, rank, key):
+        options = dist.ProcessGroupGloo._Options()
+        options._devices = [dist.ProcessGroupGloo.create_device(hostname="127.0.0.1")]
+        return _prove(dist.ProcessGroupGloo(store, rank, 2, options), key)
+
+    for keys, refused in (([b"ours", b"ours"], []), ([b"ours", b"guess"], ["rank 1 is no", "rank 0 is no"])):
+        with ThreadPoolExecutor(2) as pool:
+            store = dist.HashStore()
+            errors = [one.exception() for one in [pool.submit(join, store, *pair) for pair in enumerate(keys)]]
+        assert all(text in str(error) for text, error in zip(refused, filter(None, errors), strict=True))
 
 
 def part(scores, ids, matches=None, groups=None):

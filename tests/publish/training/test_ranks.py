@@ -15,9 +15,10 @@ import torch
 from silvergrace import InputError, artifact
 from silvergrace.cli import main
 from silvergrace.publish.training.torchrun import _local_device
+from tests.serving.ranks import free_port
 from tests.worlds import catalog, events_for
 
-LAUNCH = "-m torch.distributed.run --standalone --local-addr 127.0.0.1 --nproc-per-node 2"
+LAUNCH = "-m torch.distributed.run --master-addr 127.0.0.1 --nproc-per-node 2 --master-port"
 CONFIG = "encoder = {width = 16, layers = 1}\ndecoder = {width = 16, layers = 1}\n"
 
 
@@ -28,7 +29,7 @@ def torchrun(*arguments, folder):
         "OMP_NUM_THREADS": "1",
         "PYTHONPATH": os.pathsep.join(sys.path),
     }
-    command = [sys.executable, *LAUNCH.split(), *map(str, arguments)]
+    command = [sys.executable, *LAUNCH.split(), str(free_port()), *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, cwd=folder, env=environment, **pipes) as process:
         try:

@@ -102,6 +102,7 @@ def quality():
 
 def main(folder):
     rank = int(os.environ["RANK"])
+    torch.distributed.distributed_c10d._unpickler = None  # by which every collective of objects reads
     seen = {"alone": quality().report if rank else uneven_gradients()}  # each rank does half of the one rank's work
     with joined("cpu"):
         trained = quality()

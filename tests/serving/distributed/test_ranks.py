@@ -1,4 +1,4 @@
-"""Two ranks that nothing restarts, as on two machines. The tests follow one host's life."""
+"""Two ranks with a secret, which nothing restarts, as on two machines. The tests follow one host's life."""
 
 import shutil
 
@@ -33,7 +33,7 @@ def published(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def ranks(published):
-    with ByHand(published[0], 2) as ranks:
+    with ByHand(published[0], 2, SILVERGRACE_RANK_SECRET="a secret for these tests") as ranks:
         ranks.second, _ = ranks.start(1)
         ranks.host = Host(*ranks.start(0))
         yield ranks
@@ -56,6 +56,12 @@ def test_your_own_parts_read_the_whole_history(ranks, published):
     bad, sound = ranks.host.infer([FEW | {"user": {"mood": 9}}, FEW])
     assert "tokenizer" in bad["error"]
     assert len(sound["ids"]) == FEW["k"]
+
+
+def test_a_rank_with_another_secret_is_told_so(ranks, published):
+    environment = ranks.environment(1) | {"SILVERGRACE_RANK_SECRET": "the secret of another host"}
+    assert "does not have this rank's SILVERGRACE_RANK_SECRET" in refusal(published[0], **environment)
+    assert_whole(ranks.host, published[1])
 
 
 def test_a_partial_search_loses_no_recall(ranks, published):
@@ -142,7 +148,7 @@ def refusal(path, **environment):
 
 @pytest.mark.slow
 def test_a_host_with_the_wrong_ranks_says_what_to_run(published, tmp_path):
-    folder, command = published[0], "Run: torchrun --nproc-per-node 2 -m silvergrace serve"
+    folder, command = published[0], "Run: torchrun --nproc-per-node 2 --master-port 29500 -m silvergrace serve"
     shutil.copytree(folder, tmp_path / "ads/1.pt")
     assert f"this host has 1. {command} {tmp_path}" in refusal(tmp_path)
     assert f"this host has 3. {command} {tmp_path}" in refusal(tmp_path, **variables(0, 3, free_port()))

@@ -136,7 +136,9 @@ def test_an_experiment_enrols_users(host):
 
 def test_only_loopback_is_listened_on(host):
     sockets = [one for process in family(host.process) for one in process.net_connections("tcp")]
-    assert {one.laddr.ip for one in sockets if one.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
+    listening = {one.laddr for one in sockets if one.status == psutil.CONN_LISTEN}
+    assert {one.ip for one in listening} == {"127.0.0.1"}
+    assert len(listening) == len(host.addresses) + COUNT  # gloo's. There is no store, and no port for ranks to join at.
 
 
 def test_changes_reach_their_shards(host, world, whole):
