@@ -1,9 +1,11 @@
 """The `http` suite: the `system` suite's model behind `silvergrace serve`, loaded from other processes over loopback.
 
-Each mode is tried with more and more connections. Its figures are those of the fastest load at which no request failed
-and the 99th percentile was under 50 ms. If no load was, its rate is 0, and its other figures are of the lightest.
+Requests arrive at random, whether or not earlier ones were answered, and no filter comes twice. A row's figures are
+those of the highest rate at which, for 20 seconds, no request failed and the 99th percentile was under 50 ms.
 """
 
+import dataclasses
+import functools
 import json
 import logging
 import tempfile
@@ -13,86 +15,101 @@ from typing import NamedTuple
 
 import torch
 
-import silvergrace
-from benchmarks.batches import retrieve_ms
+from benchmarks.batches import device_ms, retrieve_ms, whole_batches
 from benchmarks.http.host import Host, start_host
-from benchmarks.http.load import Clients, Load, start_clients
-from benchmarks.report import Rows
+from benchmarks.http.load import Clients, Load, numbered, start_clients
+from benchmarks.http.models import long_ids, publish, with_uuids
+from benchmarks.http.search import Search
+from benchmarks.report import Rows, gathered
 from benchmarks.system import catalog
-from benchmarks.system.processes import time_publish
-from benchmarks.workloads.ads import Request, generate_requests
+from benchmarks.workloads.ads import Request
+from silvergrace import Model, Response
+from silvergrace.live.engine import LiveEngine
+from silvergrace.serving import limits
 
 log = logging.getLogger("silvergrace")
 
+_CHECKED_FROM = 10**9  # the serials of the filters that are checked, which no load reaches
+_DEVICE_BATCHES = 4
+
 
 class Plan(NamedTuple):
-    """The catalog, the client processes and the loads of one run, and the latency that a load must keep."""
+    """The catalog, the clients and the loads of one run."""
 
     size: catalog.Size
     processes: int
-    loads: list[Load]
-    p99_ms: float
+    connections: int  # of each process
+    search: Search
 
 
-FULL = Plan(catalog.FULL, 4, [Load(count, 0.5, 2.5) for count in (8, 16, 32, 64, 96, 128, 192, 256, 384)], 50)
+FULL = Plan(catalog.FULL, 4, 320, Search(Load(100_000, 1, 1.5), Load(0, 0.3, 1.2, 50), Load(0, 0.5, 20, 50), 5, 4))
 # A busy CPU can promise no latency.
-SMALL = Plan(catalog.SMALL, 1, [Load(count, 0.2, 0.8) for count in (2, 8)], torch.inf)
+SMALL = Plan(catalog.SMALL, 1, 8, Search(Load(20_000, 0, 0.6), Load(0, 0, 0.1), Load(0, 0, 0.6), 1, 1))
 
 
 def run(small: bool, device: torch.device) -> Rows:
-    plan = SMALL if small else FULL
-    rows: Rows = {}
     with tempfile.TemporaryDirectory(prefix="silvergrace-") as folder:
-        path = Path(folder, "ads.pt")
-        requests = _publish(plan.size, path, device)
-        model = silvergrace.load(path, device)
-        with start_clients(plan.processes) as clients, start_host(path, device) as host:
-            for mode in ("hybrid", "ann"):
-                asked = [request | {"mode": mode} for request in requests]
-                figures = _measure(plan, host, clients, model, asked)
-                log.info("%s: %s", mode, _shown(figures))
-                rows |= {f"{mode}_{name}": value for name, value in figures.items()}
+        return gathered(_measure(SMALL if small else FULL, Path(folder), device))
+
+
+def _measure(plan: Plan, folder: Path, device: torch.device) -> Iterator[Rows]:
+    store, checked = folder / "store", 2 * plan.size.batch
+    path = store / "ads" / "1.pt"
+    requests = publish(plan.size, folder, path, device)
+    long_requests = with_uuids(path, store / "uuids" / "1.pt", requests)
+    engine = LiveEngine(path, device)
+    model = Model(engine)
+    with start_clients(plan.processes, plan.connections) as clients, start_host(store, device) as whole_host:
+        for name, route, mode, asked in (
+            ("ann", "ads", "ann", requests),
+            ("ann_uuid", "uuids", "ann", long_requests),
+            ("hybrid", "ads", "hybrid", requests),
+        ):
+            host, short = whole_host._replace(route=f"/predictions/{route}"), _distinct(requests, mode)
+            expected = [model.retrieve([request])[0] for request in short[:checked]]
+            if route == "uuids":
+                expected = list(map(_with_long_ids, expected))
+            host.check([json.dumps(one).encode() for one in _distinct(asked[:checked], mode)], expected)
+            bodies = [json.dumps(request | {"mode": mode}).encode() for request in asked]
+            rows = plan.search.best(functools.partial(_apply, host, clients, bodies))
+            if route == "ads":  # while the host is idle
+                rows |= _shares(engine, short, rows, plan.size.turns)
+            yield {f"{name}_{figure}": value for figure, value in rows.items() if figure != "held"}
+
+
+def _distinct(requests: list[Request], mode: str) -> list[Request]:
+    numbers = enumerate(requests, _CHECKED_FROM)
+    return [one | {"mode": mode, "filter": numbered(one["filter"], serial)} for serial, one in numbers]
+
+
+def _with_long_ids(response: Response) -> Response:
+    return dataclasses.replace(response, ids=long_ids(response.ids))
+
+
+def _apply(host: Host, clients: Clients, bodies: list[bytes], load: Load) -> Rows:
+    before = host.work()
+    outcome = clients.apply(host.port, host.route, bodies, load)
+    after = host.work()
+    rows = outcome._asdict() | {
+        "connections": clients.processes * clients.connections,
+        "batch": (after.requests - before.requests) / max(after.batches - before.batches, 1),
+        "host_cores": (after.cpu_seconds - before.cpu_seconds) / outcome.seconds,
+    }
+    log.info("%.0f a second: %s", load.rate, ", ".join(f"{name} {value:.5g}" for name, value in rows.items()))
     return rows
 
 
-def _publish(size: catalog.Size, path: Path, device: torch.device) -> list[Request]:
-    """Publishes the model, and returns requests for it."""
-    seed, items = path.with_name("seed.pt"), path.with_name("items")
-    catalog.publish_seed(size, seed, device)
-    torch.manual_seed(0)
-    generated = catalog.generate_catalog(size.ads, device)
-    catalog.write_parquet(generated, items)
-    torch.cuda.empty_cache()
-    time_publish(items, seed, size.config(), path, device)
-    return generate_requests(generated.ads, size.requests, size.events, size.k)
-
-
-def _measure(plan: Plan, host: Host, clients: Clients, model: silvergrace.Model, requests: list[Request]) -> Rows:
-    bodies, checked = [json.dumps(request).encode() for request in requests], 2 * plan.size.batch
-    host.check(bodies[:checked], [model.retrieve([request])[0] for request in requests[:checked]])
-    tried = list(_sweep(plan, host, clients, bodies))
-    passing = [rows for rows in tried if rows["p99_ms"] < plan.p99_ms and not rows["failed"]]
-    best = max(passing, key=lambda rows: rows["qps"], default=tried[0] | {"qps": 0})
-    batch = round(best["batch"])
-    direct = 1000 * batch / retrieve_ms(model, requests, batch, plan.size.turns)  # while the host is idle
-    peak = max(rows["qps"] for rows in tried)
-    return best | {"retrieve_qps": direct, "share": best["qps"] / direct, "any_latency_qps": peak}
-
-
-def _sweep(plan: Plan, host: Host, clients: Clients, bodies: list[bytes]) -> Iterator[Rows]:
-    clients.apply(host.port, host.route, bodies, plan.loads[-1])  # to warm up
-    for load in plan.loads:
-        before = host.work()
-        outcome = clients.apply(host.port, host.route, bodies, load)
-        after = host.work()
-        rows = outcome._asdict() | {
-            "connections": load.connections,
-            "batch": (after.requests - before.requests) / (after.batches - before.batches),
-            "host_cores": (after.cpu_seconds - before.cpu_seconds) / (load.settle_seconds + load.seconds),
-        }
-        log.info("%s", _shown(rows))
-        yield rows
-
-
-def _shown(rows: Rows) -> str:
-    return ", ".join(f"{name} {value:.5g}" for name, value in rows.items())
+def _shares(engine: LiveEngine, requests: list[Request], rows: Rows, turns: int) -> Rows:
+    """The host's rate over that of `retrieve` at the same batch, and over that of the device alone at a full one."""
+    batch = max(round(rows["batch"]), 1)
+    direct = 1000 * batch / retrieve_ms(Model(engine), requests, batch, turns)
+    batches = whole_batches(
+        [engine.prepare(one).encoded for one in requests[: _DEVICE_BATCHES * limits.BATCH]], limits.BATCH
+    )
+    alone = 1000 * len(batches[0]) / device_ms(engine.snapshot.executor, batches, turns)
+    return {
+        "retrieve_qps": direct,
+        "share": rows["qps"] / direct,
+        "device_qps": alone,
+        "device_share": rows["qps"] / alone,
+    }
