@@ -3,6 +3,7 @@
 from http import HTTPStatus
 from typing import Any
 
+from silvergrace import limits
 from silvergrace.errors import InputError
 from silvergrace.request.parsing import Request, parse_request
 
@@ -10,7 +11,7 @@ BODY_BYTES, UPSERT_BYTES = 8 * 2**20, 64 * 2**20
 HISTORY, EXCLUDE, USER_VALUES = 10_000, 100_000, 10_000  # in one request
 FILTER, FILTERS_IN_CALL = 100_000, 500_000  # characters, which a worker compiles on its event loop
 REQUESTS_IN_CALL = 256  # of the Open Inference Protocol
-BATCH = 64
+BATCH = limits.BATCH
 
 HELD_REQUESTS, HELD_BYTES = 512, 64 * 2**20  # by one front end: for each version, and of bodies in all
 QUEUE_SECONDS = 1.0  # a request that has waited longer is not started

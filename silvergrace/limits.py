@@ -22,3 +22,6 @@ MAX_TOKENS = 400_000  # the lexer stops here, so that a rule far past the limits
 
 MAX_FORMULA = 2000  # characters
 MAX_STEPS = 200
+
+BATCH = 64  # requests that the device is given at once
+WARMED_K = 1024  # up to which every size of batch is warmed, by default

@@ -2,15 +2,17 @@
 
 import itertools
 import os
-from collections.abc import Collection, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from silvergrace.errors import InputError
+from silvergrace.limits import BATCH, WARMED_K
 from silvergrace.live.pauses import parse_ids, parse_names
 from silvergrace.machine.systems import check_system
 from silvergrace.request.parsing import parse_request
 from silvergrace.request.response import Response
 from silvergrace.request.values import read_id
+from silvergrace.text.messages import shown
 
 if TYPE_CHECKING:
     import torch
@@ -20,8 +22,7 @@ if TYPE_CHECKING:
     from silvergrace.runtime.index import Prepared
 
 Ids = Collection[str | int]
-
-_BATCH = 64  # requests that the device works on while the host prepares the next and finishes the last
+Requests = Iterable[Mapping[str, Any]]
 
 
 class Model:
@@ -43,19 +44,36 @@ class Model:
         """The back end that runs: "triton", "numba" or "torch"."""
         return self._engine.backend
 
-    def retrieve(self, requests: Iterable[Mapping[str, Any]]) -> list[Response]:
-        """One response for each request, in order. Raises InputError for the first bad request."""
+    def warmup(self, k: int = WARMED_K) -> None:
+        """Compiles the kernels and captures the CUDA graphs that requests for up to `k` results would wait for."""
+        self._engine.warmup(parse_request({"k": k}).k)
+
+    @overload
+    def retrieve(self, requests: Requests, errors: Literal["raise"] = "raise") -> list[Response]: ...
+    @overload
+    def retrieve(self, requests: Requests, errors: Literal["return"]) -> list[Response | InputError]: ...
+    def retrieve(self, requests: Requests, errors: str = "raise") -> list[Any]:
+        """One response for each request, in order.
+
+        Raises InputError for the first bad request. With `errors="return"`, each one's error stands in its place.
+        """
         if isinstance(requests, Mapping | str | bytes) or not isinstance(requests, Iterable):
             raise InputError('retrieve takes a list of requests, such as [{"history": ["sku-4"], "k": 10}].')
+        if errors not in ("raise", "return"):
+            raise InputError(f'errors: expected "raise" or "return", not {shown(errors)}.')
+        refused: dict[int, InputError] = {}
         responses: list[Response] = []
         earlier: Pending | None = None
-        prepared = itertools.starmap(self._prepare, enumerate(requests))
-        while batch := list(itertools.islice(prepared, _BATCH)):
-            pending = self._engine.submit(batch)
+        prepared = self._prepare(requests, refused if errors == "return" else None)
+        while batch := list(itertools.islice(prepared, BATCH)):
+            pending = self._engine.submit(batch)  # which the device works on while the host finishes the last
             if earlier is not None:
                 responses += earlier.result()
             earlier = pending
-        return responses if earlier is None else responses + earlier.result()
+        if earlier is not None:
+            responses += earlier.result()
+        answered = iter(responses)
+        return [refused.get(index) or next(answered) for index in range(len(responses) + len(refused))]
 
     def explain(self, request: Mapping[str, Any], item_id: str | int) -> dict[str, Any]:
         """Why `retrieve([request])` returns the item or does not: a `reason`, a `detail` in words, and its facts."""
@@ -92,11 +110,15 @@ class Model:
     def delete(self, item_ids: Ids) -> None:
         self._engine.editor.delete(parse_ids(item_ids))
 
-    def _prepare(self, index: int, request: Mapping[str, Any]) -> "Prepared":
-        try:
-            return self._engine.prepare(request)
-        except InputError as error:
-            raise InputError(f"requests[{index}], {error}") from None
+    def _prepare(self, requests: Requests, refused: dict[int, InputError] | None) -> Iterator["Prepared"]:
+        """Yields the good requests. A bad one goes into `refused`, or else raises."""
+        for index, request in enumerate(requests):
+            try:
+                yield self._engine.prepare(request)
+            except InputError as error:
+                if refused is None:
+                    raise InputError(f"requests[{index}], {error}") from None
+                refused[index] = InputError(str(error))  # without the traceback, which would keep the request
 
 
 def load(path: str | os.PathLike[str], device: "str | torch.device | None" = None, backend: str = "auto") -> Model:

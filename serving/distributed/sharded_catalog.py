@@ -13,6 +13,7 @@ from silvergrace.request.parsing import Request, parse_request
 from silvergrace.request.response import SOURCE_NAMES, Response
 from silvergrace.runtime.engine import mode_of
 from silvergrace.runtime.index import Prepared
+from silvergrace.runtime.warmup import warming_batches
 from silvergrace.serving import limits
 from silvergrace.serving.distributed.shard_client import ShardClient
 from silvergrace.serving.distributed.shard_worker import Examine, ListNames, Search, Titles
@@ -20,7 +21,6 @@ from silvergrace.serving.rpc.channel import Failure, unwrap
 from silvergrace.serving.worker import commands
 from silvergrace.serving.worker.attributes import KnownAttributes
 from silvergrace.serving.worker.local_catalog import preview
-from silvergrace.serving.worker.warmup import warming_batches
 from silvergrace.sharding.columns import SetColumns
 from silvergrace.sharding.merging import MergedHits, ShardHits, in_order, merge, within_cap
 

@@ -12,13 +12,11 @@ from silvergrace.live.catalog import PreparedEdit
 from silvergrace.live.edits import Change
 from silvergrace.live.engine import LiveEngine
 from silvergrace.live.published_numbers import MergedColumn
-from silvergrace.request.parsing import Request, parse_request
+from silvergrace.request.parsing import Request
 from silvergrace.request.response import Response
-from silvergrace.runtime.index import IndexSnapshot
 from silvergrace.serving.http.catalog_schemas import MOST_LISTED, CatalogStatus
 from silvergrace.serving.worker import commands
 from silvergrace.serving.worker.attributes import KnownAttributes
-from silvergrace.serving.worker.warmup import warm_up, warming_batches
 
 
 class LocalCatalog:
@@ -29,7 +27,6 @@ class LocalCatalog:
         self._staged: list[Change] = []
         self._numbers: list[MergedColumn] = []
         self._prepared: PreparedEdit | None = None
-        self._compiled = False  # whether the kernels that read fresh items have run
 
     def execute(self, command: commands.CatalogCommand | commands.Preview | commands.Explain) -> Any:
         engine, catalog = self._engine, self._catalog
@@ -55,7 +52,7 @@ class LocalCatalog:
             case commands.Prepare(times, strict):
                 changes, numbers, self._staged, self._numbers = self._staged, self._numbers, [], []
                 self._prepared = catalog.prepare(changes, times, strict, numbers)
-                self._compile(self._prepared.rebuilt.snapshot)
+                engine.compile(self._prepared.rebuilt.snapshot)
                 return self._status(self._prepared.rebuilt.faults)
             case commands.Commit():
                 assert self._prepared is not None
@@ -65,9 +62,7 @@ class LocalCatalog:
             case commands.Abort():
                 self._staged, self._numbers, self._prepared = [], [], None
             case commands.Warm():
-                warm_up(engine)
-                catalog.in_place.warmup()
-                self._compile(catalog.builder.warmup())
+                engine.warmup()
             case commands.ReportStatus():
                 return self._status(catalog.withheld)
             case commands.Preview(request):
@@ -79,14 +74,6 @@ class LocalCatalog:
 
     def _answer(self, request: Request) -> Response:
         return self._engine.answer([self._engine.prepare_parsed(request)])[0]
-
-    def _compile(self, snapshot: IndexSnapshot) -> None:
-        """Compiles a new pipeline's CPU kernels, which would hold up requests and pauses. A GPU's are built with it."""
-        engine = self._engine
-        if engine.device.type == "cpu" and not self._compiled and snapshot.executor is not engine.snapshot.executor:
-            for request, *_ in warming_batches(engine):
-                snapshot.submit([snapshot.encode(parse_request(request))])
-            self._compiled = True
 
     def _status(self, withheld: dict[str, str]) -> CatalogStatus:
         catalog, listed = self._catalog, dict(itertools.islice(withheld.items(), MOST_LISTED))

@@ -17,6 +17,7 @@ from silvergrace.live.number_edits import Numbers
 from silvergrace.live.pauses import Names, check_columns, pause_reply, resume_reply
 from silvergrace.live.times import VersionTimes
 from silvergrace.runtime.engine import Engine
+from silvergrace.runtime.index import IndexSnapshot
 from silvergrace.text.messages import shown
 
 _VERSION = VersionTimes()
@@ -63,6 +64,12 @@ class Editor:
         with self._editing:
             edits = self._edits_of(ids, published_rows)
             self._apply(plan_deletes(ids, edits, published_rows, _VERSION, self._turns + 1), {}, strict=False)
+
+    def warmup(self) -> IndexSnapshot:
+        """Prepares a feed and an upsert that are never applied, and returns the upsert's index."""
+        with self._editing:
+            self.catalog.in_place.warmup()
+            return self.catalog.builder.warmup()
 
     def item(self, item_id: str) -> dict[str, Any]:
         found = self.catalog.find(item_id)

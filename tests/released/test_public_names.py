@@ -35,7 +35,8 @@ def test_python():
     assert silvergrace.publish.__all__ == ["build"]
     assert issubclass(silvergrace.InputError, ValueError)
     methods = {
-        "retrieve": "(self, requests)",
+        "retrieve": "(self, requests, errors='raise')",
+        "warmup": "(self, k=1024)",
         "explain": "(self, request, item_id)",
         "pause": "(self, item_ids=(), *, campaign_ids=(), advertiser_ids=())",
         "resume": "(self, item_ids=(), *, campaign_ids=(), advertiser_ids=())",

@@ -29,6 +29,23 @@ def test_an_answer_does_not_depend_on_its_batch(world, world_file, device):
         assert [sorted(r.sources) for r in together] == [sorted(alone[index].sources) for index in chosen]
 
 
+def test_errors_stand_in_the_places_of_bad_requests(world, world_file, device):
+    model, (good, _) = silvergrace.load(world_file, device), world.requests(seed=21, count=66)
+    bad = {0: {"k": 0}, 40: {"filter": "<"}, 64: "text", 65: {"vector": [1]}, 70: {"filtre": ""}}
+    mixed = list(good)
+    for index, request in bad.items():
+        mixed.insert(index, request)
+    found = model.retrieve(iter(mixed), errors="return")
+    assert [index for index, one in enumerate(found) if isinstance(one, InputError)] == list(bad)
+    assert_all_alike([one for index, one in enumerate(found) if index not in bad], model.retrieve(good))
+    with pytest.raises(InputError) as raised:
+        model.retrieve(mixed[1:])
+    assert str(raised.value) == f"requests[39], {found[40]}"
+    assert [type(one) for one in model.retrieve(bad.values(), "return")] == [InputError] * len(bad)
+    with pytest.raises(InputError, match="errors: expected"):
+        model.retrieve([], errors="ignore")
+
+
 def test_a_response_is_not_overwritten_by_later_requests(world, world_file, device):
     model = silvergrace.load(world_file, device)
     (first,) = model.retrieve([{"history": world.ids[:2], "time": NOON}])

@@ -1,15 +1,14 @@
-"""The requests that a worker answers before any client's, so that none of those waits for a compiler."""
+"""The requests that a model answers before any caller's, so that none of those waits for a compiler."""
 
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
+from silvergrace.kernels.runtime.backend import power_of_two
+from silvergrace.limits import BATCH, WARMED_K
 from silvergrace.runtime.engine import Engine
 from silvergrace.runtime.executor import LEAST_K, MOST_CAPTURED_K
-from silvergrace.serving import limits
-
-MOST_WARMED_K = 1024  # at every batch size
 
 
 def _doublings(first: int, last: int) -> list[int]:
@@ -25,24 +24,21 @@ def _prompts(engine: Engine) -> list[dict[str, Any]]:
     return [{"prompt_ids": (template.start + [0] * length)[: template.longest]} for length in reversed(sizes.usual)]
 
 
-def warming_batches(engine: Engine) -> Iterator[list[dict[str, Any]]]:
-    """Batches that compile every kernel, and on a GPU capture a graph for each size of the usual requests."""
+def warming_batches(engine: Engine, most_k: int = WARMED_K) -> Iterator[list[dict[str, Any]]]:
+    """Batches that compile every kernel, and on a GPU capture a graph for each size of batch, for k up to `most_k`."""
     codec = engine.module.codec
     base: dict[str, Any] = {"history": codec.ids.read(torch.arange(1))}
     if codec.features is None and codec.own_encoder is None and codec.searchable:
         base["vector"] = [1.0] * codec.width
     on_gpu = engine.device.type == "cuda"
+    most_k = power_of_two(most_k, LEAST_K)
+    buckets = _doublings(LEAST_K, max(MOST_CAPTURED_K, most_k)) if on_gpu else sorted({LEAST_K, most_k})
     for mode in reversed(engine.manifest["modes"]):  # the default last, as an upsert remakes the graphs used last
-        for k in _doublings(LEAST_K, MOST_CAPTURED_K) if on_gpu else [LEAST_K, MOST_WARMED_K]:
+        for k in buckets:
             request = base | {"mode": mode, "k": min(k, codec.max_k)}
             prompts = [{}] if mode == "ann" or not on_gpu else _prompts(engine)
-            most = 2 if not on_gpu else limits.BATCH if k <= MOST_WARMED_K else 1
+            most = 2 if not on_gpu else BATCH if k <= min(most_k, MOST_CAPTURED_K) else 1
             for size in reversed(_doublings(1, most)):  # smaller graphs then fit in the memory of larger ones
                 yield from ([request | prompt] * size for prompt in prompts)
         if mode != "hybrid":
             yield [base | {"mode": mode, "rank": False}]
-
-
-def warm_up(engine: Engine) -> None:
-    for batch in warming_batches(engine):
-        engine.answer([engine.prepare(request) for request in batch])
