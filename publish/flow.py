@@ -20,14 +20,14 @@ from silvergrace.indexing.embedding.items import given_vectors
 from silvergrace.indexing.strings import strings_of
 from silvergrace.indexing.value import check_value
 from silvergrace.layers.codec.strings import ValueTable
-from silvergrace.live.edits import HostEdits
-from silvergrace.live.times import VersionTimes, iso_time
+from silvergrace.live.times import VersionTimes
 from silvergrace.machine.cores import within_cpu_limit
 from silvergrace.machine.devices import choose_device
 from silvergrace.machine.progress import stage
+from silvergrace.publish.arguments import check_arguments, publish_times
 from silvergrace.publish.compression.stage import check_compression, compress
 from silvergrace.publish.config_file import config_to_dict, load_config, naming_the_config
-from silvergrace.publish.custom.parts import ModuleSource, load_custom
+from silvergrace.publish.custom.parts import CustomModule, ModuleSource, load_custom
 from silvergrace.publish.custom.trials import check_custom
 from silvergrace.publish.index.retriever import build_retriever
 from silvergrace.publish.memory import check_memory, out_of_memory_refused
@@ -47,9 +47,9 @@ from silvergrace.publish.training.checkpoint import Checkpoint
 from silvergrace.publish.training.cleaning import clean_events
 from silvergrace.publish.training.flow import train
 from silvergrace.publish.training.loop import RunOptions
+from silvergrace.publish.training.own_encoder import OwnEncoder, train_beside
 from silvergrace.publish.training.provenance import describe_log
-from silvergrace.publish.training.trained import TrainedModel
-from silvergrace.text.times import to_seconds
+from silvergrace.publish.training.trained import FormerItems, TrainedModel
 
 log = logging.getLogger("silvergrace")
 
@@ -89,17 +89,18 @@ def build(
     its `shards`.
     """
     items, edits = items if isinstance(items, Edited) else (items, None)
-    times, began, out = _times(catalog_as_of, edits), time.monotonic(), Path(out)
-    _check_arguments(events, users, epochs, holdout, from_model, seed, shards)
+    times, began, out = publish_times(catalog_as_of, edits), time.monotonic(), Path(out)
+    check_arguments(events, users, epochs, holdout, from_model, seed, shards)
     target, seed = choose_device(device), seed % 2**63
     options = RunOptions(epochs, holdout, seed, target)
     if not distributed.is_main():  # the other ranks only help to train
         if events is not None and from_model is not None:
             earlier = read_earlier(Path(from_model), config, None)
-            _refresh(read_items(items, earlier.refreshed()), events, users, earlier, options, Checkpoint())
+            catalog = read_items(items, earlier.refreshed())
+            _refresh(catalog, events, users, earlier, find_former_items(earlier, catalog.ids), options, Checkpoint())
         elif events is not None:
-            catalog = read_items(items, asked := load_config(config))
-            _train(catalog, events, users, asked, options, Checkpoint(), decodes=decoder is None)
+            catalog, own = read_items(items, asked := load_config(config)), load_custom(encoder, None, {}, False)
+            _train(catalog, events, users, asked, options, Checkpoint(), _encoder_of(own), decodes=decoder is None)
         return {}
     check_out(out, shards, [items, events, users, config, encoder, ranker])
     if from_model is None:
@@ -109,15 +110,20 @@ def build(
     refreshing = from_model is not None and events is not None
     settings, layers, fold = earlier.refreshed() if refreshing else earlier.config, earlier.layers, earlier.fold
     own_decoder = earlier.pretrained if decoder is None else SavedModel(decoder)
+    custom = load_custom(encoder, ranker, earlier.custom, layers is not None)
+    trained = layers is not None or events is not None
+    towers = trained and "encoder" not in custom  # ours, which then make the vectors
     if own_decoder is None:
+        if "encoder" in custom and settings.compression.compresses:
+            raise InputError(
+                "the config, section [compression]: your encoder has no decoder to compress. Leave it out."
+            )
         held = None if layers is None else settings.compression
         check_compression(earlier.asked.compression, held, events is not None)
     elif layers is not None and layers.decoder is not None:
         raise InputError(f"{from_model} was trained with a decoder of its own. Give --decoder with --events instead.")
     check_settings(own_decoder, settings, shards)
     earlier = earlier._replace(pretrained=None)  # whose weights need not be held beside those that replace them
-    trained = layers is not None or events is not None
-    custom = load_custom(encoder, ranker, earlier.custom, trained)
 
     with stage("read", "Reading the items"):
         catalog = read_items(items, settings)
@@ -128,44 +134,44 @@ def build(
     if fold is not None:
         with stage("fold", "Folding the edits"):
             catalog = fold.apply(catalog, VersionTimes.of(times), target)
+    former = None if layers is None else find_former_items(earlier, catalog.ids)
+    earlier = earlier._replace(known=())
+    if "encoder" in custom and catalog.embedding is None:
+        raise InputError(f"Your own encoder reads the items' vectors. Give {catalog.name} an embedding column.")
+    if not towers:
+        _warn_of_unused(settings, decodes=own_decoder is not None)
     rows = split_rows(catalog, shards) if shards > 1 else []
-    check_memory(catalog, settings, trained, target, shards)
-    check_custom(custom, catalog, settings, trained, target)
+    check_memory(catalog, settings, towers, target, shards)
+    check_custom(custom, catalog, settings, towers, target)
     check_value(catalog, settings, trained)
     with stage("rules", "Compiling the rules"):  # before training, so that a bad rule is reported at once
         rules = compile_targeting(catalog, settings)
-    pretrained = None if own_decoder is None else prepare_decoder(own_decoder, catalog, settings, trained, target)
+    pretrained = None if own_decoder is None else prepare_decoder(own_decoder, catalog, settings, towers, target)
     if pretrained is not None and custom and not pretrained.searchable:
         raise InputError(f"Your own {min(custom)} reads the items' vectors. Give {catalog.name} an embedding column.")
     checkpoint = Checkpoint(Path(f"{out}.checkpoint"))
     source: TrainedModel | Tensor
     report, compression = earlier.training, earlier.compression
     if (
-        refreshing
+        former is not None
         and events is not None
-        and (refreshed := _refresh(catalog, events, users, earlier, options, checkpoint))
+        and (refreshed := _refresh(catalog, events, users, earlier, former, options, checkpoint))
     ):
         source, report, compression = refreshed
     elif layers is not None:
         with stage("vectors", "Encoding the items"):
-            former = find_former_items(earlier.files, catalog.ids)
             source = dataclasses.replace(reuse(layers, catalog, settings, target), former=former)
         report = {**(report or {}), **source.report}
     elif events is not None:
         source, report, compression = _train(
-            catalog, events, users, settings, options, checkpoint, rules.values, decodes=pretrained is None
+            catalog, events, users, settings, options, checkpoint, _encoder_of(custom), rules.values, not pretrained
         )
     elif pretrained is not None and not pretrained.searchable:
         source = torch.zeros(len(catalog.ids), 1)
     else:
         source = given_vectors(catalog)
-        if pretrained is None and (settings.retrieval.tree or settings.sid.method != "residual"):
-            log.warning("retrieval.tree and sid.method are not used: without events, there is no decoder.")
-        for name in ("model", "columns"):
-            if getattr(settings.content, name):
-                log.warning("content.%s is not used: without events, the embedding is the retrieval vector.", name)
 
-    modes = ["hybrid", "ann", "generative"] if trained or pretrained else ["ann"]
+    modes = ["hybrid", "ann", "generative"] if towers or pretrained else ["ann"]
     common = times | {
         "modes": modes if pretrained is None or pretrained.searchable else ["generative"],
         "own_parts": {"decoder": pretrained.model.report} if pretrained else {},
@@ -187,6 +193,21 @@ def build(
     return manifest
 
 
+def _encoder_of(custom: Mapping[str, CustomModule]) -> OwnEncoder | None:
+    return (own.tokenizer, own.part) if (own := custom.get("encoder")) else None
+
+
+def _warn_of_unused(settings: Config, decodes: bool) -> None:
+    """Names the settings that do nothing in a model without our towers, which `decodes` by the user's decoder."""
+    if not decodes and (settings.retrieval.tree or settings.sid.method != "residual"):
+        log.warning("retrieval.tree and sid.method are not used: without our towers, there is no decoder.")
+    for name in ("model", "columns"):
+        if getattr(settings.content, name):
+            log.warning("content.%s is not used: without our towers, the embedding is the retrieval vector.", name)
+    if settings.trend.half_lives:
+        log.warning("trend.half_lives is not used: trend is learned with our towers.")
+
+
 def _train(
     catalog: Items,
     events: Source,
@@ -194,6 +215,7 @@ def _train(
     settings: Config,
     options: RunOptions,
     checkpoint: Checkpoint,
+    encoder: OwnEncoder | None,
     rule_values: ValueTable | None = None,
     decodes: bool = True,
 ) -> tuple[TrainedModel, dict[str, Any], dict[str, Any] | None]:
@@ -201,13 +223,17 @@ def _train(
 
     Unless it `decodes`, the decoder and the `sid` column are the user's, and training has nothing to do with either.
     """
-    settings.retrieval.beam_widths(settings.sid.levels if catalog.sid is None else catalog.sid.shape[1])
+    if decodes := decodes and encoder is None:
+        settings.retrieval.beam_widths(settings.sid.levels if catalog.sid is None else catalog.sid.shape[1])
     catalog = catalog if decodes else dataclasses.replace(catalog, sid=None)
     history = clean_events(read_events(events, catalog, settings, settings.ranker.tasks))
     attributes = None if users is None else read_users(users, settings)
     if attributes is not None and rule_values is not None:
         warn_of_case_between(rule_values, attributes)
-    trained = train(catalog, history, attributes, settings, options, checkpoint, decodes)
+    if encoder is None:
+        trained = train(catalog, history, attributes, settings, options, checkpoint, decodes)
+    else:
+        trained = train_beside(encoder, catalog, history, attributes, settings, options)
     report, compression = {**trained.report, "log": describe_log(history, catalog.ids, options.holdout)}, None
     if settings.compression.compresses and decodes:
         with stage("compression", "Compressing the decoder"):
@@ -220,6 +246,7 @@ def _refresh(
     events: Source,
     users: Source | None,
     earlier: EarlierModel,
+    former: FormerItems,
     options: RunOptions,
     checkpoint: Checkpoint,
 ) -> tuple[TrainedModel, dict[str, Any], dict[str, Any] | None] | None:
@@ -234,7 +261,7 @@ def _refresh(
     if not given.marks().any():
         log.warning("%s has no event later than those of the earlier model, whose weights and counts stay.", rows.name)
         return None
-    start = WarmStart(layers, report, find_former_items(earlier.files, catalog.ids), earlier.version)
+    start = WarmStart(layers, report, former, earlier.version, _encoder_of(earlier.custom))
     attributes = None if users is None else read_users(users, settings)
     trained = refresh(catalog, given, attributes, start, settings, options, checkpoint)
     compression = earlier.compression
@@ -242,42 +269,3 @@ def _refresh(
         with stage("compression", "Compressing the decoder"):
             trained, compression = compress(trained, settings, options)
     return trained, trained.report, compression
-
-
-def _times(catalog_as_of: object, folded: HostEdits | None) -> dict[str, Any]:
-    """The keys of the manifest that `VersionTimes` reads."""
-    now = time.time_ns() // 1000 if folded is None else folded.read_at
-    try:
-        as_of = now if catalog_as_of is None else round(to_seconds(catalog_as_of) * 10**6)
-    except InputError as error:
-        raise InputError(f"--catalog-as-of: {error}") from None
-    if not 0 <= as_of <= now:
-        raise InputError(
-            f"--catalog-as-of: {catalog_as_of} is {'in the future' if as_of > now else 'before 1970'}. Give the time "
-            f"when the items table was exported. It is now {iso_time(now)}, and a time with no zone is UTC."
-        )
-    publish = {"began": iso_time(now), "seconds": 0.0, "as_of_given": catalog_as_of is not None}
-    if folded is None or not folded.until:
-        return {"catalog_as_of": iso_time(as_of), "publish": publish}
-    until = folded.until if catalog_as_of is None else max(folded.until, as_of)
-    return {"catalog_as_of": iso_time(until), "table_as_of": iso_time(as_of), "publish": publish}
-
-
-def _check_arguments(
-    events: object, users: object, epochs: object, holdout: bool, from_model: object, seed: object, shards: object
-) -> None:
-    refreshing = from_model is not None and events is not None
-    if epochs is not None and (type(epochs) is not int or epochs < (0 if refreshing else 1)):
-        raise InputError(
-            f"--epochs must be a whole number of at least 1, or 0 with --from and --events; not {epochs!r}."
-        )
-    if type(shards) is not int or shards < 1:
-        raise InputError(f"shards must be a whole number of at least 1, not {shards!r}.")
-    if type(seed) is not int:
-        raise InputError(f"seed must be a whole number, not {seed!r}.")
-    if refreshing and holdout:
-        raise InputError(
-            "--from may have learned what --holdout would keep back. Leave it out, and compare with --after."
-        )
-    if events is None and (users is not None or holdout):
-        raise InputError("--users and --holdout are for training. Give --events too, or leave them out.")

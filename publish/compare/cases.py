@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from silvergrace.publish.tables.columns import Events, Users
+from silvergrace.publish.tables.columns import Events, Users, attributes_of
 from silvergrace.publish.training.histories import enumerate_runs, without_last
 
 MAX_REQUESTS = 100_000  # more would narrow the intervals little, and every arm's results are held at once
@@ -94,7 +93,7 @@ class CaseBuilder:
         events, count = self.events, len(self.item_ids)
         item_ids, starts = pa.concat_arrays([self.item_ids, events.former_ids]), events.offsets[users]
         requests = []
-        for index, attributes in enumerate(_attributes(self.users, events.user_ids.take(users))):
+        for index, attributes in enumerate(attributes_of(self.users, events.user_ids.take(users))):
             if index == 0 or users[index] != users[index - 1]:  # a user's requests share these strings
                 whole = item_ids.take(events.items[starts[index] : events.offsets[users[index] + 1]]).to_pylist()
             history = whole[: cuts[index] - starts[index]]
@@ -110,20 +109,6 @@ class CaseBuilder:
 def _scored_ends(events: Events, validation: bool) -> np.ndarray:
     ends = events.offsets[1:]
     return without_last(events, ends) if validation else ends
-
-
-def _attributes(users: Users | None, ids: pa.Array) -> list[dict[str, list[str]]]:
-    """Each user's attributes. A user whom the table lacks has none."""
-    found: list[dict[str, list[str]]] = [{} for _ in range(len(ids))]
-    if users is None:
-        return found
-    rows = pc.index_in(ids, value_set=users.ids).fill_null(-1).to_pylist()
-    for name, attribute in users.attributes.items():
-        values = attribute.values.to_numpy(zero_copy_only=False)
-        for user, row in zip(found, rows):
-            if row >= 0 and attribute.present[row]:
-                user[name] = values[attribute.codes[attribute.offsets[row] : attribute.offsets[row + 1]]].tolist()
-    return found
 
 
 def slice_targets(cases: Cases, eligible: np.ndarray, new: np.ndarray | None) -> dict[str, Groups]:

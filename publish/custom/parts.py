@@ -45,12 +45,7 @@ class CustomModule(NamedTuple):
 def load_custom(
     encoder: ModuleSource | None, ranker: ModuleSource | None, earlier: Mapping[str, CustomModule], trained: bool
 ) -> dict[str, CustomModule]:
-    """The modules by role. One that is given replaces the `earlier` one. `trained` says that we make the vectors."""
-    if encoder is not None and trained:
-        raise InputError(
-            "Your own encoder searches your own item vectors, and events would train others. Give the items an "
-            "embedding column, and leave out --events, or --from a model that was trained on events."
-        )
+    """The modules by role. One that is given replaces the `earlier` one, of a model that may have been `trained`."""
     parts, first = {}, 0
     for role, source in {"encoder": encoder, "ranker": ranker}.items():
         if (custom := earlier.get(role) if source is None else _load_module(source, role)) is not None:
@@ -58,6 +53,11 @@ def load_custom(
             part = CustomPart(part.scripted, part.blank, first, part.static, part.digest)
             parts[role] = CustomModule(name, tokenizer, part)
             first += tokenizer.count
+    if trained and _digest_of(parts.get("encoder")) != _digest_of(earlier.get("encoder")):
+        raise InputError(
+            "The model of --from was trained on events beside another user encoder, and does not suit this one. Leave "
+            "out --from, and give --events to train beside yours."
+        )
     return parts
 
 
@@ -70,6 +70,10 @@ def custom_of(module: Retriever, path: object) -> dict[str, CustomModule]:
         for role, (tokenizer, part) in held.items()
         if tokenizer is not None and part is not None
     }
+
+
+def _digest_of(custom: CustomModule | None) -> str | None:
+    return custom.part.digest if custom else None
 
 
 def _load_module(source: ModuleSource, role: str) -> CustomModule:

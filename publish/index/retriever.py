@@ -72,9 +72,11 @@ def build_retriever(
     trained = source if isinstance(source, TrainedModel) else None
     vectors = source.vectors if isinstance(source, TrainedModel) else source
     searchable = pretrained is None or pretrained.searchable
-    sids = pretrained.sids() if pretrained else trained.sids if trained else None
+    layers = trained.layers if trained else None
+    encoder = layers.encoder if layers else None
+    sids = pretrained.sids() if pretrained else trained.sids if trained and encoder else None
     with stage("lists", "Clustering the vectors"):
-        fitted = shared.fitted if shared else choose_basis(vectors, trained is not None, seed, device)
+        fitted = shared.fitted if shared else choose_basis(vectors, encoder is not None, seed, device)
         if fitted:  # a shard that is written moves its own to the CPU
             fitted = fitted._replace(basis=copy.deepcopy(fitted.basis))
         lists, order = build_ivf(vectors, fitted, config.index if searchable else IndexConfig(lists=1), seed, device)
@@ -103,8 +105,7 @@ def build_retriever(
     if trained:
         sizes["former_items"] = len(cache.halves) - len(vectors)
 
-    layers, generator = trained.layers if trained else None, None
-    value, boost = build_value(items, config, order), None
+    value, boost, generator = build_value(items, config, order), None, None
     if built := build_boost(layers, value, vectors if searchable else None, cache.entries[: len(vectors)].cpu()):
         boost, unit = built
         lists.boosted = list_boosts(boost.table, lists, unit) if searchable else None
@@ -114,7 +115,7 @@ def build_retriever(
     if decoder := pretrained.model.decoder if pretrained else layers and layers.decoder:
         prefix = config.retrieval.matcher == "prefix"
         matcher = build_matcher(rules.circuit, torch.from_numpy(rules.rule_of[orders[1]]), trie) if prefix else None
-        states = (layers.encoder.width, layers.encoder.max_history + 1) if layers else (0, 0)
+        states = (encoder.width, encoder.max_history + 1) if encoder else (0, 0)
         retrieval, nodes = config.retrieval, shared.nodes if shared else None
         if shared and shared.tree_items and retrieval.tree is True:
             retrieval = dataclasses.replace(retrieval, tree=tuple(shared.tree_items[:-1]))
@@ -126,7 +127,7 @@ def build_retriever(
         eligibility=eligibility.views[0],
         cache=cache,
         lists=lists,
-        encoder=layers.encoder if layers else None,
+        encoder=encoder,
         generator=generator,
         ranker=layers.ranker if layers else None,
         candidates_per_result=config.retrieval.candidates_per_result,
@@ -137,7 +138,7 @@ def build_retriever(
         own_ranker=custom["ranker"].part if "ranker" in custom else None,
         tasks=layers.tasks if layers else None,
         value=value,
-        vectors=config.retrieval.vectors if layers else 1,
+        vectors=config.retrieval.vectors if encoder else 1,
         boost=boost,
         prompt_column=sum(one.tokenizer.count for one in custom.values()) if pretrained else -1,
         searchable=searchable,
@@ -147,7 +148,7 @@ def build_retriever(
         constraints=eligibility.encoder,
         features=layers.features if layers else None,
         width=vectors.size(1),
-        max_history=layers.encoder.max_history if layers else config.encoder.max_history if custom else 0,
+        max_history=encoder.max_history if encoder else config.encoder.max_history if custom else 0,
         max_k=MAX_K,
         own_encoder=custom["encoder"].tokenizer if "encoder" in custom else None,
         own_ranker=custom["ranker"].tokenizer if "ranker" in custom else None,

@@ -67,9 +67,10 @@ class ModelWriter:
     ) -> dict[str, Any]:
         """Writes one shard after another, so that the device holds one at a time. `rows` index into `items`."""
         lists = {name for name, column in items.attributes.items() if np.diff(column.offsets).max() > 1}
-        levels = source.report["sids"]["levels"] if isinstance(source, TrainedModel) else []
+        ours = isinstance(source, TrainedModel) and source.layers.encoder is not None
+        levels = source.report["sids"]["levels"] if isinstance(source, TrainedModel) and ours else []
         vectors = source.vectors if isinstance(source, TrainedModel) else source
-        fitted = choose_basis(vectors, isinstance(source, TrainedModel), self.seed, self.device)
+        fitted = choose_basis(vectors, ours, self.seed, self.device)
         shared = SharedByShards(lists, [level["prefixes"] for level in levels], None, fitted)
         del vectors  # which may be on the device
         if isinstance(source, TrainedModel):

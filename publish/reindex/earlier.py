@@ -21,7 +21,9 @@ from silvergrace.indexing.embedding.content import describe_content
 from silvergrace.indexing.embedding.items import embed_items
 from silvergrace.indexing.read_back import read_texts
 from silvergrace.indexing.strings import strings_of
+from silvergrace.layers.ann.cache import EmbeddingCache
 from silvergrace.layers.codec.strings import StringTable
+from silvergrace.layers.ranking.event_summary import EventSummary
 from silvergrace.layers.retriever import Retriever
 from silvergrace.live.edits import Edit
 from silvergrace.live.times import VersionTimes
@@ -41,6 +43,20 @@ _LEARNED = ("sid", "encoder", "decoder", "compression", "ranker", "training", "t
 _ENDS_HISTORIES = 1  # the column of the event summary that counts an item's newest events most
 
 
+class _KnownItems(NamedTuple):
+    """The items of one trained file, and its former ones."""
+
+    ids: StringTable
+    former_ids: StringTable | None
+    cache: EmbeddingCache
+    summary: EventSummary
+
+    @classmethod
+    def of(cls, module: Retriever) -> "_KnownItems":
+        assert module.pipeline.ranker is not None
+        return cls(module.codec.ids, module.codec.former_ids, module.pipeline.cache, module.pipeline.ranker.summary)
+
+
 class EarlierModel(NamedTuple):
     """What a publish keeps of an earlier model: not its catalog, which may be large. The defaults mean no model."""
 
@@ -55,6 +71,7 @@ class EarlierModel(NamedTuple):
     limits: Collection[str] = ()  # `limits_of` its table
     version: str = ""
     pretrained: PretrainedDecoder | None = None
+    known: Sequence[_KnownItems] = ()  # held only where a user's decoder makes the file slow to read again
 
     def refreshed(self) -> Config:
         """The config for training this model further, in which `[training]` may change."""
@@ -104,6 +121,7 @@ def read_earlier(path: Path, config: ConfigSource, edits: dict[str, Edit] | None
         limits,
         manifest["model_version"],
         pretrained,
+        [_KnownItems.of(module)] if pretrained and module.pipeline.ranker else (),
     )
 
 
@@ -156,29 +174,26 @@ def trained_layers_of(module: Retriever) -> TrainedLayers | None:
     pipeline, features, item_encoder = module.pipeline, module.codec.features, module.item_encoder
     if features is None:
         return None
-    assert pipeline.generator is not None
-    assert pipeline.encoder is not None
     assert pipeline.ranker is not None
     assert pipeline.tasks is not None
     assert item_encoder is not None
-    decoder = pipeline.generator.decoder.weights if module.codec.prompt is None else None
+    decoder = pipeline.generator.decoder.weights if pipeline.generator and module.codec.prompt is None else None
     trend = None if pipeline.boost is None else pipeline.boost.trend
     return TrainedLayers(features, pipeline.encoder, decoder, pipeline.ranker, pipeline.tasks, item_encoder, trend)
 
 
-def find_former_items(files: Sequence[Path], ids: pa.Array) -> FormerItems:
+def find_former_items(earlier: EarlierModel, ids: pa.Array) -> FormerItems:
     """The items that the model knew and `ids` lacks. It is read again, not to be held until the table is known."""
-    parts = [part for file in files for part in _lacking(cast(Retriever, artifact.read(file)[1]), ids)]
+    known = earlier.known or (_KnownItems.of(cast(Retriever, artifact.read(file)[1])) for file in earlier.files)
+    parts = [part for one in known for part in _lacking(one, ids)]
     names, vectors, entries = zip(*(items for items, _ in parts))
     newest = np.argsort(np.concatenate([ages for _, ages in parts]), kind="stable")[: cleaning.MAX_FORMER]
     return FormerItems(pa.concat_arrays(names), torch.cat(vectors), torch.cat(entries)).take(newest)
 
 
-def _lacking(module: Retriever, ids: pa.Array) -> list[tuple[FormerItems, np.ndarray]]:
+def _lacking(items: _KnownItems, ids: pa.Array) -> list[tuple[FormerItems, np.ndarray]]:
     """One file's items that `ids` lacks, with ages to sort by: those that leave now first, newest events first."""
-    codec, cache, ranker = module.codec, module.pipeline.cache, module.pipeline.ranker
-    assert ranker is not None
-    lateness = ranker.summary.statistics[:, _ENDS_HISTORIES].double()
+    cache, lateness = items.cache, items.summary.statistics[:, _ENDS_HISTORIES].double()
     by_entry = -lateness.sigmoid()
     by_entry[0] = 0  # an item that never had events
 
@@ -189,9 +204,9 @@ def _lacking(module: Retriever, ids: pa.Array) -> list[tuple[FormerItems, np.nda
         chosen = torch.from_numpy(first + rows)
         return FormerItems(known.take(rows), cache(chosen), cache.entries[chosen]), ages[rows]
 
-    parts = [take(codec.ids, 0, by_entry[cache.entries[: cache.size()]].numpy())]
-    if codec.former_ids is not None:
-        count = codec.former_ids.size()
+    parts = [take(items.ids, 0, by_entry[cache.entries[: cache.size()]].numpy())]
+    if items.former_ids is not None:
+        count = items.former_ids.size()
         # As shares, so that the items of different shards can be set side by side.
-        parts.append(take(codec.former_ids, cache.size(), np.arange(1, count + 1) / count))
+        parts.append(take(items.former_ids, cache.size(), np.arange(1, count + 1) / count))
     return parts

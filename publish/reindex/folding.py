@@ -156,7 +156,7 @@ class Fold:
     def _sids(self, table: Items, kept: np.ndarray, rows: list[Row], device: torch.device) -> np.ndarray | None:
         """The `sid` column. Where only some items bring a SID, the others get the one that the model would give."""
         encoder, has_sid = self._encoder, np.array([_content(row).sid is not None for row in rows], bool)
-        if encoder is None or (table.sid is None and not has_sid.any()):
+        if encoder is None or not self._codes or (table.sid is None and not has_sid.any()):
             return None
 
         def sids(items: Items) -> np.ndarray:

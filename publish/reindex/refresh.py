@@ -18,7 +18,7 @@ from silvergrace.catalog.columns import Items
 from silvergrace.config import Config
 from silvergrace.errors import InputError
 from silvergrace.indexing.embedding.content import content_vectors
-from silvergrace.indexing.embedding.items import TowerInputs
+from silvergrace.indexing.embedding.items import TowerInputs, given_vectors
 from silvergrace.indexing.embedding.sids import assign_sids, given_sids, nearest
 from silvergrace.indexing.strings import rows_in, string_table
 from silvergrace.layers.generative.packed_decoder import PackedDecoder
@@ -32,9 +32,10 @@ from silvergrace.publish.training import cleaning
 from silvergrace.publish.training.checkpoint import Checkpoint
 from silvergrace.publish.training.content import with_former_content
 from silvergrace.publish.training.event_summary import EarlierSummary
-from silvergrace.publish.training.features import extend_features
+from silvergrace.publish.training.features import Features, extend_features
 from silvergrace.publish.training.flow import check_same_inputs
 from silvergrace.publish.training.loop import RunOptions
+from silvergrace.publish.training.own_encoder import EncodedLog, OwnEncoder, Scale, fit_heads, with_vectors
 from silvergrace.publish.training.provenance import describe_log
 from silvergrace.publish.training.splits import split_log
 from silvergrace.publish.training.stages import Stages
@@ -52,6 +53,7 @@ class WarmStart(NamedTuple):
     training: dict[str, Any]  # the report in its manifest
     former: FormerItems  # the items that it knew and the new catalog lacks
     version: str
+    encoder: OwnEncoder | None  # the user's, in place of our towers
 
 
 class _Numbering(NamedTuple):
@@ -78,6 +80,9 @@ def refresh(
     (epochs, _, seed, device), earlier, count = options, start.layers, len(items.ids)
     check_same_inputs((config, epochs, seed, count, device.type, start.version), items, given.events, users)
     given = given._replace(events=cleaning.forget_oldest(given.events, count))
+    described = _log_after(start.training["log"], given, items)
+    if start.encoder is not None:
+        given = given._replace(events=with_vectors(given.events, count, start.former.ids))
     events, new, random = given.events, given.marks(), np.random.default_rng(seed)
     numbering = _number(items, given, start)
     source = torch.nn.functional.pad(numbering.earlier[numbering.known], [1, 0])
@@ -95,7 +100,8 @@ def refresh(
             f"{events.name}: no new event is left to train on. Give more, or only count them with --epochs 0."
         )
     training_users = stages.labelled.histories.users
-    features = extend_features(earlier.features, earlier.encoder.feature_lists, users, events, training_users)
+    lists = torch.zeros(0) if earlier.encoder is None else earlier.encoder.feature_lists
+    features = extend_features(earlier.features, lists, users, events, training_users)
     if earlier.features.count and users is None and epochs != 0:
         log.warning("The model reads user attributes, and is refreshed without any. Give them with --users.")
     if (untrained := start.training.get("only_counted", 0)) and epochs != 0:
@@ -105,7 +111,25 @@ def refresh(
             f"{untrained:,}",
         )
 
+    report: dict[str, Any] = start.training | {
+        "holdout": False,
+        "seed": seed,
+        "from": start.version,
+        "users": len(split.learned),
+        "events": int(new.sum()),
+        "only_counted": untrained + int(new.sum()) if epochs == 0 else 0,
+        "validation_events": len(split.validation),
+        "user_features": features.layer.count,
+        "cleaning": events.report,
+        "new_items": int((numbering.rows[:count] < 0).sum()),
+        "log": described,
+    }
+    stages.report = report
+    if start.encoder is not None:
+        return _beside_own_encoder(items, users, start, stages, features, numbering, source)
+
     encoder, codes = earlier.item_encoder, earlier.decoder.codes if earlier.decoder else []
+    assert encoder.tower is not None
     content = content_vectors(encoder.content, items, device, config.content.model)
     content = with_former_content(content, stages.windows.incidence(len(numbering.ids)))
     user_sids = None if len(encoder.codebooks) else given_sids(items, codes)
@@ -119,20 +143,6 @@ def refresh(
         tokens = with_former(user_sids, content)
 
     stages.open_checkpoint(start.version, numbering.known, features.table, content.cpu().numpy(), items.sid)
-    report: dict[str, Any] = start.training | {
-        "holdout": False,
-        "seed": seed,
-        "from": start.version,
-        "users": len(split.learned),
-        "events": int(new.sum()),
-        "only_counted": untrained + int(new.sum()) if epochs == 0 else 0,
-        "validation_events": len(split.validation),
-        "user_features": features.layer.count,
-        "cleaning": events.report,
-        "new_items": int((numbering.rows[:count] < 0).sum()),
-        "log": _log_after(start.training["log"], given, items),
-    }
-    stages.report = report
     with options.seeded():
         catalog = TowerInputs(numbering.rows, content, tokens).to(device)
         model = TwoTowerModel(catalog, count, encoder.tower.codes, features, config, history)
@@ -167,6 +177,37 @@ def refresh(
     trend = history and trend_layer(history, numbering.known, report["new_items"], tasks.temperature)
     layers = TrainedLayers(features.layer, model.encoder, decoder, ranker, tasks, item_encoder, trend)
     return TrainedModel.of(layers, data, report, numbering.ids, numbering.former)
+
+
+def _beside_own_encoder(
+    items: Items,
+    users: Users | None,
+    start: WarmStart,
+    stages: Stages,
+    features: Features,
+    numbering: _Numbering,
+    source: Tensor,
+) -> TrainedModel:
+    """The rest of a refresh for a model in which only the ranker and the tasks were trained."""
+    earlier, count, entries, options = start.layers, len(items.ids), numbering.rows + 1, stages.options
+    encoder, vectors = earlier.item_encoder, given_vectors(items, earlier.item_encoder.content.width)
+    if numbering.fixed is not None:
+        vectors = torch.cat([vectors, start.former.vectors[numbering.fixed[0][count:]]])
+    ranker, tasks = earlier.ranker, renumbered_tasks(earlier.tasks, source, features.layer.count)
+    if options.epochs == 0:
+        ranker.summary = stages.summary(entries.int(), stages.split.counted)
+    else:
+        assert start.encoder is not None
+        on_device, scale = vectors.to(options.device), Scale(**start.training["scale"])
+        encoded = EncodedLog(start.encoder, numbering.ids, on_device, stages, users, features.layer.count)
+        with options.seeded():
+            ranker, tasks = fit_heads(encoded, scale, stages, features, entries, count, (ranker, tasks))
+    encoder.ids, kept = string_table(numbering.ids.take(numbering.known)), numbering.former
+    layers = TrainedLayers(features.layer, None, None, ranker, tasks, encoder)
+    former = FormerItems(numbering.ids.take(kept.numpy()), vectors[kept], entries[kept])
+    return TrainedModel(
+        layers, vectors[:count], entries.new_zeros(count, 0), entries[:count], stages.report, None, former
+    )
 
 
 def _number(items: Items, given: NewEvents, start: WarmStart) -> _Numbering:

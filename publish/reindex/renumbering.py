@@ -18,6 +18,8 @@ _TOTALS = 5  # columns
 
 def load_towers(model: TwoTowerModel, earlier: TrainedLayers, source: Tensor) -> None:
     """Gives the towers the earlier weights. A new item or feature starts by adding nothing."""
+    assert earlier.encoder is not None
+    assert earlier.item_encoder.tower is not None
     tower, encoder = earlier.item_encoder.tower.state_dict(), earlier.encoder.state_dict()
     model.tower.load_state_dict(tower | {"ids": nn.functional.pad(tower["ids"], [0, 0, 1, 0])[source[1:]]})
     features = _grown(encoder["features"], len(model.encoder.features))

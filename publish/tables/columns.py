@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from silvergrace.catalog.columns import Attribute
 
@@ -77,3 +78,17 @@ class Users:
     ids: pa.LargeStringArray  # distinct
     attributes: dict[str, Attribute]  # by folded name
     name: str
+
+
+def attributes_of(users: Users | None, ids: pa.Array) -> list[dict[str, list[str]]]:
+    """Each user's attributes. A user whom the table lacks has none."""
+    found: list[dict[str, list[str]]] = [{} for _ in range(len(ids))]
+    if users is None:
+        return found
+    rows = pc.index_in(ids, value_set=users.ids).fill_null(-1).to_pylist()
+    for name, attribute in users.attributes.items():
+        values = attribute.values.to_numpy(zero_copy_only=False)
+        for user, row in zip(found, rows):
+            if row >= 0 and attribute.present[row]:
+                user[name] = values[attribute.codes[attribute.offsets[row] : attribute.offsets[row + 1]]].tolist()
+    return found

@@ -1,7 +1,6 @@
 """Training's flow: content vectors, the towers, the ranker, Semantic IDs, the decoder and the tasks."""
 
 import dataclasses
-import functools
 import logging
 import zlib
 
@@ -15,7 +14,7 @@ from torch import Tensor
 from silvergrace.catalog.columns import Items
 from silvergrace.config import Config, SidConfig
 from silvergrace.errors import InputError
-from silvergrace.indexing.embedding.content import content_vectors, describe_content
+from silvergrace.indexing.embedding.content import content_vectors
 from silvergrace.indexing.embedding.items import TowerInputs
 from silvergrace.indexing.embedding.sids import given_sids, nearest
 from silvergrace.indexing.strings import string_table
@@ -27,16 +26,13 @@ from silvergrace.publish.training import distributed
 from silvergrace.publish.training.checkpoint import Checkpoint
 from silvergrace.publish.training.cleaning import forget_oldest
 from silvergrace.publish.training.content import CONTENT_CLASSES, fit_content, with_former_content
-from silvergrace.publish.training.features import FEATURE_CLASSES, build_features
 from silvergrace.publish.training.histories import Spans, cut_windows, without_last
 from silvergrace.publish.training.loop import RunOptions
-from silvergrace.publish.training.significance import UserProfiles
 from silvergrace.publish.training.splits import split_log
 from silvergrace.publish.training.stages import Stages
 from silvergrace.publish.training.trained import TrainedLayers, TrainedModel
 from silvergrace.publish.training.trend import fit_trend, trend_layer
 from silvergrace.publish.training.two_tower import TwoTowerModel
-from silvergrace.rules.values import fold
 
 log = logging.getLogger("silvergrace")
 
@@ -63,7 +59,7 @@ def train(
     history = fit_trend(events, given, count + len(events.former_ids), config.trend, holdout)
     split = split_log(events, config, count, holdout, history is not None, random)
     stages, histories = Stages(events, split, config, options, random, checkpoint), split.learned
-    shown, labelled = stages.impressions(histories), stages.labelled
+    shown = stages.impressions(histories)
     if not len(split.validation):
         log.info("Too few users validate, so training runs all its epochs and the ranker is the dense score.")
 
@@ -91,23 +87,9 @@ def train(
     rows = torch.full([len(content)], -1)
     rows[known] = torch.arange(len(known))
     former = torch.from_numpy(known[known >= count])
-    profiles = functools.partial(UserProfiles, histories, content, labelled, len(events.user_ids))
-    texts = {fold(name) for name, kind in config.user_attributes.items() if kind == "text"}
-    choose_features = functools.partial(build_features, users, events, labelled.histories.users, profiles, texts)
-    features = distributed.broadcast(choose_features, *FEATURE_CLASSES)
-    stages.report = report = {
-        "holdout": holdout,
-        "seed": seed,
-        "users": len(histories),
-        "events": int(histories.sizes.sum()),
-        "validation_events": len(split.validation),
-        "user_features": features.layer.count,
-        "user_attributes": features.report,
-        "cleaning": events.report,
-        "content": describe_content(space),
-        "new_items": count - len(known) + len(former),
-        "trend": history and history.report,
-    }
+    features = stages.features(users, content)
+    stages.report = report = stages.describe(features, space, count - len(known) + len(former))
+    report["trend"] = history and history.report
     stages.open_checkpoint(None, known, features.table, content.cpu().numpy(), items.sid)
 
     def sids_for(name: str, vectors: Tensor, sid: SidConfig) -> SemanticIds:

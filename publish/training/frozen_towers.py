@@ -43,6 +43,10 @@ class FrozenTowers(NamedTuple):
         items, features = self.tensor(histories.padded()), self.tensor(self.features[histories.users]).long()
         return self.encoder(self.vectors[items], self.tensor(histories.sizes), features), items
 
+    def states(self, histories: Spans, runs: np.ndarray, steps: np.ndarray) -> Tensor:
+        """The states [any, E] after the first `steps` items of each of these `runs`."""
+        return self.encode(histories)[0].states[self.tensor(runs), self.tensor(steps)]
+
     def scores(self, queries: Tensor) -> Tensor:
         """The dense scores [B, N] of the catalog's items."""
         return queries @ self.vectors[: self.catalog_size].T

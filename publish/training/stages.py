@@ -10,23 +10,28 @@ import numpy as np
 from torch import Tensor
 
 from silvergrace.config import Config
+from silvergrace.indexing.embedding.content import describe_content
 from silvergrace.layers.generative.decoder import Decoder
 from silvergrace.layers.ranking.event_summary import EventSummary
 from silvergrace.layers.ranking.ranker import Ranker
 from silvergrace.layers.ranking.tasks import TaskHeads
-from silvergrace.publish.tables.columns import Events, Impressions
+from silvergrace.layers.towers.item_encoder import ContentSpace
+from silvergrace.publish.tables.columns import Events, Impressions, Users
 from silvergrace.publish.training import distributed
 from silvergrace.publish.training.checkpoint import Checkpoint
 from silvergrace.publish.training.distillation import DistillationData, fit_decoder
 from silvergrace.publish.training.event_summary import EarlierSummary, summarize
+from silvergrace.publish.training.features import FEATURE_CLASSES, Features, build_features
 from silvergrace.publish.training.frozen_towers import FrozenTowers
 from silvergrace.publish.training.histories import Spans, cut_windows
 from silvergrace.publish.training.impressions import LabelledRows, labelled_rows, skipped_items, training_impressions
 from silvergrace.publish.training.loop import VALIDATION_REQUESTS, RunOptions, Schedule, fit
 from silvergrace.publish.training.ranking import fit_ranker
+from silvergrace.publish.training.significance import UserProfiles
 from silvergrace.publish.training.splits import Split
 from silvergrace.publish.training.tasks import fit_tasks
 from silvergrace.publish.training.two_tower import TwoTowerModel
+from silvergrace.rules.values import fold
 
 WARM_EPOCHS, WARM_RATE = 1 / 6, 0.5  # of a first training's, for weights that have been trained already
 
@@ -76,6 +81,15 @@ class Stages:
             model.temperature = distributed.broadcast(lambda: model.frozen().calibrate(later))
 
         towers = model.frozen()
+        ranker = self.ranker(towers, start)
+        if latest is None:
+            return towers, ranker
+        model.trend, schedule = trend, self._schedule("Catching up", True)
+        fit(model, self._cut(latest), validation[:0], schedule, self.random, self.checkpoint)
+        return model.frozen(), ranker
+
+    def ranker(self, towers: FrozenTowers, start: Ranker | None = None) -> Ranker:
+        (first, validation, latest, *_), refresh = self.split, self.earlier is not None
         hidden, epochs = self.config.ranker.hidden, self._epochs(self.config.ranker.epochs, refresh)
         summary, skipped = self.summary(towers.entries, first), skipped_items(self.events.impressions, validation)
         ranker, report = fit_ranker(towers, summary, validation, skipped, hidden, epochs, start, latest is not None)
@@ -83,11 +97,30 @@ class Stages:
             self.report["ranker"] = report
         # Counted only now, as until here they were the answers. They are the newest events, and tell the most.
         ranker.summary = self.summary(towers.entries, self.split.counted)
-        if latest is None:
-            return towers, ranker
-        model.trend, schedule = trend, self._schedule("Catching up", True)
-        fit(model, self._cut(latest), validation[:0], schedule, self.random, self.checkpoint)
-        return model.frozen(), ranker
+        return ranker
+
+    def features(self, users: Users | None, content: Tensor) -> Features:
+        """Chooses a new model's user features. `content` [items, any] tells whether they bear on the events."""
+        events, labelled = self.events, self.labelled
+        profiles = functools.partial(UserProfiles, self.split.learned, content, labelled, len(events.user_ids))
+        texts = {fold(name) for name, kind in self.config.user_attributes.items() if kind == "text"}
+        choose = functools.partial(build_features, users, events, labelled.histories.users, profiles, texts)
+        return distributed.broadcast(choose, *FEATURE_CLASSES)
+
+    def describe(self, features: Features, space: ContentSpace, new_items: int) -> dict[str, Any]:
+        """What a new model's report says before any stage has run."""
+        return {
+            "holdout": self.options.holdout,
+            "seed": self.options.seed,
+            "users": len(self.split.learned),
+            "events": int(self.split.learned.sizes.sum()),
+            "validation_events": len(self.split.validation),
+            "user_features": features.layer.count,
+            "user_attributes": features.report,
+            "cleaning": self.events.report,
+            "content": describe_content(space),
+            "new_items": new_items,
+        }
 
     def summary(self, entries: Tensor, histories: Spans) -> EventSummary:
         """Counts the events. A refresh adds only the new ones, unless the earlier model kept no counts."""

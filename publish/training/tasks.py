@@ -74,11 +74,10 @@ class _Examples:
 
     def _batch(self, windows: Spans) -> _Batch:
         runs, steps, rows = self.rows.along(windows)
-        arrays = runs, steps, self.towers.features[windows.users], self.rows.items[rows], self.labels[rows]
-        run, step, features, items, labels = map(self.towers.tensor, arrays)
-        states = self.towers.encode(_without_last(windows))[0].states
-        candidates = self.towers.lookup(items[:, None].long())
-        return _Batch(states[run, step], features[run].long(), candidates, labels[:, None])
+        arrays = self.towers.features[windows.users[runs]], self.rows.items[rows], self.labels[rows]
+        features, items, labels = map(self.towers.tensor, arrays)
+        states = self.towers.states(_without_last(windows), runs, steps)
+        return _Batch(states, features.long(), self.towers.lookup(items[:, None].long()), labels[:, None])
 
 
 def fit_tasks(

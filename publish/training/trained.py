@@ -24,8 +24,8 @@ class TrainedLayers:
     """Everything that was learned: on the CPU, in eval mode."""
 
     features: UserFeatures
-    encoder: UserEncoder
-    decoder: Decoder | PackedDecoder | None  # None beside a pretrained one
+    encoder: UserEncoder | None  # None beside the user's own
+    decoder: Decoder | PackedDecoder | None  # None beside the user's own, or their encoder
     ranker: Ranker
     tasks: TaskHeads
     item_encoder: ItemEncoder
@@ -51,7 +51,7 @@ class TrainedModel:
     """The trained layers, with a catalog's vectors and SIDs under them."""
 
     layers: TrainedLayers
-    vectors: Tensor  # float32 [N, D], of unit length, in the order of Items; on any device
+    vectors: Tensor  # float32 [N, D], in the order of Items; on any device
     sids: Tensor  # int64 [N, L]
     entries: Tensor  # [N]: each item's entry in the ranker's tables, or 0 if training never saw it
     report: dict[str, Any]  # plain JSON

@@ -26,7 +26,7 @@ from silvergrace.layers.ranking.boost import Boost
 from silvergrace.layers.ranking.ranker import Ranker
 from silvergrace.layers.ranking.tasks import TaskHeads
 from silvergrace.layers.ranking.value import ValueModel
-from silvergrace.layers.towers.custom import CustomPart
+from silvergrace.layers.towers.custom import CustomPart, state_of
 from silvergrace.layers.towers.encoder import Encoding, UserEncoder
 
 
@@ -40,7 +40,7 @@ class Budgets(NamedTuple):
 
 
 class User(NamedTuple):
-    """What the layers know of each request's user. Without an encoder, only the query means anything."""
+    """What the layers know of each request's user. Without our encoder, its lengths and states mean nothing."""
 
     history: Tensor  # [B, T, D]
     lengths: Tensor  # [B]
@@ -196,10 +196,11 @@ class Pipeline(nn.Module):
             query = torch.where(batch.has_vector[:, None] > 0, batch.vector, encoded.query)
             return User(history, lengths, Encoding(encoded.states, encoded.last, query))
         else:
-            query = batch.vector
+            history, query = batch.vector[:, None, :], batch.vector
             if self.own_encoder is not None:
-                query = self.own_encoder.encode(batch, self._history(batch))
-            return User(query[:, None, :], batch.k, Encoding(query, query, query))
+                history = self._history(batch)
+                query = self.own_encoder.encode(batch, history)
+            return User(history, batch.k, Encoding(query, query if self.ranker is None else state_of(query), query))
 
     def _prompt(self, batch: Batch, user: User) -> Prompt:
         if self.prompt_column < 0:

@@ -145,14 +145,14 @@ class RowEncoder:
         if len(vector) != width:
             advice = "" if len(vector) else ' A new or deleted item needs them. To skip those, set "create" to false.'
             return f"field embedding: this model needs {width} numbers, not {len(vector)}.{advice}"
-        if space is None and np.abs(vector).max() > largest_element():
+        if (self._encoder is None or self._encoder.tower is None) and np.abs(vector).max() > largest_element():
             return "field embedding: an element is beyond ±1e15. Scale the vector down."
         return None
 
     def _sid_fault(self, content: ItemContent) -> str | None:
         if self.lexicon is not None:
             return sid_fault(self.lexicon, content.sid or ())
-        if self._encoder is None or (content.sid is None and len(self._encoder.codebooks) > 0):
+        if self._encoder is None or not self.codes or (content.sid is None and len(self._encoder.codebooks) > 0):
             return None
         codes = content.sid or ()
         known = [isinstance(code, int) and code < limit for code, limit in zip(codes, self.codes)]

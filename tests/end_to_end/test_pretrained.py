@@ -10,14 +10,15 @@ import pytest
 import torch
 
 import silvergrace
-from silvergrace import InputError
+from silvergrace import InputError, artifact
 from silvergrace.publish.compare.flow import compare
 from silvergrace.publish.reindex.folding import Edited
 from silvergrace.runtime import graphs, prompt_sizes
 from tests.bare import recommend_call, run_bare
 from tests.checkpoints import log_probs, sid_names, tiny_model, tiny_tokenizer
+from tests.custom_modules import Plain
 from tests.editing import Recorded
-from tests.worlds import TINY, WIDTH, World, assert_alike, assert_promises, events_for
+from tests.worlds import MODES, TINY, WIDTH, World, assert_alike, assert_promises, events_for
 
 transformers = pytest.importorskip("transformers")
 
@@ -283,10 +284,24 @@ def test_towers_are_trained_beside_the_decoder_and_compared_with_it(owns, tmp_pa
     assert list(report["arms"]) == ["generative", "against", "popularity"]
 
 
-def test_a_refresh_trains_the_towers_and_leaves_the_decoder(owns, publish):
-    own = owns("llama")
-    path = publish(own.table, {}, from_model=own.path, events=events_for(own.world.items, 80), epochs=1)
-    check_exhaustive(own, silvergrace.load(path, "cpu"), 2)
+@pytest.mark.parametrize("parts", ["encoder events", "events ranker"])
+def test_own_parts_combine_and_outlast_from_and_upserts(owns, publish, monkeypatch, parts):
+    own = owns("qwen2")
+    given = {"encoder": Plain(ranks=False), "ranker": Plain(ranks=True), "events": events_for(own.world.items)}
+    options = {part: given[part] for part in parts.split()}
+    first = publish(own.table, TINY | {"decoder": {}, "prompt": own.prompt}, decoder=own.folder, **options)
+    reads, read = [], artifact.read
+    monkeypatch.setattr(artifact, "read", lambda path: reads.append(path) or read(path))
+    more = {"events": events_for(own.world.items, 80), "epochs": 1} if "events" in options else {}
+    model = silvergrace.load(publish(own.table, {}, from_model=first, **more), "cpu")
+    assert reads == [first]
+    assert model.manifest["modes"] == list(MODES)
+    assert model.manifest["own_parts"].keys() == {"decoder", *options} - {"events"}
+    assert ("encoder" in options) == (model._engine.module.pipeline.encoder is None)
+    requests, eligible = own.world.requests(2, 9)
+    for request, response, allowed in zip(requests, model.retrieve(requests), eligible):
+        assert_promises(request, response, allowed, COUNT)
+    check_exhaustive(own, model, 3)
 
 
 def test_from_keeps_the_decoder_folds_edits_and_takes_a_formula_of_its_scores(owns, publish):

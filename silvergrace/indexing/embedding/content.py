@@ -48,7 +48,7 @@ def _source_vectors(
         padded = torch.cat([space.vectors, space.vectors.new_zeros(1, space.width)])  # row -1
         return to_unit(padded[rows_in(space.keys, items.ids)].to(target, torch.float32))
     if space.source == "embedding":
-        return to_unit(torch.from_numpy(_embedding(items, space.width)).to(target, copy=True))
+        return to_unit(torch.from_numpy(embeddings_of(items, space.width)).to(target, copy=True))
 
     text = text_of(items, "the model was trained on text")
     vectors = np.empty((len(text), space.width), np.float32)
@@ -86,7 +86,7 @@ def text_of(items: Items, reason: str) -> pa.Array:
     return items.text
 
 
-def _embedding(items: Items, width: int) -> np.ndarray:
+def embeddings_of(items: Items, width: int) -> np.ndarray:
     if items.embedding is None:
         raise InputError(f"{items.name}: there is no embedding column, but the model was trained on one. Add it.")
     if items.embedding.shape[1] != width:

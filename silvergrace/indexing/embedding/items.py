@@ -4,12 +4,13 @@ import copy
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from silvergrace.catalog.columns import Items
 from silvergrace.errors import InputError
-from silvergrace.indexing.embedding.content import CHUNK, Loader, content_vectors
+from silvergrace.indexing.embedding.content import CHUNK, Loader, content_vectors, embeddings_of
 from silvergrace.indexing.embedding.hierarchy import descend
 from silvergrace.indexing.embedding.sids import assign_sids, given_sids
 from silvergrace.indexing.strings import rows_in
@@ -45,7 +46,7 @@ def item_vectors(tower: ItemTower, catalog: TowerInputs) -> Tensor:
 class EmbeddedItems(NamedTuple):
     """What a model's frozen weights make of items."""
 
-    vectors: Tensor  # float32 [N, D], of unit length
+    vectors: Tensor  # float32 [N, D]
     sids: Tensor  # int64 [N, L]
     entries: Tensor  # [N]: each item's entry in the ranker's tables, or 0 if training never saw it
     content: Tensor
@@ -60,6 +61,10 @@ def embed_items(
     load: Loader | None = None,
 ) -> EmbeddedItems:
     """Embeds items, by content alone if training never saw them. `codes` are our decoder's vocabularies, if any."""
+    if encoder.tower is None:
+        vectors = given_vectors(items, encoder.content.width)
+        no_sids = torch.zeros(len(vectors), 0, dtype=torch.int64)
+        return EmbeddedItems(vectors, no_sids, rows_in(encoder.ids, items.ids) + 1, vectors)
     learned = len(encoder.codebooks) > 0
     content = content_vectors(encoder.content, items, device, model, load)
     given = None if learned and items.sid is None else given_sids(items, codes)
@@ -81,13 +86,20 @@ def embed_items(
     return EmbeddedItems(vectors, sids, rows + 1, content)
 
 
-def given_vectors(items: Items) -> Tensor:
+def given_vectors(items: Items, width: int | None = None) -> Tensor:
+    """The embeddings as they are. `width` is that of those on which a ranker was trained."""
+    if width is not None:
+        return _within_limit(items, embeddings_of(items, width))
     if items.embedding is None:
         raise InputError(
             f"{items.name} has no embedding column, and there are no events to learn vectors from. "
             "Give --events, or --from an earlier model, or add an embedding to every item."
         )
-    if max(items.embedding.max(), -items.embedding.min()) > largest_element():
-        row = int(abs(items.embedding).max(1).argmax())
+    return _within_limit(items, items.embedding)
+
+
+def _within_limit(items: Items, embedding: np.ndarray) -> Tensor:
+    if max(embedding.max(), -embedding.min()) > largest_element():
+        row = int(abs(embedding).max(1).argmax())
         raise InputError(f"{items.locate(row, 'embedding')}: an element is beyond ±1e15. Scale the vectors down.")
-    return torch.from_numpy(items.embedding)
+    return torch.from_numpy(embedding)

@@ -61,6 +61,14 @@ class Ranker(nn.Module):
         correction = self.down(F.silu(self.up(features) + context.unsqueeze(1))).squeeze(2)
         return products[:, :, -1] + self.OUTPUT_GAIN * correction
 
+    def rescale(self, length: float, unit: float) -> None:
+        """Changes the weights to suit item vectors that are `length` times as long, and scores `unit` times as far."""
+        weights, by_query = self.up.weight.data, 1 + self.interactions
+        weights[:, :by_query] /= length
+        weights[:, by_query : by_query + len(self.fading) + self.recent] /= length**2
+        weights[:, -5] /= length**2  # the closest of the newest items
+        self.down.weight.data *= unit
+
     def _probes(self, query: Tensor, history: Tensor, lengths: Tensor, newest: Tensor) -> Tensor:
         """The probes [B, probes + 1, D]. The newest items come last, and then the plain query, for the dense score."""
         direction = F.normalize(query, dim=1).unsqueeze(1)  # a request's own vector may have any length

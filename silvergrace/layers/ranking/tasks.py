@@ -45,6 +45,11 @@ class TaskHeads(nn.Module):
         """The ranker's scores [B, C] -> [B, C, 2 + tasks]: the `ESTIMATES`, and each task's chance."""
         return self._estimates(scores, self.logits(last, features, candidates) if self.bias.size(0) > 0 else None)
 
+    def rescale(self, length: float, unit: float) -> None:
+        """As `Ranker.rescale`."""
+        self.item.data /= length
+        self.level, self.temperature = self.level * unit, self.temperature * unit
+
     def typical(self, scores: Tensor, entries: Tensor) -> Tensor:
         """As `forward`, from what is known of the items [B, C] alone."""
         return self._estimates(scores, self.bias + self.item_logits[entries])

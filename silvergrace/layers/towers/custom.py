@@ -26,6 +26,11 @@ def copy_to(scripted: nn.Module, device: torch.device | str) -> torch.jit.Script
         return torch.jit.load(file, map_location=device)
 
 
+def state_of(query: Tensor) -> Tensor:
+    """What our ranker and tasks read in place of our encoder's state: the query [B, D], at that state's length."""
+    return nn.functional.normalize(query, dim=1, eps=1e-30) * query.size(1) ** 0.5
+
+
 @dataclass_layer
 class CustomPart(nn.Module):
     """A custom module on the device."""
@@ -38,8 +43,11 @@ class CustomPart(nn.Module):
 
     def encode(self, batch: Batch, history: Tensor) -> Tensor:
         """The retrieval vectors [B, D] of history [B, T, D], or the request's own where it has one."""
-        query = self._call(self._inputs(batch, history), list(batch.vector.shape)).nan_to_num(0.0)
-        return torch.where(batch.has_vector[:, None] > 0, batch.vector, query)
+        return torch.where(batch.has_vector[:, None] > 0, batch.vector, self.queries(self._inputs(batch, history)))
+
+    def queries(self, inputs: dict[str, Tensor]) -> Tensor:
+        """An encoder's retrieval vectors [B, D] for the inputs of the protocol."""
+        return self._call(inputs, [inputs["history"].size(0), inputs["history"].size(2)]).nan_to_num(0.0)
 
     def rank(self, batch: Batch, history: Tensor, query: Tensor, candidates: Tensor, trend: Tensor | None) -> Tensor:
         """The scores [B, C] of candidates [B, C, D] for query [B, D]. NaN comes last.

@@ -89,6 +89,6 @@ class ItemEncoder(nn.Module):
     content: ContentSpace
     codebooks: Tensor
     ids: StringTable
-    tower: ItemTower
+    tower: ItemTower | None  # None beside a user's encoder, where an item's vector is its embedding
     sid_codebooks: Tensor
     hierarchical: bool

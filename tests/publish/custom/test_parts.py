@@ -163,7 +163,8 @@ def test_a_part_that_would_fail_on_a_gpu_gets_a_warning(module, warns, caplog):
     assert ("will fail on a GPU" in caplog.text) == warns
 
 
-def test_an_encoder_does_not_go_with_events(tmp_path):
-    items = vector_catalog(VECTORS[:20])
-    with pytest.raises(InputError, match="leave out --events"):
-        build(items, events=events_for(items), encoder=Plain(ranks=False), out=tmp_path / "model.pt")
+def test_an_encoder_needs_vectors_and_does_not_replace_a_trained_one(world, world_file, publish):
+    with pytest.raises(InputError, match="an embedding column"):
+        publish(world.items, events=events_for(world.items), encoder=Plain(ranks=False))
+    with pytest.raises(InputError, match="Leave out --from"):
+        publish(with_vectors(world), from_model=world_file, encoder=Plain(ranks=False))
