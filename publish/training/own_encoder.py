@@ -181,12 +181,14 @@ def fit_heads(
     encoded.gain, device = scale.length / scale.unit, encoded.vectors.device
     vectors = encoded.vectors / scale.length
     towers = _OwnTowers(cast(UserEncoder, encoded), features.table, vectors, entries.to(device, torch.int32), count)
-    earlier = (None, None) if start is None else copy.deepcopy(start)
-    for layer in filter(None, earlier):
-        layer.rescale(1 / scale.length, 1 / scale.unit)
+    earlier: tuple[Ranker | None, TaskHeads | None] = (None, None) if start is None else copy.deepcopy(start)
+    for layer in earlier:
+        if layer is not None:
+            layer.rescale(1 / scale.length, 1 / scale.unit)
     heads = stages.ranker(towers, earlier[0]), stages.tasks(towers, earlier[1])
     for layer in heads:
-        layer.cpu().eval().requires_grad_(False).rescale(*scale)
+        layer.cpu().eval().requires_grad_(False)
+        layer.rescale(*scale)
     return heads
 
 
