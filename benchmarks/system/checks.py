@@ -28,6 +28,7 @@ class Weights:
         assert module.item_encoder is not None
         assert module.pipeline.encoder is not None
         assert module.pipeline.ranker is not None
+        assert module.item_encoder.tower is not None
         self.tower = module.item_encoder.tower
         self.encoder, self.ranker = module.pipeline.encoder, module.pipeline.ranker
         self.catalog = catalog
