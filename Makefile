@@ -16,7 +16,7 @@ PIP := $(BIN)/python -m pip install --disable-pip-version-check
 # What installs the extras, once pip has installed the pins.
 INSTALL ?= $(PIP)
 
-.PHONY: demo install test test-all lint
+.PHONY: demo install postgres test test-all lint
 
 demo: $(VENV)/installed
 	$(BIN)/silvergrace demo --out demo
@@ -26,10 +26,17 @@ install: $(VENV)/installed-$(EXTRAS)
 # The workers fill the cores, so more threads would only spin. Reordered, the files with a few long tests would come last.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder -ra
 
-test: install
+# The tests of replicas start a server of their own, from these programs.
+postgres:
+	@command -v initdb > /dev/null || ls /usr/lib/postgresql/*/bin/initdb > /dev/null 2>&1 || { \
+	  as_root=$$([ "$$(id -u)" = 0 ] || echo sudo); $$as_root apt-get update && \
+	  $$as_root env DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends postgresql; } || \
+	  echo "Install PostgreSQL and put initdb in the PATH, or the tests that need it will fail."
+
+test: install postgres
 	$(PYTEST) -m "not slow"
 
-test-all: install
+test-all: install postgres
 	$(PYTEST)
 
 lint: install

@@ -20,7 +20,7 @@ STARTUP = Path(__file__).with_name("startup")
 runpy.run_path(STARTUP / "sitecustomize.py")
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(STARTUP), os.environ.get("PYTHONPATH")]))
 
-pytest_plugins = ["tests.published"]
+pytest_plugins = ["tests.published", "tests.postgres"]
 
 
 def pytest_collection_modifyitems(items):

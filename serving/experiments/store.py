@@ -18,6 +18,9 @@ from silvergrace.serving.storage.state import State
 
 MOST_METRICS = 100  # of one experiment
 
+_Key = tuple[int, int, str | None]  # an outcome's metric, user and id
+_KEYS_AT_ONCE = 100  # in a query
+_CLAIMED = 'SELECT * FROM outcome_ids WHERE metric = ? AND "user" = ? AND id = ?'
 _EXPOSE = """
 INSERT INTO exposures VALUES (?, ?, ?, ?) ON CONFLICT (experiment, "user")
 DO UPDATE SET period = excluded.period, arm = excluded.arm WHERE excluded.period < exposures.period
@@ -57,7 +60,7 @@ class ExperimentStore:
         def reply(written: asyncio.Future[None]) -> None:
             if error := written.exception():
                 log("exposures dropped", logging.ERROR, reason=str(error))
-            caller.send(Failure(500, str(error)) if error else None)
+            caller.send(Failure(getattr(error, "status", 500), str(error)) if error else None)
 
         self._state.commit(EXPERIMENTS, functools.partial(_add_exposures, batch)).add_done_callback(reply)
 
@@ -79,15 +82,36 @@ def _add_exposures(batch: Exposures, database: Connection) -> None:
 
 def _add_outcomes(experiment: Experiment, outcomes: list[Outcome], database: Connection) -> Receipt:
     """Adds to the users' totals. Outcomes meet exposures only in the analysis, so either may come first."""
-    named = {(experiment.id, outcome.metric) for outcome in outcomes}
-    database.executemany("INSERT INTO metrics (experiment, name) VALUES (?, ?) ON CONFLICT DO NOTHING", named)
-    metrics = dict(database.execute(_METRICS, (experiment.id,)))
+    metrics = dict(database.execute(_METRICS, (experiment.id,)).fetchall())
+    new = {outcome.metric for outcome in outcomes} - metrics.keys()
+    (last,) = database.execute("SELECT coalesce(max(id), 0) FROM metrics").fetchone()
+    metrics |= {name: id for id, name in enumerate(new, last + 1)}
     if len(metrics) > MOST_METRICS:
         raise InputError(f"field metric: an experiment has at most {MOST_METRICS} metrics. Use fewer names.")
-    fresh, claim = [], "INSERT INTO outcome_ids VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
-    for outcome in outcomes:
-        row = metrics[outcome.metric], user_key(experiment.salt, str(outcome.user_id).strip())
-        if outcome.id is None or database.execute(claim, (*row, str(outcome.id))).rowcount:
-            fresh.append((*row, outcome.value))
+    database.executemany("INSERT INTO metrics VALUES (?, ?, ?)", [(metrics[one], experiment.id, one) for one in new])
+    keys = [
+        (
+            metrics[one.metric],
+            user_key(experiment.salt, str(one.user_id).strip()),
+            None if one.id is None else str(one.id),
+        )
+        for one in outcomes
+    ]
+    claims, fresh = _unclaimed(database, list({key for key in keys if key[2] is not None})), []
+    database.executemany("INSERT INTO outcome_ids VALUES (?, ?, ?)", claims)
+    for key, outcome in zip(keys, outcomes):
+        if outcome.id is None or key in claims:
+            claims.discard(key)
+            fresh.append((*key[:2], outcome.value))
     database.executemany(_ADD, fresh)
     return Receipt(len(fresh), len(outcomes) - len(fresh))
+
+
+def _unclaimed(database: Connection, keys: list[_Key]) -> set[_Key]:
+    """Those that `outcome_ids` lacks. It asks for many at a time, as the database may be across a network."""
+    unclaimed = set(keys)
+    for first in range(0, len(keys), _KEYS_AT_ONCE):
+        some = keys[first : first + _KEYS_AT_ONCE]
+        query = " UNION ALL ".join([_CLAIMED] * len(some))
+        unclaimed.difference_update(database.execute(query, [field for key in some for field in key]))
+    return unclaimed

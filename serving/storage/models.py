@@ -11,12 +11,13 @@ import msgspec
 
 from silvergrace.errors import InputError
 from silvergrace.serving.storage.interface import EDITS, PAUSES, STATE
+from silvergrace.serving.storage.pause_log import restart_log
 from silvergrace.serving.storage.state import State
 from silvergrace.text.messages import shown
 
 # The tables whose first column is `model`, by partition and in the order of their change, with their other columns.
 TABLES = {
-    STATE: {"loaded": "version", "defaults": "version"},
+    STATE: {"loaded": "version", "defaults": "version", "switches": "began"},
     EDITS: {"edits": "item_id, at, settled, edit", "number_edits": "bucket, name, at, records, ids, replaced"},
     PAUSES: {"pauses": "field, id, listed"},
 }
@@ -57,6 +58,8 @@ def move(state: State, old: str, new: str) -> None:
                 copy = f"INSERT INTO {table} SELECT ?, {columns} FROM {table} WHERE model = ? ON CONFLICT DO NOTHING"
                 database.execute(copy, (new, old))
                 database.execute(f"DELETE FROM {table} WHERE model = ?", (old,))
+            if partition == PAUSES:
+                restart_log(database)
             if partition == STATE:
                 renamed = {id: one | {"model": new} for id, one in experiments.items() if one["model"] == old}
                 rows = [(msgspec.json.encode(one).decode(), id) for id, one in renamed.items()]
@@ -70,9 +73,21 @@ def drop(state: State, name: str) -> None:
         with state.transaction(partition) as database:
             for table in tables:
                 database.execute(f"DELETE FROM {table} WHERE model = ?", (name,))
+            if partition == PAUSES:
+                restart_log(database)
+
+
+def check_stopped(state: State) -> None:
+    """Refuses a state that a host may be serving from."""
+    if live := [one.id for one in state.storage.roster().contacts if one.live]:
+        raise InputError(
+            f"hosts are using {state.location}: {', '.join(live)}. Stop them first. One that was killed counts until "
+            "its --max-stale has passed."
+        )
 
 
 def _check_known(state: State, name: str, known: set[str]) -> None:
+    check_stopped(state)
     if name not in known:
         listed = ", ".join(map(shown, sorted(known))) or "none"
         raise InputError(f"{state.location} holds nothing for {shown(name)}. The models that it knows: {listed}.")

@@ -6,7 +6,7 @@ are later merged, each time with ones of about their size, so that a bucket has 
 
 import itertools
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,6 +47,14 @@ class NumberLog:
                 numbers[name] = edits.where(~edits.records["gone"])
         return numbers
 
+    def read_since(self, buckets: Sequence[int], since: int) -> Numbers:
+        """Each item's last record in the pages written after `since`. It may be `gone`, or lack what it replaced."""
+        pages: dict[str, list[Page]] = {}
+        ending = f"AND at > {since:d} ORDER BY bucket, name, at"
+        for name, *page in self._select("name, records, ids, replaced", buckets, ending):
+            pages.setdefault(name, []).append(Page(*page))
+        return {name: NumberEdits.of(some).latest() for name, some in pages.items()}
+
     def read_items(self, ids: Sequence[str]) -> Iterator[Numbers]:
         wanted = pa.array(ids, TEXT)
         buckets = _buckets(wanted)
@@ -74,12 +82,12 @@ class NumberLog:
         """
         return self._database.execute(query, (self._model, MOST_PAGES, 2 * MOST_PAGES)).fetchall()
 
-    def merge(self, crowded: Iterable[tuple[int, str]], budget: int) -> None:
-        """Merges the latest pages of those buckets, until it has read about `budget` bytes. No cell changes."""
+    def merge(self, budget: int) -> None:
+        """Merges the latest pages of crowded buckets, until it has read about `budget` bytes. No cell changes."""
         where, taken = "FROM number_edits WHERE model = ? AND bucket = ? AND name = ?", 0
         pages: dict[str, list[Page]] = {}
         times: dict[tuple[int, str], int] = {}
-        for bucket, name in crowded:
+        for bucket, name in self.crowded():
             key = (self._model, bucket, name)
             written, sizes = zip(*self._database.execute(f"SELECT at, {_SIZE} {where} ORDER BY at", key))
             later = [*itertools.accumulate(sizes[:0:-1])][::-1]
@@ -104,7 +112,7 @@ class NumberLog:
 
     def _grouped(self, buckets: Sequence[int]) -> list[list[int]]:
         groups, room = list[list[int]](), 0
-        for bucket, size in self._select(f"bucket, sum({_SIZE})", buckets, "GROUP BY bucket"):
+        for bucket, size in self._select(f"bucket, sum({_SIZE})", buckets, "GROUP BY bucket ORDER BY bucket"):
             if room < size:
                 groups.append([])
                 room = _BYTES_AT_ONCE

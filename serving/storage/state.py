@@ -1,14 +1,16 @@
 """The way into a state. Only this module chooses an implementation of the storage, and only it has threads to write."""
 
 import asyncio
-import os
-from collections.abc import Callable
+import contextlib
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TypeVar
 
+from silvergrace.errors import InputError
 from silvergrace.serving.storage.interface import PARTITIONS, STATE, Connection, Reader, Storage
+from silvergrace.serving.storage.location import DatabaseUrl, Location, parse_location
 from silvergrace.serving.storage.sqlite.folder import SqliteStorage
 from silvergrace.serving.storage.sqlite.snapshots import SqliteReader
 
@@ -18,17 +20,36 @@ UNLOADED = ""  # as a default: the model's last version was unloaded
 _SET_DEFAULT = "INSERT INTO defaults VALUES (?, ?) ON CONFLICT (model) DO UPDATE SET version = ?"
 
 
-def open_reader(location: Path | bytes) -> Reader:
-    return SqliteReader(Path(os.fsdecode(location)))
+def open_reader(given: Location | str | bytes) -> Reader:
+    if isinstance(location := parse_location(given), Path):
+        return SqliteReader(location)
+    _check_extra(location)
+    from silvergrace.serving.storage.postgres.reader import PostgresReader
+
+    return PostgresReader(location)
+
+
+def _open_storage(location: Location, lazy: bool, must_exist: bool) -> Storage:
+    if isinstance(location, Path):
+        return SqliteStorage(location, lazy, must_exist)
+    _check_extra(location)
+    from silvergrace.serving.storage.postgres.storage import PostgresStorage
+
+    return PostgresStorage(location, must_exist)
+
+
+def _check_extra(url: DatabaseUrl) -> None:
+    if find_spec("psycopg") is None:
+        raise InputError(f"a state in {url} needs psycopg. Install it: pip install 'silvergrace[postgres]'")
 
 
 class State:
     """An open state: its storage, the two ways to change that, and the host's choice of versions."""
 
-    def __init__(self, location: Path, lazy: bool = False, must_exist: bool = False) -> None:
-        """A state that does not exist is made now, or with `lazy` at the first change."""
-        self.location = location
-        self.storage: Storage = SqliteStorage(location, lazy, must_exist)
+    def __init__(self, location: Location | str, lazy: bool = False, must_exist: bool = False) -> None:
+        """A state that does not exist is made now, or if it is a folder and `lazy`, at the first change."""
+        self.location = parse_location(location)
+        self.storage = _open_storage(self.location, lazy, must_exist)
         self._writers = {partition: ThreadPoolExecutor(1) for partition in PARTITIONS}
 
     def close(self) -> None:
@@ -37,7 +58,7 @@ class State:
             writer.shutdown()
         self.storage.close()
 
-    def transaction(self, partition: str) -> AbstractContextManager[Connection]:
+    def transaction(self, partition: str) -> contextlib.AbstractContextManager[Connection]:
         """A transaction on this thread, for a small change that no other task may come between."""
         return self.storage.transaction(partition)
 
@@ -52,6 +73,32 @@ class State:
                 return change(database)
 
         return asyncio.wrap_future(self._writers[partition].submit(run))
+
+    def read(self, partition: str, query: Callable[[Connection], T]) -> asyncio.Future[T]:
+        """Queues a short snapshot behind the partition's commits, on a thread that nothing else can hold up."""
+
+        def run() -> T:
+            with self.storage.snapshot(partition) as database:
+                return query(database)
+
+        return asyncio.wrap_future(self._writers[partition].submit(run))
+
+    @contextlib.asynccontextmanager
+    async def exclusive(self, name: str) -> AsyncIterator[None]:
+        """Keeps other hosts out of their blocks of this name, while this one's event loop runs and stays in touch."""
+        thread, held = ThreadPoolExecutor(1), contextlib.ExitStack()
+
+        async def keep(renew: Callable[[], None]) -> None:
+            while True:
+                await asyncio.sleep(1)
+                await asyncio.wrap_future(thread.submit(renew))
+
+        with contextlib.ExitStack() as stack:
+            stack.callback(thread.shutdown, wait=False)
+            stack.callback(thread.submit, held.close)
+            renew = await asyncio.wrap_future(thread.submit(held.enter_context, self.storage.exclusive(name)))
+            stack.callback(asyncio.create_task(keep(renew)).cancel)
+            yield
 
     def loaded(self) -> list[tuple[str, str]]:
         return self.storage.read(STATE, "SELECT model, version FROM loaded")

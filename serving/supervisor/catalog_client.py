@@ -14,7 +14,7 @@ from silvergrace.live.times import VersionTimes
 from silvergrace.serving import limits
 from silvergrace.serving.http.catalog_schemas import CatalogStatus
 from silvergrace.serving.monitoring.logs import log
-from silvergrace.serving.rpc.channel import Command, Failure, Result, unwrap
+from silvergrace.serving.rpc.channel import DISCONNECTED, Command, Failure, Result, unwrap
 from silvergrace.serving.rpc.child import Child
 from silvergrace.serving.worker import commands
 
@@ -55,6 +55,16 @@ class CatalogClient:
     async def commit(self) -> None:
         status = await kill_unless_applied(self.child, self.child.call(commands.Commit()))
         self.status = status or self.status
+
+    async def follow(self, command: commands.FollowEdits) -> None:
+        """Has the worker apply edits from the state, or kills it. It raises if the state cannot be read for now."""
+        result = await kill_if_late(self.child, self.child.call(command), limits.HUNG_SECONDS)
+        if not isinstance(result, Failure):
+            self.status = result
+        elif result.status == 503 and result is not DISCONNECTED:
+            raise result.error()
+        else:
+            await self.child.stop()
 
 
 async def kill_unless_applied(child: Child, reply: asyncio.Future[Result | Failure]) -> Result | None:

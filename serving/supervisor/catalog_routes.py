@@ -20,10 +20,11 @@ from silvergrace.serving.limits import HttpError
 from silvergrace.serving.monitoring.logs import log
 from silvergrace.serving.rpc.channel import Command, Result, unwrap
 from silvergrace.serving.rpc.child import Child
-from silvergrace.serving.storage.edit_log import read_pauses
 from silvergrace.serving.storage.model_repository import version_order
+from silvergrace.serving.storage.pause_log import read_pauses
 from silvergrace.serving.supervisor import upsert_body
 from silvergrace.serving.supervisor.edit_coordinator import EditCoordinator
+from silvergrace.serving.supervisor.pause_coordinator import PauseCoordinator
 from silvergrace.serving.supervisor.versions import Versions
 from silvergrace.serving.worker import commands
 from silvergrace.text.messages import shown
@@ -54,7 +55,9 @@ class CatalogRoutes:
         default = coordinator.clients[self._versions.default(name)]
         found = await _call(default.child, commands.Find(item_id))
         edits = await asyncio.to_thread(coordinator.edit_log.edits_of, [item_id])
-        described = describe_item(item_id, edits, found, default.times, coordinator.edit_log.paused_among)
+        described = await asyncio.to_thread(
+            describe_item, item_id, edits, found, default.times, coordinator.pauses.log.paused_among
+        )
         if described is None:
             raise HttpError(404, f"The catalog has no item {shown(item_id)}.")
         return json_reply(schemas.Item(**described))
@@ -62,13 +65,13 @@ class CatalogRoutes:
     @route("POST", "/catalog/{name}/pause", takes=schemas.Named, gives=schemas.Paused)
     async def pause(self, request: web.Request) -> web.Response:
         """Stop serving these items, campaigns and advertisers, in every version."""
-        reply = await self._change_pauses(request, EditCoordinator.pause, "paused")
+        reply = await self._change_pauses(request, PauseCoordinator.pause, "paused")
         return json_reply(schemas.Paused("paused", **reply))
 
     @route("POST", "/catalog/{name}/resume", takes=schemas.Named, gives=schemas.Resumed)
     async def resume(self, request: web.Request) -> web.Response:
         """Lift the pauses that this names, and no others."""
-        reply = await self._change_pauses(request, EditCoordinator.resume, "resumed")
+        reply = await self._change_pauses(request, PauseCoordinator.resume, "resumed")
         return json_reply(schemas.Resumed("resumed", **reply))
 
     @route("POST", "/catalog/{name}/delete", takes=schemas.Deletion, gives=schemas.Changed)
@@ -114,12 +117,12 @@ class CatalogRoutes:
         return name, self._versions.coordinators[name]
 
     async def _change_pauses(
-        self, request: web.Request, change: Callable[[EditCoordinator, Names], Awaitable[dict[str, Any]]], status: str
+        self, request: web.Request, change: Callable[[PauseCoordinator, Names], Awaitable[dict[str, Any]]], status: str
     ) -> dict[str, Any]:
         name, coordinator = self._find(request)
         named = await read_json(request, schemas.Named)
         names = await asyncio.to_thread(parse_names, *msgspec.structs.astuple(named))
-        reply = await change(coordinator, names)
+        reply = await change(coordinator.pauses, names)
         if names.columns() and len(self._versions.workers[name]) > 1:  # another version may lack the column
             await self._versions.announce()
         log(status, model=name, count=sum(map(len, names)))

@@ -181,7 +181,7 @@ class Worker(SupervisedProcess):
 
     async def _launch(self) -> None:
         path, alias, address = self._path, f"/dev/fd/{self._file.fileno()}", new_address()
-        self._coordinator.edit_log.storage.verify()  # it would be refused after its load
+        await asyncio.to_thread(self._coordinator.edit_log.storage.verify)  # it would be refused after its load
         log("loading", model=self._name, version=self._version)
         child = await self._spawn()
         try:

@@ -1,14 +1,15 @@
 """The supervisor's side of one model's catalog. A change is recorded, and then each worker takes it or is killed.
 
 A worker that is killed comes back from the edit log. So once a change is acknowledged, none that serves lacks it.
+Replicas take turns to edit, and each first applies the others' edits, so every merge is with the latest rows.
 """
 
 import asyncio
 import contextlib
 import functools
 import logging
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Any
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from typing import Protocol
 
 from silvergrace.catalog.feed import Feed
 from silvergrace.catalog.rows import Row
@@ -17,39 +18,62 @@ from silvergrace.live.changes import Upserts, plan_deletes, plan_settling, plan_
 from silvergrace.live.edits import Change, Edit, witnessed
 from silvergrace.live.feeds import FeedPlan, plan_feed
 from silvergrace.live.number_edits import Numbers, concat_numbers, ids_in
-from silvergrace.live.pauses import Coverage, Names, check_columns, pause_reply, resume_reply
+from silvergrace.live.pauses import Names
 from silvergrace.live.times import VersionTimes
-from silvergrace.serving import limits
 from silvergrace.serving.http.catalog_schemas import CatalogStatus
 from silvergrace.serving.limits import HttpError
 from silvergrace.serving.monitoring.logs import log
-from silvergrace.serving.rpc.channel import Failure, unwrap
+from silvergrace.serving.rpc.channel import unwrap
 from silvergrace.serving.rpc.child import Child
 from silvergrace.serving.storage.edit_log import EditLog
-from silvergrace.serving.supervisor.catalog_client import CatalogClient, kill_if_late, kill_unless_applied
+from silvergrace.serving.storage.pause_log import PauseLog
+from silvergrace.serving.storage.state import State
+from silvergrace.serving.supervisor.catalog_client import CatalogClient
+from silvergrace.serving.supervisor.pause_coordinator import PauseCoordinator
 from silvergrace.serving.worker import commands
 
 _EMPTY_PAUSE = commands.Pause(Names([], [], []), True)
 _SETTLED_AT_ONCE = 10_000  # items, after which other edits have their turn
 
 
+class Defaults(Protocol):
+    """Says which version of a model is the default."""
+
+    def default(self, name: str) -> str:
+        """On this host."""
+
+    def stored_default(self, name: str) -> str | None:
+        """In a state that replicas share. Call it in a thread."""
+
+    async def refresh(self, name: str) -> None:
+        """Returns once the two are the same, or raises."""
+
+
+class _Superseded(Exception):
+    """The version that was settling the edits is no longer the default."""
+
+
 class EditCoordinator:
-    """Orders one model's pauses and edits, and applies them to all its loaded versions.
+    """Orders one model's edits, and applies them to all its loaded versions.
 
     Its tasks are cancelled only when the host stops: aiohttp lets a handler finish after its client has left.
     """
 
-    def __init__(self, edit_log: EditLog, default: Callable[[], str]) -> None:
-        """`default` gives the model's default version. Whoever changes that holds `pausing`."""
-        self.edit_log, self._default = edit_log, default
+    def __init__(self, state: State, name: str, defaults: Defaults) -> None:
+        self.edit_log, self._state, self._defaults = EditLog(state, name), state, defaults
+        self._default = functools.partial(defaults.default, name)
         self.clients: dict[str, CatalogClient] = {}  # by version, even while it restarts
-        self._joining: dict[Child, bool] = {}  # and whether a pause waits for it yet
-        self.pausing, self._editing = asyncio.Lock(), asyncio.Lock()
+        stored = functools.partial(defaults.stored_default, name)
+        self.pauses = PauseCoordinator(PauseLog(state, name), self.clients, self._default, stored)
+        self._queue, self._editing = asyncio.Lock(), asyncio.Lock()  # for this host's turn, and to change its workers
+        self._last = 0  # when the last edit that all clients have was written
         self._settled: CatalogClient | None = None  # the default, once its table has settled the edits
 
     async def add_worker(self, version: str, child: Child, times: VersionTimes, owners: list[str]) -> None:
         """Gives a worker every change so far, and from then on every later one. Only then may it be routed to."""
-        self._joining[child] = False
+        async with self.pauses.lock:
+            await self.pauses.log.begin()
+        self.pauses.joining[child] = False
         try:
             # A pause that is both in the log and sent is applied twice, in order, which comes to the same.
             unwrap(await child.call(commands.RestorePauses(self.edit_log.location)))
@@ -59,47 +83,26 @@ class EditCoordinator:
                 client.status = await client.call(commands.CatchUp(self.edit_log.location))
                 for _ in range(2):  # the first clears its backlog, and the second the pauses that did not wait for it
                     await client.call(_EMPTY_PAUSE)
-                    self._joining[child] = True
-                self.edit_log.storage.verify()  # or the worker may have read an older folder in its place
+                    self.pauses.joining[child] = True
+                await asyncio.to_thread(self._state.storage.verify)  # or the worker may have read an older state
                 self.clients[version] = client
         finally:
-            del self._joining[child]
+            del self.pauses.joining[child]
 
     def remove_worker(self, version: str) -> None:
         del self.clients[version]
 
-    def unpausable(self, versions: Sequence[str], strict: bool = True) -> dict[str, str]:
-        """The versions that lack a column which pauses name, each with one such column.
-
-        Unless `strict`, only a column that an earlier table had counts.
-        """
-        missing: dict[str, str] = {}
-        for column, listed in self.edit_log.paused_columns().items():
-            for version in versions:
-                client = self.clients[version]
-                if column not in client.owners and (listed or (strict and column not in client.status.columns)):
-                    missing.setdefault(version, column)
-        return missing
-
-    async def pause(self, names: Names) -> dict[str, Any]:
-        async with self.pausing:
-            default = self.clients[self._default()]
-            check_columns(names, default.status.columns)
-            await self.edit_log.pause(names, default.owners)
-            sent = self._send_pause(names, True)
-        return pause_reply(names, await sent)
-
-    async def resume(self, names: Names) -> dict[str, Any]:
-        async with self.pausing:
-            lifted = await self.edit_log.resume(names)
-            sent = self._send_pause(names, False)
-        return resume_reply(names, lifted, await sent)
+    async def follow(self) -> None:
+        """Returns once every worker that serves has all the edits that the state had at the call."""
+        if await self.edit_log.last_written() > self._last:
+            async with self._editing:
+                await self._catch_up()
 
     async def upsert(self, given: Feed | Sequence[Row], create: bool) -> tuple[Upserts, dict[str, CatalogStatus]]:
         """Applies rows unless the default version refuses them. It also returns what each version withholds."""
         await self.settle()
-        async with self._editing:
-            default, at = self.clients[self._default()], self._next_time()
+        async with self._turn() as at:
+            default = self.clients[self._default()]
             plan = await self._plan(given, default, at, create) if isinstance(given, Feed) else FeedPlan.of_rows(given)
             ids = [row.item_id for row in plan.rows]
             published_rows, edits = await default.look_up(ids), await self._edits_of(ids)
@@ -110,8 +113,8 @@ class EditCoordinator:
             return upserts, await self._apply(changes, at, default, numbers=plan.numbers)
 
     async def delete(self, ids: Sequence[str]) -> None:
-        async with self._editing:
-            default, at, published_rows = self.clients[self._default()], self._next_time(), None
+        async with self._turn() as at:
+            default, published_rows = self.clients[self._default()], None
             with contextlib.suppress(HttpError):  # it is restarting, and will settle what is left
                 published_rows = await default.look_up(ids)
             edits = await self._edits_of(ids)
@@ -127,8 +130,8 @@ class EditCoordinator:
             return
         self._settled = default
         try:
-            await self.edit_log.note_listed(default.owners)
-            async with self._editing:  # so that it sees an edit that the earlier default is judging
+            await self.pauses.log.note_listed(default.owners)
+            async with self._turn(default):  # so that it sees an edit that the earlier default is judging
                 pass
             folded = await default.folded_ids()
             ids = await asyncio.to_thread(self.edit_log.unsettled, default.times, folded)
@@ -137,21 +140,23 @@ class EditCoordinator:
             ids = list(dict.fromkeys(ids))
             for first in range(0, len(ids), _SETTLED_AT_ONCE):
                 await self._settle(ids[first : first + _SETTLED_AT_ONCE], default)
+        except _Superseded:
+            self._settled = None
         except (HttpError, InputError) as error:
             self._settled = None
             log("edits not settled", logging.ERROR, model=self.edit_log.name, reason=str(error))
 
     async def _settle(self, ids: list[str], default: CatalogClient) -> None:
         published_rows = await default.look_up(ids)
-        async with self._editing:
+        async with self._turn(default) as at:
             edits = await self._edits_of(ids)
             changes = await asyncio.to_thread(plan_settling, ids, edits, published_rows, default.times)
-            await self._apply(changes, self._next_time(), only=self._later(default) if len(edits) == len(ids) else None)
+            await self._apply(changes, at, only=self._later(default) if len(edits) == len(ids) else None)
 
     async def _settle_numbers(self, buckets: list[int], default: CatalogClient) -> list[str]:
         """Settles the items of some buckets that have only numbers edited, and returns the others that await it."""
         version = default.times
-        async with self._editing:
+        async with self._turn(default) as at:
             later = self._later(default)
             mixed, plain = await asyncio.to_thread(
                 self.edit_log.numbers_in, buckets, [version, *(one.times for one in later)]
@@ -161,8 +166,8 @@ class EditCoordinator:
                 table = (await default.cell_states(plain[name].id_list(), [name]))["table"][:, 0]
                 plain[name] = await asyncio.to_thread(plain[name].settle, table, version, chosen)
             if awaiting:
-                at, numbers = self._next_time(), await asyncio.to_thread(concat_numbers, [mixed, plain])
-                write = functools.partial(self.edit_log.replace_numbers, buckets, numbers, at)
+                numbers = await asyncio.to_thread(concat_numbers, [mixed, plain])
+                write = functools.partial(self.edit_log.replace_numbers, buckets, numbers, at, self._last)
                 await self._apply([], at, only=later, numbers=plain, write=write)
         return ids_in({name: edits.where(edits.awaiting(version)) for name, edits in mixed.items()})
 
@@ -199,7 +204,7 @@ class EditCoordinator:
         numbers: Numbers | None = None,
         write: Callable[[], Awaitable[None]] | None = None,
     ) -> dict[str, CatalogStatus]:
-        """Prepares the changes on all versions or on `only`, logs them, and commits. The caller holds `_editing`.
+        """Prepares the changes on all versions or on `only`, logs them, and commits. The caller has the turn.
 
         The version `judge` may refuse them. Any other that fails is killed. `write` logs them in its own way.
         """
@@ -219,29 +224,39 @@ class EditCoordinator:
             for client, result in zip(targets.values(), results):
                 if isinstance(result, BaseException):
                     await client.child.stop()
-            await (write() if write else self.edit_log.edit(changes, at, numbers))
+            await (write() if write else self.edit_log.edit(changes, at, self._last, numbers))
         except BaseException:
             for client in targets.values():
                 client.child.call(commands.Abort())
             raise
         await asyncio.gather(*(client.commit() for client in targets.values()))
+        self._last = at
         return {version: result for version, result in zip(targets, results) if isinstance(result, CatalogStatus)}
 
-    def _send_pause(self, names: Names, paused: bool) -> asyncio.Task[Coverage | None]:
-        """Sends a pause or a resume now. The task gives what it covers in the default, unless that is restarting."""
-        awaited = self._joining | {client.child: True for client in self.clients.values()}
-        replies = {child: child.call(commands.Pause(names, paused)) for child in awaited}
-        default = self.clients[self._default()].child
+    @contextlib.asynccontextmanager
+    async def _turn(self, settling: CatalogClient | None = None) -> AsyncIterator[int]:
+        """Keeps all other edits out, on every replica, with this one up to date. It gives the time for one edit.
 
-        async def finish(covered: asyncio.Future[Coverage | Failure]) -> Coverage | None:
-            await asyncio.gather(*(kill_unless_applied(one, reply) for one, reply in replies.items() if awaited[one]))
-            coverage = await kill_if_late(default, covered, limits.PATIENCE_SECONDS)
-            return None if isinstance(coverage, Failure) else coverage
+        That is now, but later than the versions' floors and the last edit, whatever the clock says.
+        """
+        async with self._queue, self._state.exclusive(f"edits {self.edit_log.name}"):
+            await self._defaults.refresh(self.edit_log.name)
+            async with self._editing:
+                await self._catch_up()
+                now = await asyncio.to_thread(self._state.storage.now)
+                if settling not in (None, self.clients[self._default()]):
+                    raise _Superseded
+                yield max(now, self._last + 1, *(client.times.floor + 1 for client in self.clients.values()))
 
-        return asyncio.create_task(finish(default.call(commands.Cover(names))))
+    async def _catch_up(self) -> None:
+        """Applies other replicas' edits, and any whose commit was never confirmed. The caller holds `_editing`."""
+        if (last := await self.edit_log.last_written()) > self._last:
+            command = commands.FollowEdits(self.edit_log.location, self._last)
+            follows = (client.follow(command) for client in self.clients.values())
+            for error in await asyncio.gather(*follows, return_exceptions=True):
+                if error is not None:
+                    raise error
+            self._last = last
 
     async def _edits_of(self, ids: Sequence[str]) -> dict[str, Edit]:
         return await asyncio.to_thread(self.edit_log.edits_of, ids)
-
-    def _next_time(self) -> int:
-        return self.edit_log.next_time(max(client.times.floor for client in self.clients.values()))

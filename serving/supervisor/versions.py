@@ -14,7 +14,6 @@ from silvergrace.serving.experiments.schemas import Experiment
 from silvergrace.serving.frontend.router import ModelRoutes, Routes
 from silvergrace.serving.limits import HttpError
 from silvergrace.serving.monitoring.logs import log
-from silvergrace.serving.storage.edit_log import EditLog
 from silvergrace.serving.storage.model_repository import PLACE, ModelRepository, version_order
 from silvergrace.serving.storage.models import check_served
 from silvergrace.serving.storage.state import UNLOADED, State
@@ -49,6 +48,12 @@ class Versions:
             raise HttpError(404, f"There is no model {shown(name)}. GET /models lists them.")
         chosen = self._chosen.get(name)
         return chosen if chosen in self.workers[name] else max(self.workers[name], key=version_order)
+
+    def stored_default(self, name: str) -> str | None:
+        return None
+
+    async def refresh(self, name: str) -> None:
+        pass
 
     def find(self, name: str, version: str | None = None) -> Worker:
         default = self.default(name)
@@ -122,7 +127,7 @@ class Versions:
     async def unload(self, name: str, version: str) -> None:
         async with contextlib.AsyncExitStack() as draining, self._changing:  # the drain holds up no other change
             self.find(name, version)
-            async with self.coordinators[name].pausing:  # as the default may go
+            async with self.coordinators[name].pauses.lock:  # as the default may go
                 worker = self._remove(name, version)
             draining.push_async_callback(worker.stop, limits.PATIENCE_SECONDS)
             await worker.stop_restarting()
@@ -158,11 +163,11 @@ class Versions:
         """Puts a worker that is warm among the loaded ones, or else stops it. `call` is as for `_choose`."""
         coordinator, was_loaded = self.coordinators[name], version in self.workers.get(name, ())
         try:
-            async with coordinator.pausing:
+            async with coordinator.pauses.lock:
                 if was_loaded:
                     self.find(name, version)  # which may have been unloaded meanwhile
                 takes_over = self._takes_over(name, version, call)
-                if takes_over and (column := coordinator.unpausable([version], not starting).get(version)):
+                if takes_over and (column := coordinator.pauses.unpausable([version], not starting).get(version)):
                     raise HttpError(
                         409,
                         f"Version {version} has no column {column}, so the ads that pauses stop by it would serve. "
@@ -205,9 +210,7 @@ class Versions:
             raise HttpError(409, f"Version {version} is loaded, but a later call has made {default} the default.")
 
     async def _start_worker(self, name: str, version: str) -> Worker:
-        coordinator = self.coordinators.setdefault(
-            name, EditCoordinator(EditLog(self._state, name), lambda: self.default(name))
-        )
+        coordinator = self.coordinators.setdefault(name, EditCoordinator(self._state, name, self))
         arguments = self._repository, name, version, self._device, coordinator, lambda: self._restarted(name)
         is_set = self._repository.is_set(name, version)
         worker = ShardedWorker(self._ranks, *arguments) if is_set else Worker(*arguments)
@@ -253,7 +256,7 @@ class Versions:
 
     def _unpausable(self, name: str) -> dict[str, str]:
         others = [version for version in self.workers.get(name, ()) if version != self.default(name)]
-        return self.coordinators[name].unpausable(others) if others else {}
+        return self.coordinators[name].pauses.unpausable(others) if others else {}
 
     def _experiment(self, name: str, unpausable: dict[str, str] | None = None) -> Experiment | None:
         """The running experiment, if all its arms can be served. Users who came only to some would bias it."""

@@ -89,6 +89,13 @@ class Pause(ThreadedCommand[None]):
     thread, in_step = "pause", True
 
 
+class PauseOnly(ThreadedCommand[None]):
+    """Pauses these, and resumes all others."""
+
+    names: Names
+    thread, in_step = "pause", True
+
+
 class Cover(ThreadedCommand[Coverage]):
     """Counts the items that some names cover."""
 
@@ -196,6 +203,13 @@ class CatchUp(ThreadedCommand[CatalogStatus]):
     state: bytes | None
 
 
+class FollowEdits(ThreadedCommand[CatalogStatus]):
+    """Applies the edits that other hosts have written. The worker has all those until `since`."""
+
+    state: bytes | None
+    since: int
+
+
 class Preview(ThreadedCommand[bytes]):
     """Answers a request with the items' titles, as JSON."""
 
@@ -213,5 +227,6 @@ class Explain(ThreadedCommand[bytes]):
 
 # A shard takes a `CatalogCommand` too. Only a whole version takes the rest.
 EditCommand = Stage | StageNumbers | Prepare | Commit | Abort
-CatalogCommand = EditCommand | Pause | Cover | LookUp | LookUpCells | ListFolded | Find | Warm | ReportStatus
-WorkerCommand = CatalogCommand | RestorePauses | CatchUp | Preview | Explain
+PauseCommand = Pause | PauseOnly | Cover
+CatalogCommand = EditCommand | PauseCommand | LookUp | LookUpCells | ListFolded | Find | Warm | ReportStatus
+WorkerCommand = CatalogCommand | RestorePauses | CatchUp | FollowEdits | Preview | Explain

@@ -33,6 +33,8 @@ class LocalCatalog:
         match command:
             case commands.Pause(names, paused):
                 catalog.pause(names, paused)
+            case commands.PauseOnly(names):
+                catalog.pause_only(names)
             case commands.Cover(names):
                 return catalog.coverage(names)
             case commands.LookUp(ids):

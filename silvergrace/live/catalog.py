@@ -113,6 +113,11 @@ class LiveCatalog:
                 for mask, live in planes.items():
                     mask.show(live)
 
+    def pause_only(self, names: Names) -> None:
+        """Makes these the only pauses. No item that is paused both before and after serves meanwhile."""
+        self.pause(names)
+        self.pause(Names(*map(list, self.paused)).without(names), False)
+
     def coverage(self, names: Names) -> Coverage:
         with self._switching, self._running():
             return Coverage.of_parts([mask.coverage(names) for mask in self._masks.values()])

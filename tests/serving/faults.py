@@ -16,6 +16,7 @@ from silvergrace.live.edits import Cell, Change, Edit
 from silvergrace.live.pauses import Names
 from silvergrace.serving.storage.edit_log import EditLog
 from silvergrace.serving.storage.interface import EXPERIMENTS
+from silvergrace.serving.storage.pause_log import PauseLog
 from silvergrace.serving.storage.sqlite.snapshots import check, check_exists, read_upgraded
 
 _WRITES = {"execute", "executescript", "commit", "backup", "close", "pwrite", "write", "fsync", "fdatasync"}
@@ -34,20 +35,26 @@ def full_disk(pid=None):
         process.rlimit(psutil.RLIMIT_FSIZE, usual)
 
 
+async def write(log, changes, at=None, numbers=None):
+    """Stores an edit as the next, and by default dates it now."""
+    last = await log.last_written()
+    await log.edit(changes, at or max(log.storage.now(), last + 1), last, numbers)
+
+
 def change_every_file(state, id, model="ads"):
-    edit_log = EditLog(state, model)
-    asyncio.run(edit_log.pause(Names([id], [], [])))
-    at = edit_log.next_time(0)
-    asyncio.run(edit_log.edit([Change(id, Edit(deleted=Cell(None, at)))], at))
+    asyncio.run(PauseLog(state, model).pause(Names([id], [], [])))
+    at = state.storage.now()
+    asyncio.run(write(EditLog(state, model), [Change(id, Edit(deleted=Cell(None, at)))], at))
     state.remember(model, id, as_default=True)
     with state.transaction(EXPERIMENTS) as database:
         database.execute("INSERT INTO counts VALUES (1, 0, ?, 0, 1)", (model + id,))
 
 
 def rows_of(folder):
-    """The rows of every table but the counts of commits."""
+    """The rows of every table but those that only count changes."""
     check_exists(folder)
-    rows, tables = {}, "SELECT name FROM sqlite_master WHERE type = 'table' AND name != 'commits'"
+    rows = {}
+    tables = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT IN ('commits', 'pause_log', 'switches')"
     for file, version in check(folder).items():
         with read_upgraded(folder / file, version) as database:
             rows |= {table: set(database.execute(f"SELECT * FROM {table}")) for (table,) in database.execute(tables)}

@@ -67,6 +67,10 @@ class Database:
             witness.write(self._mark)
             on_failure.pop_all()
 
+    @property
+    def commits(self) -> int:
+        return self._mark.commits
+
     def close(self) -> None:
         # The writer checkpoints if it closes last, which would pass off a file that was overwritten as up to date.
         with self._lock:

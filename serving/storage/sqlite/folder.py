@@ -7,12 +7,13 @@ import secrets
 import shutil
 import sqlite3
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TextIO
 
 from silvergrace.machine.durable import sync
 from silvergrace.serving.monitoring.logs import log
-from silvergrace.serving.storage.interface import STATE, Connection, Storage
+from silvergrace.serving.storage.interface import FOLLOWED, STATE, Connection, Contact, Roster, Storage
 from silvergrace.serving.storage.sqlite.database import Database, Stamp
 from silvergrace.serving.storage.sqlite.errors import replaced, unusable
 from silvergrace.serving.storage.sqlite.schema import SCHEMA_VERSION, SCHEMAS
@@ -23,13 +24,16 @@ _LOCK = "lock"
 
 
 class SqliteStorage(SqliteReader, Storage):
-    """The writer of a folder, which one process at a time may be."""
+    """The writer of a folder, which one process at a time may be. So it is its own only replica."""
+
+    is_shared = False
 
     def __init__(self, folder: Path, lazy: bool, must_exist: bool) -> None:
         super().__init__(folder)
         self._held, self._making = contextlib.ExitStack(), threading.Lock()
         self._lock: TextIO | None = None
         self._databases: dict[str, Database] = {}
+        self._contacts: list[Contact] = []
         if must_exist:
             check_exists(folder)
         if not lazy or os.path.exists(folder):
@@ -65,6 +69,21 @@ class SqliteStorage(SqliteReader, Storage):
                 self._open()
         self.verify()
         return self._databases[partition].transaction()
+
+    def number(self, partition: str) -> int:
+        return self._databases[partition].commits if self.is_made else 0
+
+    def exclusive(self, name: str) -> contextlib.AbstractContextManager[Callable[[], None]]:
+        return contextlib.nullcontext(lambda: None)
+
+    def check_in(self, id: str, max_stale: float, status: bytes, news: str | None = None) -> None:
+        self._contacts = [Contact(id, 0, True, status)]
+
+    def check_out(self, id: str) -> None:
+        self._contacts = []
+
+    def roster(self) -> Roster:
+        return Roster({partition: self.number(partition) for partition in FOLLOWED}, self._contacts)
 
     def verify(self) -> None:
         if self.is_made and self._lock is not None:

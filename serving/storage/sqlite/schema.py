@@ -14,16 +14,20 @@ SCHEMA_VERSION = 2
 COMMITS = "CREATE TABLE commits (state TEXT NOT NULL, count INTEGER NOT NULL);"
 
 # A table with a `model` column must be listed in `models.TABLES`, by which its rows are moved and dropped.
+# `postgres/schema.py` translates these statements.
 SCHEMAS = {
-    # A definition is an `Experiment` as JSON.
+    # A definition is an `Experiment` as JSON. `began` is when the call came that last set the model's default.
     STATE: """
 CREATE TABLE loaded (model TEXT, version TEXT, PRIMARY KEY (model, version));
 CREATE TABLE defaults (model TEXT PRIMARY KEY, version TEXT NOT NULL);
 CREATE TABLE experiments (id INTEGER PRIMARY KEY, definition TEXT NOT NULL);
+CREATE TABLE switches (model TEXT PRIMARY KEY, began INT NOT NULL);
 """,
     # A field is one of `Names`. `listed` says that the table of a default version has had the field's column.
+    # `pause_log` has the latest pauses and resumes of all models, each with its model's name and its `Names` as JSON.
     PAUSES: """
 CREATE TABLE pauses (model TEXT, field TEXT, id TEXT, listed INT, PRIMARY KEY (model, field, id)) WITHOUT ROWID;
+CREATE TABLE pause_log (number INTEGER PRIMARY KEY, name TEXT, paused INT, names BLOB);
 """,
     # An edit is an `Edit` as JSON, and `settled` is what its method of that name gives. `at` is when the row was
     # written, in Unix microseconds. It rises with each of a model's commits. A row of `number_edits` is a `Page` of

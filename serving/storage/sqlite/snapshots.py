@@ -3,7 +3,8 @@
 import contextlib
 import sqlite3
 import struct
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from silvergrace.errors import InputError
@@ -41,6 +42,15 @@ class SqliteReader(Reader):
     def checked_snapshot(self, partition: str) -> contextlib.AbstractContextManager[Connection]:
         check_exists(self.folder)
         return read_upgraded(self.folder / partition, check(self.folder)[partition])
+
+    def now(self) -> int:
+        return time.time_ns() // 1000
+
+    def watch(self, wake: Callable[[str], object]) -> Callable[[], None]:
+        return lambda: None
+
+    def close(self) -> None:
+        pass
 
 
 def check_exists(folder: Path) -> None:

@@ -30,6 +30,14 @@ def _key_versions_by_model(database: sqlite3.Connection) -> None:
         database.execute(f"ALTER TABLE {table} RENAME COLUMN name TO model")
 
 
+def _time_switches(database: sqlite3.Connection) -> None:
+    database.execute("CREATE TABLE switches (model TEXT PRIMARY KEY, began INT NOT NULL)")
+
+
+def _log_pauses(database: sqlite3.Connection) -> None:
+    database.execute("CREATE TABLE pause_log (number INTEGER PRIMARY KEY, name TEXT, paused INT, names BLOB)")
+
+
 def _note_listed_columns(database: sqlite3.Connection) -> None:
     """Adds `listed` to the pauses, and trims their ids as those of requests and of format 1 files are trimmed."""
     database.create_function("trimmed", 1, str.strip)
@@ -87,8 +95,8 @@ def _by_column(text: str | None, at: int) -> str:
 # By the version that they convert, and then by file.
 UPGRADES: dict[int, dict[str, list[Step]]] = {
     1: {
-        STATE: [_count_commits, _key_versions_by_model],
-        PAUSES: [_count_commits, _note_listed_columns],
+        STATE: [_count_commits, _key_versions_by_model, _time_switches],
+        PAUSES: [_count_commits, _note_listed_columns, _log_pauses],
         EDITS: [_count_commits, _keep_edits_by_column],
         EXPERIMENTS: [_count_commits],
     },

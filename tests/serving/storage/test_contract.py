@@ -1,4 +1,4 @@
-"""What every implementation of `Storage` must do. To add one, give `location` a parameter for it."""
+"""What every implementation of `Storage` must do. To add one, give the fixture `location` a parameter."""
 
 import asyncio
 import threading
@@ -17,13 +17,14 @@ from silvergrace.serving.experiments.assignment import user_key
 from silvergrace.serving.experiments.registry import ExperimentRegistry
 from silvergrace.serving.experiments.schemas import Arm, Outcome, Proposal, Receipt
 from silvergrace.serving.limits import HttpError
-from silvergrace.serving.storage import models
-from silvergrace.serving.storage.edit_log import EditLog, edits_since, read_edits, read_pauses
+from silvergrace.serving.storage import models, pause_log
+from silvergrace.serving.storage.edit_log import EditLog, edits_since, read_edits
 from silvergrace.serving.storage.interface import EDITS, EXPERIMENTS, PARTITIONS, PAUSES, STATE
+from silvergrace.serving.storage.pause_log import PauseLog, pauses_since, read_pauses
 from silvergrace.serving.storage.state import State, open_reader
-from tests.serving.faults import change_every_file, is_killed
+from tests.serving.faults import change_every_file, is_killed, write
 
-ODD = "é'\"?%s; --"
+ODD = "é'\"?%s; -- $1\\\0\1\2\n"
 ROWS = {  # a table of each partition, and a row for it
     STATE: ("loaded", ("ads", ODD)),
     PAUSES: ("pauses", ("ads", "item_ids", ODD, 1)),
@@ -32,16 +33,16 @@ ROWS = {  # a table of each partition, and a row for it
 }
 
 
-@pytest.fixture(params=["sqlite"])
-def location(request, tmp_path):
-    """A place where no state has been made."""
-    return {"sqlite": tmp_path / "state"}[request.param]
-
-
 @pytest.fixture
 def state(location):
     with closing(State(location)) as state:
         yield state
+
+
+@pytest.fixture
+def reader(state):
+    with closing(open_reader(state.location)) as reader:
+        yield reader
 
 
 def insert(database, partition):
@@ -55,16 +56,18 @@ def select(partition):
 
 def seen(state, partition):
     """The table's rows, on which every way of reading agrees."""
-    rows, reader = state.storage.read(partition, select(partition)), open_reader(state.location)
-    for snapshot in (state.storage.snapshot, reader.snapshot, reader.checked_snapshot):
-        with snapshot(partition) as database:
-            assert list(database.execute(select(partition))) == rows
+    rows = state.storage.read(partition, select(partition))
+    with closing(open_reader(state.location)) as reader:
+        for snapshot in (state.storage.snapshot, reader.snapshot, reader.checked_snapshot):
+            with snapshot(partition) as database:
+                assert list(database.execute(select(partition))) == rows
     return rows
 
 
 @pytest.mark.parametrize("partition", PARTITIONS)
-def test_a_change_is_seen_once_its_block_ends_but_not_by_an_earlier_snapshot(state, partition):
-    with open_reader(state.location).snapshot(partition) as earlier:
+def test_a_change_is_seen_once_its_block_ends_but_not_by_an_earlier_snapshot(state, reader, partition):
+    before = state.storage.number(partition)
+    with reader.snapshot(partition) as earlier:
         with state.transaction(partition) as database:
             insert(database, partition)
             assert database.execute(select(partition)).fetchall() == [ROWS[partition][1]]
@@ -72,6 +75,7 @@ def test_a_change_is_seen_once_its_block_ends_but_not_by_an_earlier_snapshot(sta
         assert seen(state, partition) == [ROWS[partition][1]]
         assert earlier.execute(select(partition)).fetchall() == []
     state.storage.verify()
+    assert state.storage.roster().numbers.get(partition, before + 1) == state.storage.number(partition) == before + 1
 
 
 @pytest.mark.parametrize("error", [InputError, KeyboardInterrupt, HttpError])
@@ -126,7 +130,7 @@ def test_a_pause_passes_an_edit_that_is_being_written_and_closing_waits_for_the_
             state.commit(EDITS, lambda one: one.execute("UPDATE edits SET at = 7").rowcount),
         ]
         assert began.wait(30)
-        await EditLog(state, "ads").pause(Names(["a"], [], []))
+        await PauseLog(state, "ads").pause(Names(["a"], [], []))
         assert (len(seen(state, PAUSES)), seen(state, EDITS)) == (1, [])
         paused.set()
         state.close()
@@ -140,27 +144,30 @@ def test_an_absent_state_is_not_taken_for_an_empty_one(location):
     for call in (read_edits, lambda location: State(location, must_exist=True)):
         with pytest.raises(InputError, match="not the state of a host"):
             call(location)
-    with pytest.raises(HttpError):
-        read_pauses(open_reader(location), "ads")
+    with pytest.raises(HttpError), closing(open_reader(location)) as reader:
+        pauses_since(reader, "ads")
 
 
-def test_a_lazy_state_reads_as_empty_until_its_first_change(location):
-    with closing(State(location, lazy=True)) as state:
+def test_a_lazy_folder_reads_as_empty_until_its_first_change(tmp_path):
+    with closing(State(tmp_path / "state", lazy=True)) as state:
         log = EditLog(state, "ads")
-        assert (state.defaults(), log.paused_columns(), log.unsettled(VersionTimes(), ["a"])) == (
-            {},
-            {},
-            ["a"],
-        )
-        assert (log.location, read_pauses(state.storage, "ads")[0]) == (None, Names([], [], []))
+        assert (state.defaults(), log.unsettled(VersionTimes(), ["a"]), log.location) == ({}, ["a"], None)
+        assert pauses_since(state.storage, "ads") == (0, Names([], [], []), None, {})
 
         async def change_two_partitions():
-            edit = log.edit([Change("a", Edit())], log.next_time(0))
-            await asyncio.gather(edit, log.pause(Names(["a"], [], [])))
+            await asyncio.gather(write(log, [Change("a", Edit())]), PauseLog(state, "ads").pause(Names(["a"], [], [])))
 
         asyncio.run(change_two_partitions())
         assert state.storage.is_made
         assert len(seen(state, PAUSES)) == len(seen(state, EDITS)) == 1
+
+
+def test_texts_sort_by_their_bytes_and_large_values_come_back_whole(state):
+    ids, page = ["", "\0", "\0\0", "\1", "\2", "B", "_", "a", "a\0", "a ", "é"], bytes(range(256)) * 2**15
+    with state.transaction(EDITS) as database:
+        rows = [("ads", 0, id, 0, page if id == "a" else b"", b"\0", b"") for id in ids[::-1]]
+        database.executemany("INSERT INTO number_edits VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
+    assert state.storage.read(EDITS, "SELECT * FROM number_edits ORDER BY name") == rows[::-1]
 
 
 def test_the_choice_of_versions(state):
@@ -170,34 +177,69 @@ def test_the_choice_of_versions(state):
     assert (sorted(state.loaded()), state.defaults()) == ([("ads", "2"), ("ads", "3")], {"ads": "2"})
 
 
-def test_pauses(state):
-    log = EditLog(state, "ads")
+def test_pauses(state, reader):
+    log = PauseLog(state, "ads")
     for names in (Names(["a", ODD], ["c"], []), Names(["a", "b"], [], ["d"])):
-        asyncio.run(log.pause(names, listed=["advertiser_id"]))
-    assert log.paused_columns() == {"campaign_id": False, "advertiser_id": True}
+        asyncio.run(log.pause(names, lambda: ["advertiser_id"]))
+    assert log.columns == {"campaign_id": False, "advertiser_id": True}
     asyncio.run(log.note_listed(["campaign_id"]))
-    assert asyncio.run(log.resume(Names(["b", "c"], [], ["d"]))) == Names(["b"], [], ["d"])
-    assert log.paused_columns() == {"campaign_id": True}
+    assert asyncio.run(log.resume(Names(["b", "c"], [], ["d"])))[0] == Names(["b"], [], ["d"])
+    assert log.columns == {"campaign_id": True}
     assert log.paused_among(Names([ODD, "b"], ["c"], ["d"])) == Names([ODD], ["c"], [])
-    assert sorted(read_pauses(open_reader(state.location), "ads")[0].item_ids) == ["a", ODD]
-    some, counts = read_pauses(state.storage, "ads", 1)
-    assert (list(map(len, some)), list(counts.values())) == ([1, 1, 0], [2, 1, 0])
-    assert not any(read_pauses(open_reader(state.location), "shop")[0])
+    assert pauses_since(reader, "ads").paused.item_ids == ["a", ODD]
+    assert read_pauses(state.storage, "ads", 1) == (Names(["a"], ["c"], []), dict(zip(Names._fields, [2, 1, 0])))
+    assert not any(pauses_since(reader, "shop").paused)
 
 
-def test_edits(state):
+def test_the_log_of_pauses_stays_short_and_one_who_is_behind_it_gets_them_all(state, reader, monkeypatch):
+    for name, value in {"KEPT": 6, "KEPT_LARGE": 2, "LARGE_BYTES": 100}.items():
+        monkeypatch.setattr(pause_log, name, value)
+    log, other = PauseLog(state, "ads"), PauseLog(state, "shop")
+
+    def change(action, *ids):
+        asyncio.run(action(Names(list(ids), [], [])))
+
+    def since(number):
+        changes = pauses_since(reader, "ads", number)
+        return changes.number, changes.paused.item_ids, changes.resumed and changes.resumed.item_ids
+
+    for step in [(log.pause, "a", "b"), (log.resume, "a", "b"), (other.pause, "x"), (log.pause, "a")]:
+        change(*step)
+    assert [since(number) for number in (0, 1, 3, 4)] == [(4, ["a"], ["b"])] * 2 + [(4, ["a"], []), (4, [], [])]
+    for id in "cde":
+        change(log.pause, id)
+    assert (since(0), since(1)) == ((7, list("acde"), None), (7, list("acde"), ["b"]))
+    assert len(state.storage.read(PAUSES, "SELECT number FROM pause_log")) == 6
+    for id in ("large" * 30, "f", "g"):
+        change(log.pause, id)
+    assert (since(7)[2], since(8)) == (None, (10, ["f", "g"], []))
+    models.drop(state, "ads")
+    assert since(10)[1:] == ([], None)
+
+
+def test_edits(state, reader):
     log, ids, ahead = EditLog(state, "ads"), [str(number) for number in range(1200)], 2**60
     first, second = (Edit(deleted=Cell(None, at)) for at in (ahead, ahead + 1))
-    asyncio.run(log.edit([Change(id, first) for id in ids], ahead))
-    asyncio.run(log.edit([Change("7", second)], log.next_time(0)))
+    asyncio.run(write(log, [Change(id, first) for id in ids], ahead))
+    asyncio.run(write(log, [Change("7", second)]))
+    with pytest.raises(HttpError, match="another replica's edit came between"):
+        asyncio.run(log.edit([Change("8", second)], ahead + 2, last=ahead))
     expected = dict.fromkeys(ids, first) | {"7": second}
     assert log.edits_of([*ids, "absent"]) == read_edits(state.location)["ads"].edits == expected
-    assert edits_since(open_reader(state.location), "ads", VersionTimes(), ahead, pytest.fail) == (
-        [Change("7", second)],
-        ahead + 1,
-    )
-    assert edits_since(open_reader(state.location), "shop", VersionTimes(), 0, pytest.fail) == ([], 0)
+    found = edits_since(reader, "ads", VersionTimes(), ahead, pytest.fail, pytest.fail)
+    assert found == ([Change("7", second)], ahead + 1)
+    assert edits_since(reader, "shop", VersionTimes(), 0, pytest.fail, pytest.fail) == ([], 0)
     assert sorted(log.unsettled(VersionTimes(), ["7", "folded"])) == sorted([*ids, "folded"])
+
+
+def test_a_host_is_listed_from_its_check_in_and_keeps_a_model_from_being_dropped(state):
+    change_every_file(state, "a")
+    state.storage.check_in("one", 30, b"{}")
+    assert [(one.id, one.live, one.status) for one in state.storage.roster().contacts] == [("one", True, b"{}")]
+    with pytest.raises(InputError, match=r"hosts are using .*: one"):
+        models.drop(state, "ads")
+    state.storage.check_out("one")
+    assert state.storage.roster().contacts == []
 
 
 def test_experiments(state):
@@ -220,16 +262,16 @@ def test_experiments(state):
     assert [(metric.name, metric.arms[0].mean) for metric in found.metrics] == [("clicks", 4), ("views", 1)]
 
 
-def test_moving_and_dropping_a_model(state):
+def test_moving_and_dropping_a_model(state, reader):
     registry = ExperimentRegistry(state)
     registry.save(registry.prepare("ads", "e", Proposal([Arm("a", 1), Arm("b", 1)])))
     change_every_file(state, "a")
     state.remember("shop", "b", as_default=True)
-    asyncio.run(EditLog(state, "shop").pause(Names(["a", "b"], [], [])))
+    asyncio.run(PauseLog(state, "shop").pause(Names(["a", "b"], [], [])))
     models.move(state, "ads", "shop")
     models.check_served(state, ["shop"])
     assert (state.defaults(), sorted(state.loaded())) == ({"shop": "b"}, [("shop", "a"), ("shop", "b")])
-    assert sorted(read_pauses(open_reader(state.location), "shop")[0].item_ids) == ["a", "b"]
+    assert pauses_since(reader, "shop").paused.item_ids == ["a", "b"]
     assert list(read_edits(state.location)["shop"].edits) == ["a"]
     models.drop(state, "shop")
     assert (state.loaded(), state.defaults(), seen(state, PAUSES), seen(state, EDITS)) == ([], {}, [], [])

@@ -17,11 +17,12 @@ from silvergrace.serving.storage import number_log
 from silvergrace.serving.storage.edit_log import EditLog, read_edits
 from silvergrace.serving.storage.interface import EDITS
 from silvergrace.serving.storage.state import State
+from tests.serving.faults import write
 
 IDS, BIDS = ["a", "é", "b\0c", "d", "e", "f"], [np.nan, -1.5, 0.0, 1e30, *range(1, 6)]
 
 
-def test_feeds_and_promotions_agree_with_the_rules_for_one_item_in_a_state_that_stays_small(tmp_path, monkeypatch):
+def test_feeds_and_promotions_agree_with_the_rules_for_one_item_in_a_state_that_stays_small(location, monkeypatch):
     monkeypatch.setattr(number_log, "BUCKETS", 2)
     monkeypatch.setattr(number_log, "MOST_PAGES", 2)
     for module in (edits, number_edits):
@@ -43,14 +44,16 @@ def test_feeds_and_promotions_agree_with_the_rules_for_one_item_in_a_state_that_
                     name in merge(expected[id], tables[id], version).held for id in one.id_list()
                 ]
                 plain[name] = one.settle(table, version, one.awaiting(version))
-            await log.replace_numbers(buckets, concat_numbers([mixed, plain]), log.next_time(0))
+            await log.replace_numbers(
+                buckets, concat_numbers([mixed, plain]), log.storage.now(), await log.last_written()
+            )
         whole = log.edits_of(IDS)
         changes = [Change(id, settle(whole[id], tables[id], version)) for id in log.unsettled(version, [])]
-        await log.edit(changes, log.next_time(0))
+        await write(log, changes)
         expected.update({id: settle(edit, tables[id], version) for id, edit in expected.items()})
 
     async def upsert(log, version):
-        ids, at = rng.sample(IDS, 3), log.next_time(version.after)
+        ids, at = rng.sample(IDS, 3), log.storage.now()
         feed = Feed(ids[1:], {"bid": np.array(rng.choices(BIDS, k=2), float)})
         before = [merge(expected.get(id, Edit()), tables[id], version) for id in feed.ids]
         states = [
@@ -62,20 +65,21 @@ def test_feeds_and_promotions_agree_with_the_rules_for_one_item_in_a_state_that_
         changes = [
             Change(id, upserted(whole.get(id, Edit()), row, tables[id], version, at)) for id, row in zip(ids, rows)
         ]
-        await log.edit(changes, at, plan_feed(feed, np.array(states, CELL_STATE), version, at, True).numbers)
+        await write(log, changes, at, plan_feed(feed, np.array(states, CELL_STATE), version, at, True).numbers)
         for row in (*rows, *feed.rows([0, 1])):
             expected[row.item_id] = upserted(expected.get(row.item_id, Edit()), row, tables[row.item_id], version, at)
 
     async def run(log):
         for _ in range(12):
-            version = VersionTimes(now := log.next_time(0), now)
+            version = VersionTimes(now := log.storage.now(), now)
             await promote(log, version)
             for _ in range(rng.choice([0, 1, 4, 25])):
                 await upsert(log, version)
                 found = log.edits_of(IDS)
                 assert {id: one.cells for id, one in found.items()} == {id: one.cells for id, one in expected.items()}
-                assert log.storage.read(EDITS, "SELECT count(*) FROM number_edits")[0][0] <= 2 * 5
+                pages = await state.read(EDITS, lambda one: one.execute("SELECT bucket FROM number_edits").fetchall())
+                assert len(pages) <= 2 * 5
 
-    with closing(State(tmp_path)) as state:
+    with closing(State(location)) as state:
         asyncio.run(run(log := EditLog(state, "ads")))
-        assert read_edits(tmp_path)["ads"].edits == log.edits_of(IDS)
+        assert read_edits(location)["ads"].edits == log.edits_of(IDS)

@@ -8,7 +8,7 @@ import pytest
 
 from silvergrace.catalog.feed import Feed
 from silvergrace.catalog.rows import Row
-from silvergrace.live.edits import Change, Edit, PublishedRow
+from silvergrace.live.edits import PublishedRow
 from silvergrace.live.feeds import CELL_STATE, IN_PLACE
 from silvergrace.live.pauses import Coverage, Names
 from silvergrace.live.times import VersionTimes, microseconds
@@ -23,14 +23,29 @@ from silvergrace.serving.worker import commands
 RESULTS = {commands.LookUp: [PublishedRow()], commands.Cover: Coverage(0, 0, Names([], [], []))}
 
 
+class Defaults:
+    def default(self, name):
+        return "1"
+
+    stored_default = default
+
+    async def refresh(self, name):
+        pass
+
+
 def test_an_edit_is_later_than_every_catalog_and_edit_whatever_the_clock_says(tmp_path):
-    ahead, times = microseconds("2999-01-01T00:00:00.000001Z"), []
+    ahead = microseconds("2999-01-01T00:00:00.000001Z")
+
+    async def delete(id, floor):
+        coordinator = EditCoordinator(state, "ads", Defaults())
+        await coordinator.add_worker("1", Stalling(), VersionTimes(after=floor), [])
+        await coordinator.delete([id])
+
     with closing(State(tmp_path)) as state:
         for id, floor in (("a", ahead), ("b", 0)):
-            writer = edit_log.EditLog(state, "ads")
-            times.append(writer.next_time(floor))
-            asyncio.run(writer.edit([Change(id, Edit())], times[-1]))
-    assert (times, edit_log.read_edits(tmp_path)["ads"].until) == ([ahead + 1, ahead + 2], ahead + 2)
+            asyncio.run(delete(id, floor))
+    found = edit_log.read_edits(tmp_path)["ads"]
+    assert ([edit.deleted.at for edit in found.edits.values()], found.until) == ([ahead + 1, ahead + 2], ahead + 2)
 
 
 class Stalling:
@@ -65,17 +80,18 @@ def test_a_worker_that_hangs_is_killed_and_the_others_agree_with_the_state(tmp_p
     monkeypatch.setattr(limits, "PATIENCE_SECONDS", 0.01)
     workers = {one: Stalling(step if one == version else ()) for one in "123"}
 
-    async def edit(coordinator):
+    async def edit():
+        coordinator = EditCoordinator(state, "ads", Defaults())
         for one, worker in workers.items():
             await coordinator.add_worker(one, worker, VersionTimes(), [])
         with suppress(limits.HttpError):
             await coordinator.upsert([Row("a", {})], True)
         workers["3"].kind = commands.Pause
         assert [one for one, worker in workers.items() if worker.stopped] == [version]
-        await coordinator.pause(Names(["a"], [], []))
+        await coordinator.pauses.pause(Names(["a"], [], []))
 
     with closing(State(tmp_path)) as state:
-        asyncio.run(edit(EditCoordinator(edit_log.EditLog(state, "ads"), lambda: "1")))
+        asyncio.run(edit())
     assert (workers["3"].received[-2:], workers["3"].stopped) == ([last, "Pause"], True)
     assert bool(edit_log.read_edits(tmp_path)) == (last == "Commit")
 
@@ -85,7 +101,8 @@ def test_a_version_that_cannot_say_how_it_takes_a_feed_is_killed(tmp_path, monke
     monkeypatch.setitem(RESULTS, commands.LookUpCells, np.array([(IN_PLACE, False, 5, 5)], CELL_STATE).tobytes())
     workers = {"1": Stalling(), "2": Stalling(commands.LookUpCells)}
 
-    async def edit(coordinator):
+    async def edit():
+        coordinator = EditCoordinator(state, "ads", Defaults())
         for one, worker in workers.items():
             await coordinator.add_worker(one, worker, VersionTimes(), [])
         fed = asyncio.create_task(coordinator.upsert(Feed(["a"], {"bid": np.array([2.5])}), True))
@@ -95,6 +112,6 @@ def test_a_version_that_cannot_say_how_it_takes_a_feed_is_killed(tmp_path, monke
         await fed
 
     with closing(State(tmp_path)) as state:
-        asyncio.run(edit(EditCoordinator(edit_log.EditLog(state, "ads"), lambda: "1")))
+        asyncio.run(edit())
     assert [worker.stopped for worker in workers.values()] == [False, True]
     assert edit_log.read_edits(tmp_path)["ads"].edits["a"].cells["bid"].value == ("2.5",)

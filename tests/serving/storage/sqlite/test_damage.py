@@ -10,8 +10,9 @@ import pytest
 
 from silvergrace import InputError
 from silvergrace.serving.limits import HttpError
-from silvergrace.serving.storage.edit_log import read_edits, read_pauses
+from silvergrace.serving.storage.edit_log import read_edits
 from silvergrace.serving.storage.interface import PAUSES, STATE
+from silvergrace.serving.storage.pause_log import pauses_since
 from silvergrace.serving.storage.sqlite import database
 from silvergrace.serving.storage.sqlite.schema import SCHEMAS
 from silvergrace.serving.storage.sqlite.witness import WITNESS
@@ -146,7 +147,7 @@ def test_a_folder_that_is_moved_during_a_transaction_takes_no_change_until_it_is
             writer.execute("INSERT INTO defaults VALUES ('ads', '1')")
             state.location.rename(tmp_path / "moved")
         with pytest.raises(HttpError, match="is missing"):
-            read_pauses(open_reader(state.location), "ads")
+            pauses_since(open_reader(state.location), "ads")
         (tmp_path / "moved").rename(state.location)
         state.remember("shop", "1", as_default=True)
         assert state.defaults() == {"shop": "1"}
