@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from silvergrace import layers
 from silvergrace.artifact.archive import MANIFEST, check
+from silvergrace.artifact.unpickling import SavedModules
 from silvergrace.artifact.upgrades import Layer, upgrades_from
 from silvergrace.errors import InputError
 from silvergrace.machine.torchscript import quiet_torchscript
@@ -51,18 +52,6 @@ def layer_classes() -> dict[str, type[nn.Module]]:
     return classes
 
 
-def _as_data(scripted: Any) -> Layer:
-    kind, tensors = scripted._concrete_type, dict([*scripted._parameters.items(), *scripted._buffers.items()])
-    # Not getattr, which for a name such as `graph` or `code` finds ScriptModule's own.
-    arguments = {name: scripted._c.getattr(name) for name in kind.get_attributes() if name not in tensors}
-    # A user's own module, which a layer holds as `scripted`, has no Python to rebuild it from.
-    children = {
-        name: Layer(child.original_name, scripted=child) if name == "scripted" else _as_data(child)
-        for name, child in scripted._modules.items()
-    }
-    return Layer(scripted.original_name, arguments, tensors, children)
-
-
 def _build(layer: Layer) -> nn.Module:
     """Makes a layer from its data, which has each constructor argument under its own name."""
     if layer.scripted is not None:
@@ -85,47 +74,70 @@ def _state(layer: Layer, prefix: str = "") -> dict[str, Tensor]:
     return state
 
 
-def _load(path: str | Path, device: torch.device | str) -> tuple[dict[str, Any], torch.jit.ScriptModule]:
-    while True:
-        manifest = check(path)
-        if "export" in manifest:
-            raise InputError(
-                f"{path} is a compiled package, which torch._inductor.aoti_load_package opens. "
-                "Give the file that `silvergrace publish --out` wrote."
-            )
-        extra = {MANIFEST: ""}
-        try:
-            scripted = jit_load(path, device, extra)
-        except RuntimeError as error:
-            if manifest["torch_version"] == str(torch.__version__):
-                raise
-            cause = str(error).strip().partition("\n")[0]  # it may be another, such as a lack of memory
-            raise InputError(
-                f"{path} was published with torch {manifest['torch_version']}, and torch {torch.__version__} cannot "
-                f"load it ({cause}). Install that release of torch, or publish it again with this one."
-            ) from error
-        # Torch opens the path anew, and a publish may have renamed another file onto it since the check.
-        if json.loads(extra[MANIFEST])["model_version"] == manifest["model_version"]:
-            return manifest, scripted
+def _check_model(path: str | Path) -> dict[str, Any]:
+    manifest = check(path)
+    if "export" in manifest:
+        raise InputError(
+            f"{path} is a compiled package, which torch._inductor.aoti_load_package opens. "
+            "Give the file that `silvergrace publish --out` wrote."
+        )
+    return manifest
+
+
+def _is_same(checked: dict[str, Any], found: str | bytes) -> bool:
+    """Whether a manifest is still the one that was checked. A publish may have renamed another file onto the path."""
+    return json.loads(found)["model_version"] == checked["model_version"]
+
+
+def _script(path: str | Path, device: torch.device | str, manifest: dict[str, Any]) -> torch.jit.ScriptModule | None:
+    """The scripted module, unless the file is no longer that of `manifest`."""
+    extra = {MANIFEST: ""}
+    try:
+        scripted = jit_load(path, device, extra)
+    except RuntimeError as error:
+        if manifest["torch_version"] == str(torch.__version__):
+            raise
+        cause = str(error).strip().partition("\n")[0]  # it may be another, such as a lack of memory
+        raise InputError(
+            f"{path} was published with torch {manifest['torch_version']}, and torch {torch.__version__} cannot "
+            f"load it ({cause}). Install that release of torch, or publish it again with this one."
+        ) from error
+    return scripted if _is_same(manifest, extra[MANIFEST]) else None
 
 
 def load_script(path: str | Path, device: torch.device | str) -> torch.jit.ScriptModule:
     """What `torch.jit.load` gives a bare host, after checking the file."""
-    return _load(path, device)[1]
+    while True:
+        if (scripted := _script(path, device, _check_model(path))) is not None:
+            return scripted
+
+
+def _read_layers(path: str | Path) -> tuple[dict[str, Any], Layer, int]:
+    """The manifest, the layers as data, and how many weights their parameters have."""
+    while True:
+        manifest = _check_model(path)
+        with open(path, "rb") as file:
+            saved, own = SavedModules(file), {}
+            if not _is_same(manifest, saved.manifest):
+                continue
+            if saved.own_modules:
+                if (scripted := _script(path, "cpu", manifest)) is None:
+                    continue
+                own = {name: layer for name, layer in scripted.named_modules() if name in saved.own_modules}
+                del scripted  # before the other tensors are read again
+            return manifest, saved.layers(own), saved.weights
 
 
 def read(path: str | Path) -> tuple[dict[str, Any], nn.Module]:
     """The manifest, and the eager module over the file's own tensors: on the CPU, in eval mode, without gradients."""
-    manifest, scripted = _load(path, "cpu")
-    root = _as_data(scripted)
+    manifest, root, weights = _read_layers(path)
     for upgrade in upgrades_from(manifest["format_version"]):
         upgrade.layers(root, manifest)
     layer_classes()  # so that no import runs under the meta device
     # The constructors draw weights, which the file's then replace. The meta device draws none, but its first use
     # takes seconds.
-    many = sum(weights.numel() for weights in scripted.parameters()) > _MANY_WEIGHTS
     try:
-        with torch.random.fork_rng([]), torch.device("meta" if many else "cpu"):
+        with torch.random.fork_rng([]), torch.device("meta" if weights > _MANY_WEIGHTS else "cpu"):
             module = _build(root)
         module.load_state_dict(_state(root), assign=True)
     except (AttributeError, KeyError, RuntimeError) as error:

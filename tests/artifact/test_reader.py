@@ -2,6 +2,7 @@ import io
 import json
 import os
 import zipfile
+from pathlib import Path
 
 import pytest
 import torch
@@ -43,12 +44,48 @@ def test_reading_leaves_the_random_state_alone(path):
 @pytest.mark.parametrize("many_weights", [0, 10**9])
 def test_tensors_are_not_copied(path, monkeypatch, many_weights):
     monkeypatch.setattr(reader, "_MANY_WEIGHTS", many_weights)
-    manifest, scripted = reader._load(path, "cpu")
-    monkeypatch.setattr(reader, "_load", lambda path, device: (manifest, scripted))
+    manifest, root, weights = reader._read_layers(path)
+    monkeypatch.setattr(reader, "_read_layers", lambda path: (manifest, root, weights))
     rebuilt = artifact.read(path)[1].state_dict()
     assert {name: rebuilt[name].data_ptr() for name in rebuilt} == {
-        name: tensor.data_ptr() for name, tensor in scripted.state_dict().items()
+        name: tensor.data_ptr() for name, tensor in reader._state(root).items()
     }
+    assert weights == 4 * 4 + 4
+    assert rebuilt["shifts.0.offset"].data_ptr() == rebuilt["shifts.1.offset"].data_ptr()
+
+
+def assert_as_torch_reads(layer, scripted):
+    assert layer.kind == scripted.original_name
+    if layer.scripted is not None:
+        assert layer.scripted.code == scripted.code
+        return
+    tensors = dict([*scripted._parameters.items(), *scripted._buffers.items()])
+    others = {name: scripted._c.getattr(name) for name in scripted._concrete_type.get_attributes().keys() - tensors}
+    assert (layer.arguments, list(layer.tensors)) == (others, list(tensors))
+    assert list(layer.children) == [name for name, _ in scripted._modules.items()]
+    for name, tensor in tensors.items():
+        found = layer.tensors[name]
+        assert (found.dtype, found.shape, found.stride()) == (tensor.dtype, tensor.shape, tensor.stride())
+        torch.testing.assert_close(found.double(), tensor.double(), rtol=0, atol=0, equal_nan=True)
+    for name, child in layer.children.items():
+        assert_as_torch_reads(child, scripted._modules[name])
+
+
+@pytest.mark.parametrize("name", ["format-1", "format-1-fp8", "format-1-int4"])
+def test_the_layers_are_those_that_torch_reads(name):
+    path = Path(__file__).parents[1] / "released" / f"{name}.pt"
+    assert_as_torch_reads(reader._read_layers(path)[1], torch.jit.load(path))
+
+
+def test_views_and_empty_tensors_are_read_as_they_were(toy, tmp_path):
+    whole = torch.arange(24.0).view(4, 6)
+    offsets = [whole[1:, 2], whole.T, whole[:0], torch.zeros(0, 3).bool(), whole.to(torch.float8_e4m3fn)]
+    toy.shifts = torch.nn.ModuleList(map(toys.Shift, offsets))
+    artifact.write(toy, {}, path := tmp_path / "toy.pt", lambda partial: None)
+    assert_as_torch_reads(reader._read_layers(path)[1], torch.jit.load(path))
+    shifts = artifact.read(path)[1].shifts
+    shifts[0].offset.zero_()
+    assert shifts[1].offset[2].tolist() == [2, 0, 0, 0]
 
 
 def test_the_packages_own_layers_are_found(tmp_path):
@@ -88,14 +125,15 @@ def test_an_earlier_format_is_upgraded_as_data(path, monkeypatch):
     assert torch.equal(module(x), expected)
 
 
-def test_a_file_that_only_another_torch_loads_is_refused(path):
+def test_code_that_only_another_torch_loads_is_refused_where_it_is_needed(toy, path):
     manifest = artifact.read_manifest(path) | {"torch_version": "9.0"}
     with zipfile.ZipFile(io.BytesIO(path.read_bytes())) as source, zipfile.ZipFile(path, "w") as target:
         for name in source.namelist():
             target.writestr(name, source.read(name).replace(b"torch.mul(", b"torch.future_mul("))
     seal(path, json.dumps(manifest))
     with pytest.raises(InputError, match=r"published with torch 9\.0.*future_mul.*Install"):
-        artifact.read(path)
+        artifact.load_script(path, "cpu")
+    assert torch.equal(artifact.read(path)[1](x := torch.randn(3, 4)), toy(x))
 
 
 def test_a_file_replaced_during_the_read_is_read_whole(path, monkeypatch):
