@@ -9,17 +9,18 @@ import torch
 from benchmarks.timing import median_ms, replayed_ms
 from silvergrace import Model
 from silvergrace.layers.codec.batch import Batch, Stages
-from silvergrace.layers.codec.requests import Codec, Encoded
+from silvergrace.layers.codec.requests import Codec
 from silvergrace.request.parsing import Request
+from silvergrace.runtime.encoding.packed import PackedRequest, pack
 from silvergrace.runtime.executor import Executor
 from silvergrace.runtime.staging import Staging, Widths
 
 T = TypeVar("T")
 
 
-def encode(codec: Codec, request: Request) -> Encoded:
+def encode(codec: Codec, request: Request) -> PackedRequest:
     """Encodes a request by the layer itself, which needs no index of the ids built."""
-    return codec.forward(
+    encoded = codec.forward(
         request.history,
         request.user,
         request.k,
@@ -31,15 +32,16 @@ def encode(codec: Codec, request: Request) -> Encoded:
         request.rank,
         request.cap,
     )
+    return pack(*encoded)
 
 
-def on_device(executor: Executor, requests: Sequence[Encoded]) -> Batch:
+def on_device(executor: Executor, requests: Sequence[PackedRequest]) -> Batch:
     """The requests as a batch, padded as for the executor's graphs."""
     widths = Widths(*map(max, executor.widths, Widths.of(requests)))
     return Staging(len(requests), executor.pipeline.cache.halves.size(1), widths, executor.device).upload(requests)
 
 
-def device_ms(executor: Executor, batches: Sequence[Sequence[Encoded]], turns: int) -> float:
+def device_ms(executor: Executor, batches: Sequence[Sequence[PackedRequest]], turns: int) -> float:
     """Times the graph that `silvergrace.load` replays, from tensors on the device to tensors on the device."""
     one = batches[0][0]
     k = max(request.k for batch in batches for request in batch)

@@ -13,12 +13,12 @@ from benchmarks.workloads.ads import ATTRIBUTES, as_items, generate_attributes
 from benchmarks.workloads.vectors import generate_vectors
 from silvergrace.config import Config, IndexConfig
 from silvergrace.indexing.eligibility import compile_rules
-from silvergrace.layers.codec.requests import Encoded
 from silvergrace.layers.retriever import Retriever
 from silvergrace.publish.index.ivf import lists_of
 from silvergrace.publish.index.retriever import build_retriever
 from silvergrace.request.parsing import parse_request
 from silvergrace.rules.parser import parse
+from silvergrace.runtime.encoding.packed import PackedRequest
 
 BANDS = 8
 _CHUNK = 2**21
@@ -48,7 +48,7 @@ class Catalog(NamedTuple):
         nearness, labels = queries @ self.module.pipeline.lists.centroids.T, self.labels()
         return [near[labels] for near in nearness >= nearness.topk(probes).values[:, -1:]]
 
-    def requests(self, queries: Tensor, filters: Sequence[str], k: int) -> list[Encoded]:
+    def requests(self, queries: Tensor, filters: Sequence[str], k: int) -> list[PackedRequest]:
         asked = zip(queries.cpu().numpy(), filters, strict=True)
         return [encode(self.module.codec, parse_request({"vector": q, "filter": f, "k": k})) for q, f in asked]
 

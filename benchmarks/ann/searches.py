@@ -13,9 +13,9 @@ from benchmarks.report import Rows, require
 from benchmarks.timing import median_ms
 from benchmarks.workloads.ads import ATTRIBUTES
 from benchmarks.workloads.vectors import generate_queries
-from silvergrace.layers.codec.requests import Encoded
 from silvergrace.layers.retriever import Retriever
 from silvergrace.machine.devices import choose_backend
+from silvergrace.runtime.encoding.packed import PackedRequest
 from silvergrace.runtime.executor import Executor
 
 Filter = Callable[[random.Random, int], str]  # also given the band that the query lies in
@@ -41,18 +41,18 @@ class Searches:
         self._executor = Executor(module, device, choose_backend(backend, device))
         self._scale = scale
 
-    def rows(self, requests: Sequence[Encoded]) -> list[np.ndarray]:
+    def rows(self, requests: Sequence[PackedRequest]) -> list[np.ndarray]:
         return [hits.rows for hits in self._executor.run(requests)]
 
-    def host_ms(self, requests: Sequence[Encoded], size: int, turns: int) -> float:
+    def host_ms(self, requests: Sequence[PackedRequest], size: int, turns: int) -> float:
         """The time from encoded requests on the host to rows on the host."""
         batches = self._batches(requests, size)
         return median_ms(lambda turn: self._executor.run(batches[turn % len(batches)]), turns)
 
-    def device_ms(self, requests: Sequence[Encoded], size: int) -> float:
+    def device_ms(self, requests: Sequence[PackedRequest], size: int) -> float:
         return device_ms(self._executor, self._batches(requests, size), self._scale.turns)
 
-    def _batches(self, requests: Sequence[Encoded], size: int) -> list[Sequence[Encoded]]:
+    def _batches(self, requests: Sequence[PackedRequest], size: int) -> list[Sequence[PackedRequest]]:
         return [requests[index * size : (index + 1) * size] for index in range(self._scale.batches)]
 
 

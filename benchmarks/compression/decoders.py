@@ -12,12 +12,12 @@ from benchmarks.decoder.inputs import forced_scores, generator_of, inputs_of
 from benchmarks.decoder.shapes import Shape
 from benchmarks.report import Rows, require
 from silvergrace.config import CompressionConfig
-from silvergrace.layers.codec.requests import Encoded
 from silvergrace.layers.generative.packed_decoder import PackedDecoder
 from silvergrace.publish.compression.calibration import Calibration
 from silvergrace.publish.compression.formats import choose_formats
 from silvergrace.publish.compression.packing import GEMV_ROWS, pack
 from silvergrace.publish.compression.stage import resident_bytes
+from silvergrace.runtime.encoding.packed import PackedRequest
 from silvergrace.runtime.executor import Executor
 
 COMPRESSIONS = {
@@ -65,7 +65,7 @@ def time_decoders(shape: Shape, turns: int, device: torch.device) -> Rows:
     return rows | {"wide_ms": rows["fp8_wide_ms"], "weights_x": weights_x}
 
 
-def _check(setting: Setting, executor: Executor, batch: list[Encoded], name: str) -> None:
+def _check(setting: Setting, executor: Executor, batch: list[PackedRequest], name: str) -> None:
     hits = executor.run(batch)
     b = int(np.argmax([len(one.rows) for one in hits]))
     require(setting.ads.eligible(setting.requests[b], hits[b].rows).all(), f"every ad that {name} returns is eligible")

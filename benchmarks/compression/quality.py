@@ -16,7 +16,6 @@ from benchmarks.workloads.ads import as_items
 from silvergrace.catalog.columns import Items
 from silvergrace.config import CompressionConfig, Config
 from silvergrace.indexing.eligibility import compile_rules
-from silvergrace.layers.codec.requests import Encoded
 from silvergrace.machine.devices import choose_backend
 from silvergrace.publish.clustering.sids import encode_sids, fit_sids
 from silvergrace.publish.compare.arms import SERVED, K
@@ -33,6 +32,7 @@ from silvergrace.publish.training.loop import RunOptions
 from silvergrace.publish.training.metrics import find_ranks, user_scores
 from silvergrace.publish.training.trained import TrainedModel
 from silvergrace.request.parsing import parse_request
+from silvergrace.runtime.encoding.packed import PackedRequest
 from silvergrace.runtime.encoding.requests import RequestEncoding
 from silvergrace.runtime.executor import Executor
 
@@ -110,7 +110,9 @@ class _Replay:
         known = np.arange(count + len(events.former_ids)) < count
         users = sample_users(choose_users(np.ones(len(events.user_ids), bool), events, known, False))
         self.cases = CaseBuilder(events, items.ids, None, True, "2026-01-01").last_events(users, known, False)
-        self._encoded: dict[tuple[str, bool, bytes], list[Encoded]] = {}  # by the requests, and the order of the rows
+        self._encoded: dict[
+            tuple[str, bool, bytes], list[PackedRequest]
+        ] = {}  # by the requests, and the order of the rows
 
     def figures(self, trained: TrainedModel, config: Config, narrowed: bool = False) -> Rows:
         built = build_retriever(self.items, self.rules, trained, config, 0, self.device)

@@ -11,12 +11,12 @@ from benchmarks.decoder.shapes import Shape
 from benchmarks.timing import replayed_ms
 from benchmarks.workloads.ads import Request, generate_ads, generate_requests
 from silvergrace.config import RetrievalConfig
-from silvergrace.layers.codec.requests import Encoded
 from silvergrace.layers.generative.decoder import Decoder
 from silvergrace.layers.generative.packed_decoder import PackedDecoder
 from silvergrace.machine.devices import choose_backend
 from silvergrace.publish.index.generator import build_generator
 from silvergrace.request.parsing import parse_request
+from silvergrace.runtime.encoding.packed import PackedRequest
 from silvergrace.runtime.encoding.requests import RequestEncoding
 from silvergrace.runtime.executor import Executor
 
@@ -39,13 +39,13 @@ class Setting:
         pipeline.generator = build_generator(decoder, self._trie, pipeline.eligibility, None, config, states)
         return Executor(self._module, self.device, choose_backend("auto", self.device))
 
-    def batches(self, requests: list[Request], size: int) -> list[list[Encoded]]:
+    def batches(self, requests: list[Request], size: int) -> list[list[PackedRequest]]:
         fields = {"mode": "generative", "rank": False}
         encoded = [self._encoding.encode(parse_request(one | fields)) for one in requests[: BATCHES * size]]
         return [encoded[first : first + size] for first in range(0, len(encoded), size)]
 
 
-def decoding_ms(executor: Executor, batches: list[list[Encoded]], turns: int) -> float:
+def decoding_ms(executor: Executor, batches: list[list[PackedRequest]], turns: int) -> float:
     """The time from the encoder's states and the eligible items to the last beam."""
     with executor.running():
         inputs: list[Inputs] = [inputs_of(executor, batch) for batch in batches]

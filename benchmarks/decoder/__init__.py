@@ -17,12 +17,12 @@ from benchmarks.report import Rows, require
 from benchmarks.timing import captured, median_ms, profile_ms
 from benchmarks.workloads.ads import Ads, Request, generate_ads, generate_requests
 from silvergrace.kernels.runtime.backend import running_on
-from silvergrace.layers.codec.requests import Encoded
 from silvergrace.layers.generative.beam_decoder import prompt_of
 from silvergrace.layers.generative.decoder import Decoder
 from silvergrace.layers.generative.generator import Generator
 from silvergrace.machine.devices import choose_backend
 from silvergrace.request.parsing import parse_request
+from silvergrace.runtime.encoding.packed import PackedRequest
 from silvergrace.runtime.encoding.requests import RequestEncoding
 from silvergrace.runtime.executor import Executor
 
@@ -90,7 +90,7 @@ def time_ours(shape: Shape, decoder: Decoder, states: Tensor, turns: int, matche
     return rows
 
 
-def parts_ms(executor: Executor, batches: list[list[Encoded]]) -> Rows:
+def parts_ms(executor: Executor, batches: list[list[PackedRequest]]) -> Rows:
     """The GPU's time for a batch, by the kind of kernel."""
     rows: Rows = {}
     for kernel, time in profile_ms(lambda turn: executor.run(batches[turn]), BATCHES).items():
@@ -110,7 +110,7 @@ def _decode_alone(generator: Generator, inputs: Inputs) -> Tensor:
     return logits
 
 
-def _check(ads: Ads, executor: Executor, requests: list[Request], batch: list[Encoded], inputs: Inputs) -> None:
+def _check(ads: Ads, executor: Executor, requests: list[Request], batch: list[PackedRequest], inputs: Inputs) -> None:
     generator = generator_of(executor)
     sample = np.random.default_rng(0).integers(len(ads.rule_of), size=2000)
     positions = generator.trie.positions[torch.from_numpy(sample)]

@@ -8,13 +8,13 @@ from torch import Tensor
 
 from benchmarks.batches import on_device
 from silvergrace.kernels.select.counting import Counted
-from silvergrace.layers.codec.requests import Encoded
 from silvergrace.layers.eligibility.targeting import Constraints
 from silvergrace.layers.generative.generator import Generator
 from silvergrace.layers.pipeline import constraints_of
 from silvergrace.layers.towers.encoder import Encoding
 from silvergrace.publish.compression.unpacking import unpack
 from silvergrace.publish.training.teacher_forcing import sequence_log_probs
+from silvergrace.runtime.encoding.packed import PackedRequest
 from silvergrace.runtime.executor import Executor
 
 
@@ -32,7 +32,7 @@ def generator_of(executor: Executor) -> Generator:
     return executor.pipeline.generator
 
 
-def inputs_of(executor: Executor, requests: Sequence[Encoded]) -> Inputs:
+def inputs_of(executor: Executor, requests: Sequence[PackedRequest]) -> Inputs:
     pipeline, batch = executor.pipeline, on_device(executor, requests)
     constraints = constraints_of(batch)
     lengths = (batch.history >= 0).sum(1)

@@ -13,13 +13,13 @@ from benchmarks.timing import captured, median_ms
 from silvergrace.indexing.circuit import Circuit
 from silvergrace.indexing.trie import BuiltTrie
 from silvergrace.kernels.select.counting import count_between
-from silvergrace.layers.codec.requests import Encoded
 from silvergrace.layers.retriever import Retriever
 from silvergrace.machine.devices import choose_backend
 from silvergrace.publish.index.matcher import build_matcher
+from silvergrace.runtime.encoding.packed import PackedRequest
 from silvergrace.runtime.executor import Executor
 
-Batches = Sequence[Sequence[Encoded]]
+Batches = Sequence[Sequence[PackedRequest]]
 
 
 def compare_matchers(

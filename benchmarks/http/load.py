@@ -71,11 +71,12 @@ class Clients(NamedTuple):
         due = np.sort(np.random.default_rng(0).uniform(0, whole, math.ceil(load.rate * whole)))
         most_late = 0.01 * np.count_nonzero(due >= load.settle_seconds)
         _late[:], start = [0.0] * len(_late), time.monotonic() + _START_SECONDS
+        count = self.processes
         running = [
-            self.pool.submit(_Sender(index, self.processes, load, most_late).run, port, self.connections, *share, start)
-            for index, share in enumerate(
-                zip(np.array_split(np.array(messages, object), self.processes), self._deal(due))
+            self.pool.submit(
+                _Sender(at, count, load, most_late).run, port, self.connections, list(turns), due[at::count], start
             )
+            for at, turns in enumerate(np.array_split(np.array(messages, object), count))
         ]
         answers, cpu_seconds = zip(*(one.result() for one in running))
         due, came, status = np.concatenate(answers).T
@@ -86,9 +87,6 @@ class Clients(NamedTuple):
         failed, lasted = int(np.count_nonzero((status != 200) & (status != _UNSENT))), float(came.max())
         held = not failed and p99 < load.late_ms and sum(_late) <= most_late
         return Outcome(answered / load.seconds, p50, p99, failed, sum(cpu_seconds) / lasted, lasted, bool(held))
-
-    def _deal(self, due: np.ndarray) -> list[np.ndarray]:
-        return [due[index :: self.processes] for index in range(self.processes)]
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from silvergrace.indexing.circuit import Circuit
 from silvergrace.indexing.eligibility import Rules
 from silvergrace.indexing.strings import join_keys, value_table
 from silvergrace.kernels.eligibility.targeting_gates import FAN_IN, TRUE
-from silvergrace.layers.eligibility.targeting import key_prefixes
+from silvergrace.layers.codec.user_keys import key_prefixes
 
 _AGE = 1  # value id 0 is the time's slot
 

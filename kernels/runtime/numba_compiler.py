@@ -4,14 +4,16 @@ import hashlib
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
-from torch import Tensor
+
+if TYPE_CHECKING:  # a host's front ends run compiled loops, and do not import torch
+    from torch import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Arrays = Any  # a NamedTuple from `arrays_of`
@@ -48,14 +50,14 @@ def reassociated(function: Function) -> Function:
     return cast(Function, _inline(function, fastmath={"reassoc", "contract"}))
 
 
-def array_of(tensor: Tensor) -> np.ndarray:
+def array_of(tensor: "Tensor") -> np.ndarray:
     """The tensor as a contiguous array, so that one compiled version serves every call."""
     return np.ascontiguousarray(tensor.numpy(force=True))
 
 
 def arrays_of(tensors: NamedTuple) -> Arrays:
     """The same NamedTuple with an array in place of each tensor, as compiled code takes it."""
-    return tensors._make([array_of(field) if isinstance(field, Tensor) else field for field in tensors])
+    return tensors._make([array_of(field) if hasattr(field, "numpy") else field for field in tensors])
 
 
 @intrinsic

@@ -17,7 +17,7 @@ from silvergrace.errors import InputError
 from silvergrace.indexing.eligibility import Rules, compile_rules
 from silvergrace.indexing.strings import join_keys, strings_of
 from silvergrace.layers.codec.strings import ValueTable
-from silvergrace.layers.eligibility.targeting import key_prefixes
+from silvergrace.layers.codec.user_keys import key_prefixes
 from silvergrace.machine.parallel import in_processes
 from silvergrace.publish.tables.columns import Users
 from silvergrace.rules.characters import code_name

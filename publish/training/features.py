@@ -13,8 +13,9 @@ import torch
 from silvergrace.catalog.columns import Attribute
 from silvergrace.indexing.numbers import decimals
 from silvergrace.indexing.strings import string_table, strings_of
-from silvergrace.layers.codec.features import UserFeatures, feature_key
+from silvergrace.layers.codec.features import UserFeatures
 from silvergrace.layers.codec.strings import StringTable
+from silvergrace.layers.codec.user_keys import feature_key
 from silvergrace.publish.tables.columns import Events, Users
 from silvergrace.publish.training.significance import UserProfiles
 from silvergrace.rules.values import unicode_forms

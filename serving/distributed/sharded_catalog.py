@@ -7,6 +7,7 @@ import numpy as np
 
 from silvergrace.artifact.shards import shard_of
 from silvergrace.explain.ranking import Place, capped, placed
+from silvergrace.layers.codec.plan import wanted_cap
 from silvergrace.live.engine import LiveEngine
 from silvergrace.live.number_edits import Numbers
 from silvergrace.request.parsing import Request, parse_request
@@ -112,7 +113,7 @@ class ShardedCatalog:
         return [ranks or home for ranks, home in zip(held, homes)]
 
     def _cap(self, request: Request) -> tuple[int, str]:
-        return self._engine.module.codec.wanted_cap(request.cap, request.k)
+        return wanted_cap(request.cap, request.k)
 
     def _gather_names(self) -> None:
         columns, in_rules = zip(*self._shards.broadcast(ListNames()))

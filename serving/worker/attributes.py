@@ -7,10 +7,10 @@ import numpy as np
 import torch
 
 from silvergrace.kernels.runtime.numba_compiler import compiled
-from silvergrace.layers.codec.features import feature_key
 from silvergrace.layers.codec.packed_text import compiled_hash, hash_bytes
 from silvergrace.layers.codec.requests import Codec
 from silvergrace.layers.codec.strings import ValueTable
+from silvergrace.layers.codec.user_keys import feature_key
 from silvergrace.runtime.encoding.users import CACHED_NAMES
 from silvergrace.runtime.index import IndexSnapshot
 

@@ -18,7 +18,8 @@ from silvergrace.indexing.bloom import build_bloom
 from silvergrace.indexing.filter import build_compiler, encode_columns
 from silvergrace.indexing.strings import join_keys, string_table, strings_of
 from silvergrace.kernels.select.bitmap import bit_values
-from silvergrace.layers.codec.filter import FilterColumn, FilterCompiler
+from silvergrace.layers.codec.filter import FilterCompiler
+from silvergrace.layers.codec.filter_rules import FilterColumn
 from silvergrace.layers.codec.strings import StringTable
 from silvergrace.layers.eligibility.bloom import BloomIndex
 from silvergrace.layers.retriever import Retriever

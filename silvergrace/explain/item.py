@@ -44,7 +44,7 @@ class Verdicts:
 
     def __init__(self, item: IndexedItem, prepared: Prepared) -> None:
         self._item, self._pipeline = item, item.snapshot.module.pipeline
-        self._batch, self._stages = item.snapshot.executor.stage(item.segment.constrain(prepared))
+        self._batch, self._stages = item.snapshot.executor.stage(item.segment.constrain(prepared.encoded))
         self._constraints = constraints_of(self._batch)
         self._facts = item.segment.targeting(self._constraints)
 

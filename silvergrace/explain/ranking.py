@@ -7,6 +7,7 @@ from silvergrace.explain.item import IndexedItem
 from silvergrace.explain.misses import decoder_miss, place_of, search_miss
 from silvergrace.explain.wording import Explanation, against, counted, cut, finite, value
 from silvergrace.kernels.quant.int8 import boosts_at
+from silvergrace.layers.codec.plan import wanted_cap
 from silvergrace.layers.pipeline import Trace
 from silvergrace.request.response import source_names
 from silvergrace.runtime.index import Prepared
@@ -77,7 +78,7 @@ def _ranked(item: IndexedItem, prepared: Prepared, trace: Trace, place: int) -> 
     scores, kept, results, request = trace.candidates.scores[0], trace.kept[0] >= 0, trace.results, prepared.request
     score, source = float(scores[place]), source_names()[int(trace.candidates.sources[0, place])]
     if not kept[place]:
-        most, name = item.snapshot.module.codec.wanted_cap(request.cap, request.k)
+        most, name = wanted_cap(request.cap, request.k)
         (key,) = cast(list[str], item.attributes()[name])
         return capped(most, name, key, score, source)
     if (at := place_of(results.rows, item.row)) is None:

@@ -19,7 +19,7 @@ from silvergrace.indexing.ragged import Ragged, concatenate, distinct_rows, from
 from silvergrace.indexing.strings import join_keys, value_table
 from silvergrace.kernels.eligibility.targeting_gates import FALSE, FAN_IN, TRUE
 from silvergrace.layers.codec.strings import ValueTable
-from silvergrace.layers.eligibility.targeting import key_prefixes
+from silvergrace.layers.codec.user_keys import key_prefixes
 from silvergrace.rules.parser import Rule, Test, parse
 from silvergrace.rules.schema import check_rule
 

@@ -12,7 +12,8 @@ from silvergrace.config import FilterConfig
 from silvergrace.indexing.numbers import decimals
 from silvergrace.indexing.ragged import Ragged, distinct_rows, from_lengths
 from silvergrace.indexing.strings import value_table
-from silvergrace.layers.codec.filter import FilterColumn, FilterCompiler, column_prefix
+from silvergrace.layers.codec.filter import FilterCompiler
+from silvergrace.layers.codec.filter_rules import FilterColumn, column_prefix
 
 _FREQUENT = 1 / 256  # of the items: where not every value can have a plane, a rarer one does not earn it
 _MAX_BLOOM_PLANES = 512  # so that the signatures can be counted in 63 bits

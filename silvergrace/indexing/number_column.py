@@ -1,4 +1,4 @@
-"""A column of numbers that changes in place, and the filters that read it.
+"""A column of numbers that changes in place.
 
 Its cells stay codes in the order of their numbers, as the kernels expect, so a new number renumbers them on the device.
 Its Bloom planes stay as they were published, and filters read its cells alone.
@@ -16,17 +16,15 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from silvergrace.catalog.feed import number_value, value_number
+from silvergrace.catalog.feed import number_value
 from silvergrace.catalog.reader.cells import TEXT
 from silvergrace.catalog.reader.feeds import key_numbers
 from silvergrace.catalog.rows import Value
-from silvergrace.kernels.eligibility import bloom_program as layout
 from silvergrace.kernels.select.bitmap import bit_values
-from silvergrace.layers.codec.filter import FilterColumn, FilterCompiler, column_prefix
-from silvergrace.layers.codec.filter_program import Fragment, constant, instruction, join
+from silvergrace.layers.codec.filter import FilterCompiler
+from silvergrace.layers.codec.filter_rules import FilterColumn, column_prefix
 from silvergrace.layers.eligibility.bloom import BloomIndex
 from silvergrace.machine.parallel import in_threads
-from silvergrace.rules.parser import Test
 
 _KEYS_AT_ONCE = 1 << 18
 
@@ -65,44 +63,23 @@ class NumberColumn(NamedTuple):
     def values(self, rows: np.ndarray) -> list[Value]:
         return list(map(number_value, self.cells(rows).tolist()))
 
-    def test(self, test: Test, column: int) -> Fragment:
-        """Compiles a test of this column, which has the place `column` among the cells."""
-        known, count = 0 if test.negated else -1, len(self.numbers)  # plane 0 has every item that can be served
-
-        def span(low: int, stop: int, known: int = -1) -> Fragment:
-            if stop <= low and known < 0:
-                return constant(False)
-            return instruction(layout.INTERVAL, known, column, [], [], [], [low, stop - 1])
-
-        if test.kind == "present":
-            return span(0, count, known)
+    def host_numbers(self) -> np.ndarray:
         with self._reading():
-            if test.kind == "in":
-                numbers = [number for key in test.values if (number := value_number((key,))) is not None]
-                found = find_codes(self.numbers, self.numbers.new_tensor(numbers)).tolist()
-                codes = [-1] * test.negated + sorted(set(found) - {-1})  # as a null fails the negation too
-                if not codes:
-                    return constant(False)
-                return instruction(layout.SEARCH, known, column, [], [], codes, [codes[0], codes[-1]])
-            bounds = self.numbers.new_tensor([test.low, math.nextafter(test.high, math.inf)])
-            low, stop = torch.searchsorted(self.numbers, bounds).tolist()
-        return join(span(0, low), span(stop, count), layout.OR) if test.negated else span(low, stop)
+            return self.numbers.cpu().numpy()
 
     def _reading(self) -> AbstractContextManager[object]:
         return torch.cuda.stream(_reading_stream(self.codes.device)) if self.codes.is_cuda else nullcontext()
 
 
 class RewrittenCompiler(FilterCompiler):
-    """A FilterCompiler for an index in which the columns `rewritten` no longer have their published codes."""
+    """The tables of a FilterCompiler, for reading back an index whose columns `rewritten` have other codes now."""
 
     def __init__(self, layer: FilterCompiler, rewritten: Mapping[str, NumberColumn]) -> None:
         super().__init__(layer.names, layer.values, layer.columns, layer.numbers, layer.signatures)
         self.rewritten = rewritten
 
-    def _test(self, test: Test) -> Fragment:
-        if test.attribute in self.rewritten:
-            return self.rewritten[test.attribute].test(test, self.names.index(test.attribute))
-        return super()._test(test)
+    def forward(self, text: str) -> list[int]:
+        raise AssertionError("only `FilterPrograms` compiles for such an index")
 
 
 def rewritten_columns(compiler: FilterCompiler) -> Mapping[str, NumberColumn]:

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from silvergrace.catalog.rows import Value
 from silvergrace.indexing.number_column import rewritten_columns
-from silvergrace.layers.codec.filter import FilterColumn, FilterCompiler
+from silvergrace.layers.codec.filter import FilterCompiler
+from silvergrace.layers.codec.filter_rules import FilterColumn
 from silvergrace.layers.codec.strings import join_slices
 from silvergrace.layers.eligibility.bloom import BloomIndex
 from silvergrace.layers.eligibility.index import Eligibility

@@ -6,6 +6,10 @@ from typing import Any, TypeVar, dataclass_transform, get_origin
 
 from torch import Tensor, nn
 
+from silvergrace.machine import torchscript
+
+torchscript.bind()
+
 Layer = TypeVar("Layer", bound=type[nn.Module])
 
 

@@ -20,7 +20,7 @@ from silvergrace.indexing.read_back import read_columns
 from silvergrace.indexing.sid_tokens import codes_of, sid_fault, token_ids
 from silvergrace.indexing.value import formula_columns, formula_names
 from silvergrace.kernels.quant.int8 import quantize
-from silvergrace.layers.codec.requests import largest_element
+from silvergrace.layers.codec.plan import largest_element
 from silvergrace.layers.retriever import Retriever
 from silvergrace.rules.values import number
 

@@ -18,7 +18,6 @@ from silvergrace.indexing.trie import trie_nodes
 from silvergrace.indexing.value import value_columns
 from silvergrace.kernels.decode.beams import Nodes
 from silvergrace.kernels.eligibility.targeting_gates import TRUE
-from silvergrace.layers.codec.requests import Encoded
 from silvergrace.layers.eligibility.index import Eligibility
 from silvergrace.layers.items.texts import TITLE_LENGTH
 from silvergrace.layers.pipeline import Pipeline
@@ -26,10 +25,12 @@ from silvergrace.layers.ranking.boost import boost_table
 from silvergrace.layers.ranking.value import ValueModel
 from silvergrace.live.fresh_items import FreshItems
 from silvergrace.runtime.encoding.filters import FilterPrograms
+from silvergrace.runtime.encoding.packed import PackedRequest
+from silvergrace.runtime.encoding.requests import FreshEncoding
 from silvergrace.runtime.encoding.text_index import TextIndex
-from silvergrace.runtime.encoding.users import UserEncoding
+from silvergrace.runtime.encoding.users import UserValues
 from silvergrace.runtime.id_slots import id_slots
-from silvergrace.runtime.index import Prepared, Segment
+from silvergrace.runtime.index import Segment
 
 
 def columns_after(previous: Segment, items: FreshItems) -> list[str]:
@@ -87,18 +88,15 @@ class FreshSegment(Segment):
         self.groups = self._group_cells(built.views[0], older, published.filters)
         self.targeting, self.eligibility = built.targeting.to(device), _with_both_streams(built.views[0]).to(device)
         self._numbers: dict[str, tuple[Tensor, Tensor]] = {}
-        self._users = UserEncoding(built.encoder.values, None)
+        self._place, users = len(older), UserValues(built.encoder.values)
+        self.encoding = FreshEncoding(self.first, self.positions, users, self.filters, items.encodings.sids.numpy())
         self.trie: FreshTrie | None = None
         if items.encodings.sids.size(1):
             in_logs = self.boosts if pipeline.boost is None else self.boosts * pipeline.boost.beam_gain
             self.trie = FreshTrie(items.encodings.sids, self.first, older[-1].trie if older else None, in_logs)
 
-    def constrain(self, prepared: Prepared) -> Encoded:
-        request, _, _, shared, filters = prepared
-        assert shared is not None
-        user = self._users.constrain(request.user, shared.user, request.time)
-        exclude = self.positions.known(shared.exclude)
-        return Encoded._make((1, 0, 0, 0, 0, 0, None, (), (), (), exclude, *user, filters[self]))  # eligibility's alone
+    def constrain(self, request: PackedRequest) -> PackedRequest:
+        return request.fresh[self._place]
 
     def read_column(self, name: str, positions: np.ndarray) -> list[str | None]:
         cells = [self.items.rows[position].values.get(name) for position in positions.tolist()]

@@ -17,7 +17,7 @@ from silvergrace.catalog.rows import Values, differing_columns
 from silvergrace.config import Config
 from silvergrace.indexing.bloom import stripe
 from silvergrace.indexing.boosts import BoostSummaries, Write
-from silvergrace.indexing.number_column import NumberColumn, read_number_column
+from silvergrace.indexing.number_column import NumberColumn, RewrittenCompiler, read_number_column
 from silvergrace.indexing.read_back import read_columns
 from silvergrace.indexing.value import formula_cells, formula_columns
 from silvergrace.layers.codec.constraints import ConstraintEncoder
@@ -25,6 +25,7 @@ from silvergrace.layers.ranking.boost import boost_table
 from silvergrace.layers.ranking.value import ValueModel
 from silvergrace.live.fresh_buffers import FreshBuffers
 from silvergrace.live.published import PublishedItems
+from silvergrace.runtime.encoding.numbers import SortedNumbers
 from silvergrace.runtime.engine import Engine
 
 Cells = tuple[np.ndarray, np.ndarray]  # distinct rows, and their numbers with NaN for null
@@ -38,6 +39,7 @@ class Rewrite(NamedTuple):
     rows: Tensor | None = None  # of the items whose value changes
     values: Tensor | None = None  # their columns in the value model
     boosts: Tensor | None = None  # and their boosts under the formula
+    numbers: Mapping[str, SortedNumbers] = {}  # of the columns whose codes change, for filters
 
 
 class InPlaceColumns:
@@ -97,7 +99,13 @@ class InPlaceColumns:
             served = self._column(name).cells(rows)
             if (differs := (served != numbers) & ~(np.isnan(served) & np.isnan(numbers))).any():
                 changed[name] = rows[differs], numbers[differs]
-        return self._rewrite(changed) if changed else None
+        if not changed:
+            return None
+        rewrite, renumbered = self._rewrite(changed), {}
+        for name, column in rewrite.columns.items():
+            if name not in self._rewritten or column.numbers is not self._rewritten[name].numbers:
+                renumbered[name] = SortedNumbers(column.host_numbers())
+        return rewrite._replace(numbers=renumbered)
 
     def commit(self, rewrite: Rewrite, buffers: Iterable[FreshBuffers]) -> None:
         """Writes it, also into the `buffers` that copy ours. The caller holds the engine's lock, in `running`.
@@ -115,8 +123,10 @@ class InPlaceColumns:
                 boosts[-1].index_copy_(0, rewrite.rows, rewrite.boosts)
         self._rewritten = self._rewritten | rewrite.columns
         segment = self._segment
-        segment.filters = self._engine.encoding.filters = segment.filters.rewritten(self._rewritten)
-        segment.constraints = ConstraintEncoder(segment.constraints.values, segment.filters.compiler)
+        segment.filters = segment.filters.rewritten(rewrite.numbers)
+        segment.constraints = ConstraintEncoder(
+            segment.constraints.values, RewrittenCompiler(self._compiler, self._rewritten)
+        )
 
     def warmup(self) -> None:
         """Reads the formula's columns, and prepares a change of each, so that the first feed waits for neither."""

@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Callable, Sequence
 
-import numpy as np
 from torch import Tensor
 
 from silvergrace.indexing.number_column import rewritten_columns
@@ -12,10 +11,11 @@ from silvergrace.layers.codec.batch import Batch
 from silvergrace.layers.pipeline import constraints_of
 from silvergrace.live.fresh_buffers import FreshBuffers
 from silvergrace.live.fresh_segment import FreshSegment
-from silvergrace.request.parsing import Request
+from silvergrace.runtime.encoding.packed import PackedRequest
+from silvergrace.runtime.encoding.requests import RequestEncoding
 from silvergrace.runtime.executor import Executor
 from silvergrace.runtime.id_slots import concat_slots
-from silvergrace.runtime.index import IndexSnapshot, Prepared, Segment
+from silvergrace.runtime.index import IndexSnapshot, Segment
 from silvergrace.runtime.staging import Staging, Widths
 
 
@@ -26,43 +26,27 @@ class JoinedIndex(IndexSnapshot):
         self, earlier: IndexSnapshot, fresh: list[FreshSegment], buffers: FreshBuffers, executor: Executor
     ) -> None:
         """`executor` runs a pipeline that reads `buffers`. The segments that `earlier` has too keep their graphs."""
-        self.module, self.encoding, self.executor = earlier.module, earlier.encoding, executor
+        self.module, self.executor = earlier.module, executor
         self.segments, self.fresh, self._buffers = [earlier.segments[0], *fresh], fresh, buffers
         self.slots = concat_slots([segment.slots for segment in self.segments])
-        self._sids = [(segment.first, segment.items.encodings.sids.numpy()) for segment in fresh]
+        self.encoding = self._encoding_after(earlier.encoding)
         kept = earlier._eligibility if isinstance(earlier, JoinedIndex) and earlier.executor is executor else {}
         self._eligibility: dict[Segment, FreshEligibility] = {
             segment: kept.get(segment) or FreshEligibility(segment, buffers, executor) for segment in fresh
         }
 
-    def encode(self, request: Request, lenient: bool = False) -> Prepared:
-        newest = self.fresh[-1]  # which alone has every column
-        filters: dict[Segment, np.ndarray] = {
-            segment: segment.filters.program(request.filter, lenient or segment is not newest) for segment in self.fresh
-        }
-        cap = self._cap(request, lenient) if request.cap else None
-        history = self.history_rows(request.history)
-        shared = self.encoding.read(request, history[history >= 0])
-        encoded = self.encoding.encode(request, True, shared, self._sids)
-        if cap is not None:
-            encoded = encoded._replace(cap=cap[0], cap_column=cap[1])
-        return Prepared(request, self, encoded, shared, filters)
-
     def activate(self) -> None:
+        self.encoding = self._encoding_after(self.encoding)
         self._buffers.fill(self.fresh)
         for name, column in rewritten_columns(self.segments[0].constraints.compiler).items():
             self._buffers.regroup(self.fresh, name, column)
 
-    def admit(self, requests: Sequence[Prepared]) -> None:
+    def admit(self, requests: Sequence[PackedRequest]) -> None:
         """Leaves each fresh segment to be decided when the pass asks for the bitmap."""
         self._buffers.waiting = [functools.partial(one.admit, requests) for one in self._eligibility.values()]
 
-    def _cap(self, request: Request, lenient: bool) -> tuple[int, int]:
-        most, name = self.module.codec.wanted_cap(request.cap, request.k)
-        for segment in () if lenient else self.fresh:
-            if name in segment.filters.names or segment is self.fresh[-1]:
-                segment.constraints.compiler.single_valued(name)
-        return (most, self.columns().index(name)) if name in self.columns() else (0, 0)
+    def _encoding_after(self, earlier: RequestEncoding) -> RequestEncoding:
+        return earlier.over(self.segments[0].filters, [segment.encoding for segment in self.fresh])
 
 
 class FreshEligibility:
@@ -78,8 +62,8 @@ class FreshEligibility:
         if executor.captures:  # compiles any kernel that this segment is the first to need, and writes nothing
             self._eligible(Staging(1, 1, self._widths, executor.device).upload([]))
 
-    def admit(self, prepared: Sequence[Prepared]) -> None:
-        executor, requests = self._executor, list(map(self._segment.constrain, prepared))
+    def admit(self, packed: Sequence[PackedRequest]) -> None:
+        executor, requests = self._executor, list(map(self._segment.constrain, packed))
         if not executor.captures or not all(map(self._widths.hold, requests)):
             self._mark(Staging(len(requests), 1, Widths.of(requests), executor.device).upload(requests))
             return

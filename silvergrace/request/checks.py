@@ -1,8 +1,8 @@
 """The rules of a request that hold for every model, for both `parse_request` and the `Codec` in a published file.
 
 All of this is scriptable, and none of it imports torch. Python and TorchScript count and quote text in different ways,
-so a rule about text is a message here, which takes the text already `quoted`. `Codec.plan` has the rules that depend on
-the model.
+so a rule about text is a message here, which takes the text already `quoted`. `codec/plan.py` has the rules that
+depend on the model.
 """
 
 from silvergrace import limits

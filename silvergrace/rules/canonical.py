@@ -1,4 +1,4 @@
-"""Canonical keys and folded names. It is apart from `values` so that a request can be parsed without torch."""
+"""Canonical keys and folded names. Unlike `values`, it is not scriptable."""
 
 import math
 import string

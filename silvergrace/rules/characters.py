@@ -1,6 +1,6 @@
 """Characters, counted alike in Python and in TorchScript, where a string is UTF-8 bytes. A unit is one of either."""
 
-import torch
+from silvergrace.machine import torchscript
 
 
 def spaces() -> list[str]:
@@ -9,7 +9,7 @@ def spaces() -> list[str]:
 
 
 def length(text: str) -> int:
-    if not torch.jit.is_scripting():
+    if not torchscript.is_scripting():
         return len(text)
     return len(text) - sum([text.count(chr(continuation)) for continuation in range(0x80, 0xC0)])
 
@@ -20,7 +20,7 @@ def is_longer(text: str, most: int) -> bool:
 
 
 def characters(text: str) -> list[str]:
-    if not torch.jit.is_scripting():
+    if not torchscript.is_scripting():
         return list(text)
     found: list[str] = []
     for unit in list(text):
@@ -29,7 +29,7 @@ def characters(text: str) -> list[str]:
 
 
 def code_point(character: str) -> int:
-    if not torch.jit.is_scripting():
+    if not torchscript.is_scripting():
         return ord(character)
     units = [ord(unit) for unit in list(character)]
     code = units[0] if len(units) == 1 else units[0] & (0x7F >> len(units))
@@ -40,7 +40,7 @@ def code_point(character: str) -> int:
 
 def trim(text: str) -> str:
     """Text without the white space around it, as Python's `strip` and Arrow's `utf8_trim_whitespace` know it."""
-    if not torch.jit.is_scripting():
+    if not torchscript.is_scripting():
         return text.strip()
     if text == "" or (32 < ord(text[0]) < 0xC2 and 32 < ord(text[-1]) < 0x80):
         return text

@@ -9,10 +9,9 @@ In TorchScript a string is UTF-8 bytes. Only ASCII ends a token, so both ways of
 import re
 from itertools import islice
 
-import torch
-
 from silvergrace import limits
 from silvergrace.errors import InputError
+from silvergrace.machine import torchscript
 from silvergrace.rules.characters import is_longer, spaces
 from silvergrace.rules.messages import locate
 
@@ -26,7 +25,7 @@ def tokenize(text: str) -> list[str]:
 
     Of a rule with too many, it gives one more than the limit.
     """
-    if not torch.jit.is_scripting():
+    if not torchscript.is_scripting():
         if len(text) <= limits.MAX_TEXT:
             return _TOKEN.findall(text) + [""]
     if is_longer(text, limits.MAX_RULE):
@@ -46,7 +45,7 @@ def spans(text: str) -> list[tuple[int, int]]:
 
 
 def _first_tokens(text: str, most: int) -> list[str]:
-    if not torch.jit.is_scripting():
+    if not torchscript.is_scripting():
         return [match[0] for match in islice(_TOKEN.finditer(text), most)]
     return scan(text, most)
 

@@ -1,7 +1,6 @@
 """What word processors put in place of a rule's quotes, spaces and signs. Taken as written, it would match others."""
 
-import torch
-
+from silvergrace.machine import torchscript
 from silvergrace.rules.characters import characters, code_name, code_point
 from silvergrace.rules.values import fold
 
@@ -53,7 +52,7 @@ def _fault(character: str) -> str:
 
 def lookalike(word: str) -> str:
     """What is wrong with the first character that is allowed only within quotes; "" if there is none."""
-    if not torch.jit.is_scripting():
+    if not torchscript.is_scripting():
         if word.isascii() and word.isprintable():
             return ""
     for character in characters(word):

@@ -1,8 +1,6 @@
 """The parser's error messages. Positions are worked out only here, as most rules have nothing wrong."""
 
-import torch
-
-from silvergrace.machine.torchscript import quiet_torchscript
+from silvergrace.machine import torchscript
 from silvergrace.rules.characters import characters, code_name, code_point, length, spaces
 from silvergrace.rules.lookalikes import curly_quote_in, is_invisible, lookalike
 from silvergrace.rules.values import is_digits
@@ -18,17 +16,15 @@ def locate(text: str, tokens: list[str], at: int, problem: str, guess: bool = Tr
     return _wording(at).locate(text, tokens, at, problem, guess)
 
 
-with quiet_torchscript():
+@torchscript.interface
+class _Opaque:
+    """Keeps TorchScript from copying `_Wording` into each of the parser's refusals, which takes half a minute."""
 
-    @torch.jit.interface
-    class _Opaque:
-        """Keeps TorchScript from copying `_Wording` into each of the parser's refusals, which takes half a minute."""
+    def show(self, token: str) -> str:  # type: ignore[empty-body]
+        pass
 
-        def show(self, token: str) -> str:  # type: ignore[empty-body]
-            pass
-
-        def locate(self, text: str, tokens: list[str], at: int, problem: str, guess: bool) -> str:  # type: ignore[empty-body]
-            pass
+    def locate(self, text: str, tokens: list[str], at: int, problem: str, guess: bool) -> str:  # type: ignore[empty-body]
+        pass
 
 
 def _wording(anything: int) -> _Opaque:

@@ -3,10 +3,9 @@
 import math
 import re
 
-import torch
-
 from silvergrace import limits
 from silvergrace.errors import InputError
+from silvergrace.machine import torchscript
 from silvergrace.rules.canonical import canonicalize, has_accent_run
 from silvergrace.rules.characters import is_longer, trim
 from silvergrace.rules.lookalikes import curly_quote_in, lookalike, swallows_rule
@@ -24,7 +23,7 @@ def is_value(token: str) -> bool:
 def _is_name(word: str) -> bool:
     if word in ["", "and", "or", "not", "in", "between", "is"] or is_value(word):
         return False
-    if not torch.jit.is_scripting():
+    if not torchscript.is_scripting():
         if word.isascii():
             return word.isidentifier()
     return all([ord(unit) > 127 or unit.isalnum() or unit == "_" for unit in list(word)])
@@ -59,7 +58,7 @@ def read_name(text: str, tokens: list[str], at: int) -> str:
 
 def _read_text(text: str, tokens: list[str], at: int) -> str:
     key, token = _unquote(text, tokens, at), tokens[at]
-    if not torch.jit.is_scripting():
+    if not torchscript.is_scripting():
         if key.isascii():
             return key.strip()
     if swallows_rule(token):
@@ -69,7 +68,7 @@ def _read_text(text: str, tokens: list[str], at: int) -> str:
             f"ones, or if one text is meant, put it in {other} quotes"
         )
         raise InputError(locate(text, tokens, at, problem, guess=False))
-    if not torch.jit.is_scripting():
+    if not torchscript.is_scripting():
         if has_accent_run(key):
             problem = f"this text has more than {limits.MAX_ACCENTS} accents in a row; remove them"
             raise InputError(locate(text, tokens, at, problem, guess=False))
@@ -109,7 +108,7 @@ def read_value(text: str, tokens: list[str], at: int) -> str:
     token = tokens[at]
     if token.startswith("'") or token.startswith('"'):
         return _read_text(text, tokens, at)
-    if not torch.jit.is_scripting():
+    if not torchscript.is_scripting():
         if _PLAIN_NUMBER.fullmatch(token):
             return token
     word = fold(token)

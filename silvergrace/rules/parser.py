@@ -3,10 +3,9 @@
 import math
 from typing import NamedTuple
 
-import torch
-
 from silvergrace import limits
 from silvergrace.errors import InputError
+from silvergrace.machine import torchscript
 from silvergrace.rules.lexer import tokenize
 from silvergrace.rules.messages import locate, show
 from silvergrace.rules.operands import is_value, read_bound, read_name, read_value
@@ -47,11 +46,11 @@ class _ReadTest(NamedTuple):
 
 
 def _neighbour(value: float, toward: float) -> float:
-    if not torch.jit.is_scripting():
+    if not torchscript.is_scripting():
         return math.nextafter(value, toward)
     # Not torch.tensor: in TorchScript it rounds floats to float32 first, whatever the dtype.
-    start = torch.full([1], value, dtype=torch.float64)
-    return float(torch.nextafter(start, torch.full_like(start, toward)))
+    start = torchscript.torch.full([1], value, dtype=torchscript.torch.float64)
+    return float(start.nextafter(start.new_full([1], toward)))
 
 
 def _read_comparison(text: str, tokens: list[str], at: int, negated: bool, flipped: bool) -> _ReadTest:

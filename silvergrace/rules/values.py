@@ -4,8 +4,7 @@ import math
 import re
 import unicodedata
 
-import torch
-
+from silvergrace.machine import torchscript
 from silvergrace.rules.canonical import lower_ascii
 
 _SHORT_DECIMAL = re.compile(r"-?[0-9]{1,300}(?:\.[0-9]{1,300})?")
@@ -13,7 +12,7 @@ _SHORT_DECIMAL = re.compile(r"-?[0-9]{1,300}(?:\.[0-9]{1,300})?")
 
 def fold(name: str) -> str:
     """Lower-cases ASCII letters and no others, which is all that TorchScript can do."""
-    if not torch.jit.is_scripting():
+    if not torchscript.is_scripting():
         if not name.isascii():
             return lower_ascii(name)
     return name.lower()
@@ -27,7 +26,7 @@ def unicode_forms(key: str) -> list[str]:
 
 def is_digits(text: str) -> bool:
     """True for one or more of 0-9."""
-    if not torch.jit.is_scripting():
+    if not torchscript.is_scripting():
         if not text.isascii():
             return False
     return text.isdigit()
@@ -35,7 +34,7 @@ def is_digits(text: str) -> bool:
 
 def number(text: str) -> float:
     """The float64 of text such as `-?digits[.digits]`, and NaN for any other text."""
-    if not torch.jit.is_scripting():
+    if not torchscript.is_scripting():
         if _SHORT_DECIMAL.fullmatch(text):
             return float(text)
     negative = text.startswith("-")

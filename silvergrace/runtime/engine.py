@@ -4,7 +4,6 @@ So a host can fail a bad request alone, and can prepare or finish one batch whil
 thread may take any step.
 """
 
-import dataclasses
 import os
 import threading
 from collections.abc import Mapping, Sequence
@@ -14,14 +13,12 @@ import numpy as np
 import torch
 
 from silvergrace.artifact import read
-from silvergrace.layers.codec.requests import split_values
 from silvergrace.layers.pipeline import Pipeline
 from silvergrace.layers.retriever import Retriever
 from silvergrace.limits import MAX_K
 from silvergrace.machine.devices import choose_backend, choose_device, require_on
 from silvergrace.request.parsing import Request, parse_request
 from silvergrace.request.response import SOURCE_NAMES, Response
-from silvergrace.rules.schema import check_user
 from silvergrace.runtime.encoding.requests import RequestEncoding
 from silvergrace.runtime.executor import Executor, Hits, Running
 from silvergrace.runtime.fallbacks import warn_of_fallbacks
@@ -33,7 +30,7 @@ _SOLE_SOURCE = {name: np.broadcast_to(np.array(name, dtype=object), MAX_K) for n
 
 
 def mode_of(request: Prepared) -> str:
-    return "ann" if not request.encoded.decode else "hybrid" if request.encoded.search else "generative"
+    return request.encoded.mode
 
 
 class Pending(NamedTuple):
@@ -74,10 +71,13 @@ class Engine:
         warn_of_fallbacks(retriever, self.device, self.backend)
         size = sum(size for layer, size in self.manifest["sizes"]["bytes"].items() if layer.startswith("pipeline"))
         require_on(self.device, size, os.fspath(path), 'Use a GPU with more free memory, or the device "cpu".')
-        self.encoding = RequestEncoding(retriever.codec)
         executor = self.executor_for(retriever.pipeline.to(self.device))
-        self.snapshot: IndexSnapshot = PublishedIndex(retriever, self.encoding, executor)
+        self.snapshot: IndexSnapshot = PublishedIndex(retriever, RequestEncoding(retriever.codec), executor)
         self.lock = threading.RLock()
+
+    @property
+    def encoding(self) -> RequestEncoding:
+        return self.snapshot.encoding
 
     def executor_for(self, pipeline: Pipeline) -> Executor:
         return Executor(self.module, self.device, self.backend, pipeline)
@@ -88,11 +88,8 @@ class Engine:
 
     def prepare_parsed(self, request: Request, lenient: bool = False) -> Prepared:
         """As `prepare`, for a parsed request. With `lenient`, a column that the catalog lacks is null in every item."""
-        codec = self.module.codec
-        if codec.marks:
-            request = dataclasses.replace(request, user=split_values(request.user, codec.marks))
-        check_user(request.user, codec.declared)
-        return self.snapshot.encode(request, lenient)
+        snapshot = self.snapshot
+        return snapshot.encode(snapshot.encoding.checked(request), lenient)
 
     def submit(self, requests: Sequence[Prepared]) -> Pending:
         """Queues the requests. On a GPU this does not wait, unless it first has to capture a graph."""

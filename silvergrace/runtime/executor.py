@@ -18,11 +18,12 @@ from torch import Tensor
 from silvergrace.kernels.runtime.backend import Backend, power_of_two, running_on
 from silvergrace.kernels.runtime.numba_threads import threads_at_most
 from silvergrace.layers.codec.batch import Batch, Found, Stages, cap_scale
-from silvergrace.layers.codec.requests import Codec, Encoded
+from silvergrace.layers.codec.requests import Codec
 from silvergrace.layers.pipeline import Pipeline
 from silvergrace.layers.retriever import Retriever
 from silvergrace.machine.cores import FreeCores
 from silvergrace.runtime import graphs
+from silvergrace.runtime.encoding.packed import PackedRequest
 from silvergrace.runtime.prompt_sizes import PromptSizes
 from silvergrace.runtime.staging import Staging, Widths
 
@@ -113,12 +114,12 @@ class Executor:
         if self._stream is not None:
             torch.cuda.current_stream(device).synchronize()
 
-    def run(self, requests: Sequence[Encoded]) -> list[Hits]:
+    def run(self, requests: Sequence[PackedRequest]) -> list[Hits]:
         return self.submit(requests).wait()
 
     def submit(
         self,
-        requests: Sequence[Encoded],
+        requests: Sequence[PackedRequest],
         id_slots: Tensor | None = None,
         before: Callable[[list[int]], None] | None = None,
     ) -> Running:
@@ -142,7 +143,7 @@ class Executor:
                     passes.append(self._download(part, found, id_slots))
         return Running(passes)
 
-    def stage(self, request: Encoded) -> tuple[Batch, Stages]:
+    def stage(self, request: PackedRequest) -> tuple[Batch, Stages]:
         """What the pipeline is given when the request is served alone, so that a run of it needs no other kernel."""
         k, _, captured, _ = self._group(request)
         widths = self._widths_for([request]) if captured else Widths.of([request])
@@ -168,7 +169,7 @@ class Executor:
         with selected, ordered, precise, torch.inference_mode(), running_on(self.backend):
             yield
 
-    def _group(self, request: Encoded) -> tuple[int, int, bool, int]:
+    def _group(self, request: PackedRequest) -> tuple[int, int, bool, int]:
         """What a pass's requests share: the bucket of k, the budget's scale, whether a graph fits, and the most tokens
         of a pretrained decoder's prompt, or 0. Every request comes here, and a named tuple is slow to make."""
         widths, prompt = self.widths, 0
@@ -183,13 +184,13 @@ class Executor:
         most = min(most, MOST_RESULTS // results, waiting)
         return most if self.prompts is None or not prompt else self.prompts.pass_size(prompt, most)
 
-    def _widths_for(self, requests: list[Encoded]) -> Widths:
+    def _widths_for(self, requests: list[PackedRequest]) -> Widths:
         """The widths of the graph for these requests, if they fit one."""
         if self.prompts is None:
             return self.widths
         return self.widths._replace(tokens=self.prompts.before + max(map(self.prompts.padded, requests)))
 
-    def _launch(self, requests: list[Encoded]) -> Found:
+    def _launch(self, requests: list[PackedRequest]) -> Found:
         staging = Staging(len(requests), self._vector_width, Widths.of(requests), self.device)
         return self.pipeline(staging.upload(requests), _stages(requests, max(request.k for request in requests)))
 
@@ -201,7 +202,7 @@ class Executor:
         self._replays[size, stages, widths] = replay  # so that they are in the order of their last use
         return replay
 
-    def _replay(self, requests: list[Encoded], k: int) -> Found:
+    def _replay(self, requests: list[PackedRequest], k: int) -> Found:
         key = power_of_two(len(requests)), _stages(requests, k), self._widths_for(requests)
         if self.prompts is not None and key not in self._replays:
             held = [(size, widths.tokens) for size, _, widths in self._replays]
@@ -225,6 +226,6 @@ def _has_graphs(backend: Backend, device: torch.device) -> bool:
     return backend == "triton" and device.type == "cuda"
 
 
-def _stages(requests: list[Encoded], k: int) -> Stages:
+def _stages(requests: list[PackedRequest], k: int) -> Stages:
     decode, search = any(r.decode for r in requests), any(r.search for r in requests)
     return Stages(k, decode, search, any(r.rank for r in requests), any(r.cap for r in requests))

@@ -5,7 +5,7 @@ An index is a list of segments, whose rows follow one another. The published seg
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -15,7 +15,6 @@ from torch import Tensor
 from silvergrace.layers.ann.ivf import InvertedLists
 from silvergrace.layers.codec.batch import Stages
 from silvergrace.layers.codec.constraints import ConstraintEncoder
-from silvergrace.layers.codec.requests import Encoded
 from silvergrace.layers.codec.strings import StringTable
 from silvergrace.layers.eligibility.index import Eligibility
 from silvergrace.layers.eligibility.targeting import Targeting
@@ -23,7 +22,8 @@ from silvergrace.layers.pipeline import Trace
 from silvergrace.layers.retriever import Retriever
 from silvergrace.request.parsing import Request
 from silvergrace.runtime.encoding.filters import FilterPrograms
-from silvergrace.runtime.encoding.requests import RequestEncoding, SharedEncoding
+from silvergrace.runtime.encoding.packed import PackedRequest
+from silvergrace.runtime.encoding.requests import RequestEncoding
 from silvergrace.runtime.encoding.text_index import TextIndex, joined
 from silvergrace.runtime.executor import Executor, Running
 
@@ -31,13 +31,11 @@ T = TypeVar("T")
 
 
 class Prepared(NamedTuple):
-    """A request that was checked, and encoded for one snapshot. The last two fields are for `Segment.constrain`."""
+    """A request that was checked, and encoded for one snapshot."""
 
     request: Request
     snapshot: "IndexSnapshot"
-    encoded: Encoded  # for the pipeline
-    shared: SharedEncoding | None = None
-    filters: Mapping["Segment", np.ndarray] = {}
+    encoded: PackedRequest
 
 
 class Segment(ABC):
@@ -61,7 +59,7 @@ class Segment(ABC):
         return np.where(self.replaced[positions], -1, positions)
 
     @abstractmethod
-    def constrain(self, prepared: Prepared) -> Encoded:
+    def constrain(self, request: PackedRequest) -> PackedRequest:
         """The request in this segment's vocabulary, for its `targeting` and `eligibility`. This cannot fail."""
 
     @abstractmethod
@@ -85,31 +83,38 @@ class IndexSnapshot(ABC):
     """The published index and the upserted items, as they stand between two edits."""
 
     module: Retriever  # as it was published
-    encoding: RequestEncoding  # of that module
+    encoding: RequestEncoding  # for all the segments
     segments: Sequence[Segment]
     executor: Executor  # whose pipeline searches all the segments
     slots: Tensor | None  # the `id_slots` of every row
 
     @abstractmethod
-    def encode(self, request: Request, lenient: bool = False) -> Prepared:
-        """Encodes a request, or raises InputError. With `lenient`, a column that the catalog lacks is null."""
-
-    @abstractmethod
     def activate(self) -> None:
-        """Makes the executor's pipeline read this snapshot. The caller holds the engine's lock."""
+        """Makes the executor's pipeline read this snapshot, and `encoding` read the published numbers as they are now.
+
+        The caller holds the engine's lock.
+        """
 
     @abstractmethod
-    def admit(self, requests: Sequence[Prepared]) -> None:
+    def admit(self, requests: Sequence[PackedRequest]) -> None:
         """Arranges whatever eligibility the pipeline does not decide itself, for the requests of its next pass."""
 
+    def encode(self, request: Request, lenient: bool = False) -> Prepared:
+        """Encodes a request, or raises InputError. With `lenient`, a column that the catalog lacks is null."""
+        return Prepared(request, self, self.encoding.encode(request, lenient))
+
     def submit(self, requests: Sequence[Prepared]) -> Running:
-        """Queues requests that this snapshot encoded, as `Executor.submit` does."""
-        encoded = [one.encoded for one in requests]
-        return self.executor.submit(encoded, self.slots, lambda indices: self.admit([requests[at] for at in indices]))
+        return self.submit_packed([one.encoded for one in requests], True)
+
+    def submit_packed(self, requests: Sequence[PackedRequest], with_slots: bool) -> Running:
+        """Queues requests that `encoding` made, as `Executor.submit` does."""
+        assert {one.generation for one in requests} <= {self.encoding.generation}
+        slots = self.slots if with_slots else None
+        return self.executor.submit(requests, slots, lambda indices: self.admit([requests[at] for at in indices]))
 
     def trace(self, prepared: Prepared) -> tuple[Trace, Stages]:
         """Runs one request, and keeps every step. The caller holds the engine's lock, in the executor's `running`."""
-        self.admit([prepared])
+        self.admit([prepared.encoded])
         batch, stages = self.executor.stage(prepared.encoded)
         return self.executor.pipeline.trace(batch, stages), stages
 
@@ -127,10 +132,7 @@ class IndexSnapshot(ABC):
 
     def history_rows(self, ids: list[str]) -> np.ndarray:
         """The newest row of each id (int32), or -1. A deleted or former item has one too."""
-        rows = self.encoding.history_rows(keys := joined(ids))
-        for segment in self.segments[1:]:
-            segment.positions.find_over(rows, keys, segment.first)
-        return rows
+        return self.encoding.history_rows(joined(ids))
 
     def titles(self, ids: list[str]) -> list[str]:
         """The start of each item's text, or "" where there is none."""

@@ -1,9 +1,10 @@
 """The few lengths to which a pretrained decoder's prompts are padded, and how many of each one pass may hold."""
 
 from silvergrace.kernels.runtime.backend import blocks, power_of_two
-from silvergrace.layers.codec.requests import Codec, Encoded
+from silvergrace.layers.codec.requests import Codec
 from silvergrace.layers.pipeline import Pipeline
 from silvergrace.layers.pretrained.dense import Dense
+from silvergrace.runtime.encoding.packed import PackedRequest
 
 SHORT = 256  # tokens. The template's prompts up to this length share a pass, as padding costs less than another.
 PASS_BYTES = 2**32
@@ -30,7 +31,7 @@ class PromptSizes:
         self._pair_bytes = 0 if on_triton else 12 * int(decoder.heads)  # the references store attention's scores
         self._beams, self._logit_bytes = sum(widths[:-1]), (12 if on_triton else 40) * max(widths) * size
 
-    def padded(self, request: Encoded) -> int:
+    def padded(self, request: PackedRequest) -> int:
         """The length to which the request's prompt is padded, or 0 if it has none."""
         if (length := len(request.tokens) - self.before) < 1:
             return 0
@@ -38,7 +39,7 @@ class PromptSizes:
             return _round_up(length, max(power_of_two(length) // 8, 64))
         return next(usual for usual in self.usual if usual >= length)
 
-    def group(self, request: Encoded) -> int:
+    def group(self, request: PackedRequest) -> int:
         """The longest prompt with which the request may share a pass, or 0 if it has none."""
         length = self.padded(request)
         return max([length, *(usual for usual in self.usual if length and usual <= SHORT)])

@@ -7,14 +7,13 @@ import torch
 
 from silvergrace.indexing.number_column import rewritten_columns
 from silvergrace.indexing.read_back import read_keys, read_sids, read_texts
-from silvergrace.layers.codec.filter import FilterColumn
-from silvergrace.layers.codec.requests import Encoded
+from silvergrace.layers.codec.filter_rules import FilterColumn
 from silvergrace.layers.retriever import Retriever
-from silvergrace.request.parsing import Request
+from silvergrace.runtime.encoding.packed import PackedRequest
 from silvergrace.runtime.encoding.requests import RequestEncoding
 from silvergrace.runtime.executor import Executor
 from silvergrace.runtime.id_slots import id_slots
-from silvergrace.runtime.index import IndexSnapshot, Prepared, Segment
+from silvergrace.runtime.index import IndexSnapshot, Segment
 
 
 class PublishedSegment(Segment):
@@ -30,8 +29,8 @@ class PublishedSegment(Segment):
         self._generator, self._texts = pipeline.generator, module.texts
         self._cells: dict[int, np.ndarray] = {}  # by column, as reading the device would wait for the next batch
 
-    def constrain(self, prepared: Prepared) -> Encoded:
-        return prepared.encoded
+    def constrain(self, request: PackedRequest) -> PackedRequest:
+        return request
 
     def read_column(self, name: str, positions: np.ndarray) -> list[str | None]:
         compiler = self.constraints.compiler
@@ -69,11 +68,8 @@ class PublishedIndex(IndexSnapshot):
         self.segments = [PublishedSegment(module, encoding, executor.device)]
         self.slots = self.segments[0].slots
 
-    def encode(self, request: Request, lenient: bool = False) -> Prepared:
-        return Prepared(request, self, self.encoding.encode(request, lenient))
-
     def activate(self) -> None:
-        """Does nothing, as the published pipeline reads no other snapshot."""
+        self.encoding = self.encoding.over(self.segments[0].filters, ())
 
-    def admit(self, requests: Sequence[Prepared]) -> None:
+    def admit(self, requests: Sequence[PackedRequest]) -> None:
         """Does nothing, as the pipeline decides the published items itself."""

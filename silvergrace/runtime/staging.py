@@ -1,15 +1,17 @@
-"""Encoded requests as one block of memory, which reaches the device in one copy."""
+"""Packed requests as one block of memory, which reaches the device in one copy."""
 
 import math
 import operator
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
+from silvergrace.kernels.runtime.numba_compiler import compiled
 from silvergrace.layers.codec.batch import Batch
-from silvergrace.layers.codec.requests import Encoded
+from silvergrace.runtime.encoding.packed import LISTS, SCALARS, PackedRequest
 
 
 class Widths(NamedTuple):
@@ -25,14 +27,34 @@ class Widths(NamedTuple):
     filter: int
 
     @classmethod
-    def of(cls, requests: Sequence[Encoded]) -> "Widths":
-        return cls(*(max(1, *map(len, lists)) for lists in zip(*map(_lists, requests))))
+    def of(cls, requests: Sequence[PackedRequest]) -> "Widths":
+        return cls(*(max(1, *lengths) for lengths in zip(*(one.lengths() for one in requests))))
 
-    def hold(self, request: Encoded) -> bool:
-        return all(map(operator.le, map(len, _lists(request)), self))
+    def hold(self, request: PackedRequest) -> bool:
+        return all(map(operator.le, request.lengths(), self))
 
 
-_lists = operator.attrgetter(*Widths._fields)
+assert ("vector", *Widths._fields) == tuple(LISTS)
+_TYPES = {"i": torch.int32, "f": torch.float32, "d": torch.float64}
+
+
+@partial(compiled, nogil=False)  # the GIL takes longer to win back than this takes to run
+def _unpack(block: np.ndarray, data: bytes, layout: np.ndarray, scalars: int, has_vector: int) -> None:
+    """Writes packed requests into a batch. Each field has a row of `layout`: start, width and element, in words."""
+    words, at, row = np.frombuffer(data, np.int32), 0, 0
+    while at < len(words):
+        header, at = at, at + len(layout)
+        for field in range(scalars):
+            block[layout[field, 0] + row] = words[header + field]
+        if words[header + scalars]:
+            block[has_vector + row] = 1
+        for field in range(scalars, len(layout)):
+            first, count = layout[field, 0] + row * layout[field, 1], words[header + field] * layout[field, 2]
+            assert count <= layout[field, 1]
+            for word in range(count):
+                block[first + word] = words[at + word]
+            at += count
+        row += 1
 
 
 class Staging:
@@ -41,36 +63,28 @@ class Staging:
     def __init__(self, size: int, vector_width: int, widths: Widths, device: torch.device) -> None:
         shapes = {name: (size,) for name in Batch._fields} | {"vector": (size, vector_width)}
         shapes |= {name: (size, width) for name, width in widths._asdict().items()}
-        types = dict.fromkeys(Batch._fields, "int32") | {"vector": "float32", "numbers": "float64"}
-        self._layout: dict[str, tuple[tuple[int, ...], np.dtype, int]] = {}
-        spans, end = [], 0
+        types = {name: _TYPES[LISTS.get(name, "i")] for name in Batch._fields}
+        layout, spans, end = {}, {}, 0
         for name in Batch._fields:
-            length = math.prod(shapes[name]) * np.dtype(types[name]).itemsize
-            self._layout[name] = shapes[name], np.dtype(types[name]), end
-            spans.append((name, slice(end, end + length)))
-            end += length + -length % 16
-        self._device = torch.empty(end, dtype=torch.uint8, device=device)
-        self._batch = Batch(*(self._device[at].view(getattr(torch, types[n])).view(shapes[n]) for n, at in spans))
+            element = types[name].itemsize // 4
+            length = math.prod(shapes[name]) * element
+            layout[name], spans[name] = (end, length // size, element), slice(end, end + length)
+            end += length + -length % 4
+        self._size, self._has_vector = size, layout["has_vector"][0]
+        self._layout = np.array([layout[name] for name in (*SCALARS, *LISTS)], np.int64)
+        self._floats = [spans[name] for name in Batch._fields if types[name].is_floating_point]
+        self._device = torch.empty(end, dtype=torch.int32, device=device)
+        self._batch = Batch(*(self._device[at].view(types[name]).view(shapes[name]) for name, at in spans.items()))
 
-    def upload(self, requests: Sequence[Encoded]) -> Batch:
+    def upload(self, requests: Sequence[PackedRequest]) -> Batch:
         """Queues the requests' copy to the device, and does not wait for it. Rows past them are padding."""
+        assert len(requests) <= self._size
         # The last block may not have been copied yet. Torch lends a pinned block again only once it has.
-        host = torch.empty(self._device.shape, dtype=torch.uint8, pin_memory=self._device.is_cuda)
+        host = torch.empty(self._device.shape, dtype=torch.int32, pin_memory=self._device.is_cuda)
         block = host.numpy()
-        block.fill(255)  # -1 as an int32
-        arrays = {name: np.ndarray(shape, kind, block, at) for name, (shape, kind, at) in self._layout.items()}
-        arrays["vector"].fill(0)
-        arrays["numbers"].fill(0)
-        columns = dict(zip(Encoded._fields, zip(*requests)))
-        for name in ("k", "decode", "search", "rank", "cap", "cap_column"):
-            arrays[name][: len(requests)] = columns.get(name, ())
-        for row, vector in enumerate(columns.get("vector", ())):
-            if vector is not None:
-                arrays["has_vector"][row] = 1
-                arrays["vector"][row] = vector.numpy()
-        for name in Widths._fields:
-            array = arrays[name]
-            for row, values in enumerate(columns.get(name, ())):
-                array[row, : len(values)] = values
+        block.view(np.uint8).fill(255)  # -1, by the fastest way
+        for span in self._floats:
+            block[span] = 0
+        _unpack(block, b"".join([one.data for one in requests]), self._layout, len(SCALARS), self._has_vector)
         self._device.copy_(host, non_blocking=True)
         return self._batch

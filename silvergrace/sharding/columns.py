@@ -4,8 +4,10 @@ from collections.abc import Iterable
 
 from silvergrace.errors import InputError
 from silvergrace.indexing.read_back import read_columns
-from silvergrace.layers.codec.filter import FilterColumn, FilterCompiler
+from silvergrace.layers.codec.filter import FilterCompiler
 from silvergrace.layers.codec.filter_program import Fragment, constant
+from silvergrace.layers.codec.filter_rules import FilterColumn
+from silvergrace.layers.codec.plan import wanted_cap
 from silvergrace.request.parsing import Request
 from silvergrace.rules.parser import Test
 from silvergrace.runtime.engine import Engine
@@ -42,7 +44,7 @@ class SetColumns(FilterCompiler):
             except InputError as error:
                 raise InputError(f"field filter: {error}") from None
         if request.cap:
-            self.single_valued(self._engine.module.codec.wanted_cap(request.cap, request.k)[1])
+            self.single_valued(wanted_cap(request.cap, request.k)[1])
         return prepared
 
     def _test(self, test: Test) -> Fragment:

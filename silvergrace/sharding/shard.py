@@ -9,6 +9,7 @@ import torch
 
 from silvergrace.explain.reasons import explain_prepared
 from silvergrace.explain.wording import Explanation
+from silvergrace.layers.codec.plan import wanted_cap
 from silvergrace.layers.pipeline import Pipeline
 from silvergrace.live.engine import LiveEngine
 from silvergrace.request.parsing import Request
@@ -71,7 +72,7 @@ class Shard(LiveEngine):
         for request, places in zip(requests, histories):
             try:
                 one = self.prepare_parsed(request, lenient=True)
-                prepared.append(one._replace(encoded=one.encoded._replace(history=cast("list[int]", places))))
+                prepared.append(one._replace(encoded=one.encoded.replace(history=places)))
             except Exception as error:
                 prepared.append(error)
         return prepared
@@ -92,11 +93,11 @@ class Shard(LiveEngine):
 
 
 def _shard_hits(prepared: Prepared, hits: Hits) -> ShardHits:
-    request, snapshot, encoded = prepared[:3]
+    request, snapshot, encoded = prepared
     scores, matches = hits.scores.T if hits.scores.ndim == 2 else (hits.scores, None)
     groups = None
     if encoded.cap:  # as text, since each shard numbers a column's values in its own way
-        _, name = snapshot.module.codec.wanted_cap(request.cap, request.k)
+        _, name = wanted_cap(request.cap, request.k)
         groups = snapshot.read(hits.rows, lambda segment, positions: segment.read_column(name, positions))
     return ShardHits(
         scores.tobytes(),

@@ -8,7 +8,7 @@ import torch
 from silvergrace.config import Config, FilterConfig
 from silvergrace.errors import InputError
 from silvergrace.indexing import eligibility
-from silvergrace.layers.codec.filter import FilterColumn
+from silvergrace.layers.codec.filter_rules import FilterColumn
 from silvergrace.machine import parallel
 from tests.catalogs import Catalog, make_items
 from tests.random_rules import random_rule, random_user, verdict

@@ -145,7 +145,7 @@ def test_a_rule_that_the_lexer_cut_short_is_never_taken_for_whole(monkeypatch):
 
 def test_a_repeated_value_is_looked_up_once(engine, bare):
     once, often = ({"user": {"country": ["US"] * count}} for count in (1, 1000))
-    assert engine.prepare(often).encoded.values == bare(**often).values == bare(**once).values != []
+    assert engine.prepare(often).encoded.values.tolist() == bare(**often).values == bare(**once).values != []
 
 
 def test_a_catalog_may_hold_what_a_rule_cannot_name(publish):

@@ -120,7 +120,7 @@ def test_each_segment_decides_its_own_items(index):
     prepared, found = index.encode(request_for(15, filter="tier = 'a' OR n < 10", exclude=IDS[::4])), set()
     with index.executor.running():
         for segment in index.segments:
-            batch, _ = index.executor.stage(segment.constrain(prepared))
+            batch, _ = index.executor.stage(segment.constrain(prepared.encoded))
             constraints = constraints_of(batch)
             words = segment.eligibility(segment.targeting(constraints), constraints, batch.exclude)[0].cpu().numpy()
             positions = np.flatnonzero(np.unpackbits(words.view(np.uint8), bitorder="little"))

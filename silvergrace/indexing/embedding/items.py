@@ -14,7 +14,7 @@ from silvergrace.indexing.embedding.content import CHUNK, Loader, content_vector
 from silvergrace.indexing.embedding.hierarchy import descend
 from silvergrace.indexing.embedding.sids import assign_sids, given_sids
 from silvergrace.indexing.strings import rows_in
-from silvergrace.layers.codec.requests import largest_element
+from silvergrace.layers.codec.plan import largest_element
 from silvergrace.layers.towers.item_encoder import ItemEncoder, ItemTower
 
 

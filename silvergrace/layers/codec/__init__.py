@@ -1,1 +1,5 @@
-"""The layers that turn a request's text into integers, on the host."""
+"""From a request's text to integers, on the host.
+
+The rules that the fast codec shares import no torch: `plan`, `user_keys`, `filter_rules`, `filter_program`,
+`prompt_rules` and `packed_text`.
+"""

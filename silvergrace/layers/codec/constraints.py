@@ -1,6 +1,5 @@
 """What a request says about eligibility, as integers. This layer runs on the host."""
 
-import math
 from typing import NamedTuple
 
 import torch
@@ -8,9 +7,8 @@ from torch import nn
 
 from silvergrace.layers.codec.filter import FilterCompiler
 from silvergrace.layers.codec.strings import ValueTable, found_only
+from silvergrace.layers.codec.user_keys import constrain_user, key_prefixes, value_keys
 from silvergrace.layers.dataclass_layer import dataclass_layer
-from silvergrace.layers.eligibility.targeting import KeyPrefixes, key_prefixes
-from silvergrace.rules.values import number
 
 
 class Constraint(NamedTuple):
@@ -20,46 +18,6 @@ class Constraint(NamedTuple):
     number_slots: list[int]  # the attribute of each of `numbers`; slot 0 is the time
     numbers: list[float]
     filter: list[int]
-
-
-def value_keys(user: dict[str, list[str]], prefixes: list[KeyPrefixes]) -> list[str]:
-    """The keys under which rules may name a user's values. `prefixes` has one entry for each attribute."""
-    keys: list[str] = []
-    for (prefix, present, _), values in zip(prefixes, user.values()):
-        keys.append(present)
-        for value in values:
-            keys.append(prefix + value)
-    return keys
-
-
-def numbers_in(values: list[str]) -> list[float]:
-    numbers: list[float] = []
-    for value in values:
-        parsed = number(value)
-        if not math.isnan(parsed):
-            numbers.append(parsed)
-    return numbers
-
-
-def constrain_user(
-    user: dict[str, list[str]], slots: list[int], ids: list[int], time: float
-) -> tuple[list[int], list[int], list[float]]:
-    """The user's fields of a `Constraint`.
-
-    `slots` has each attribute's slot in range tests, or -1. `ids` are those of the `value_keys` that rules name, and
-    are consumed.
-    """
-    number_slots, numbers = [0], [time]
-    for slot, values in zip(slots, user.values()):
-        if slot >= 0:
-            parsed = numbers_in(values)
-            number_slots += [slot] * len(parsed)
-            numbers += parsed
-            if len(parsed) == len(values):
-                ids.append(slot)
-    if len(ids) > 32:  # each repeat would walk the list of all the tests that name it
-        ids = list({value_id: True for value_id in ids}.keys())
-    return ids, number_slots, numbers
 
 
 @dataclass_layer

@@ -3,13 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from silvergrace.layers.codec.constraints import numbers_in
 from silvergrace.layers.codec.strings import StringTable, found_only
+from silvergrace.layers.codec.user_keys import feature_key, numbers_in
 from silvergrace.layers.dataclass_layer import dataclass_layer
-
-
-def feature_key(attribute: str, value: str) -> str:
-    return attribute + "\x1f" + value
 
 
 @dataclass_layer

@@ -1,37 +1,13 @@
 """Compiles a request's filter, on the host, into a program for the Bloom index."""
 
-import difflib
-from typing import Final, NamedTuple
-
 import torch
 from torch import Tensor, nn
 
-from silvergrace.errors import InputError
-from silvergrace.kernels.eligibility import bloom_program as layout
-from silvergrace.layers.codec.filter_program import Fragment, assemble, constant, instruction
+from silvergrace.layers.codec.filter_rules import FilterColumn, FilterRules
 from silvergrace.layers.codec.strings import ValueTable
-from silvergrace.rules.messages import show
-from silvergrace.rules.parser import Test, parse
 
 
-class FilterColumn(NamedTuple):
-    """What the host knows of a column. Its values' codes count from 0, the numbers first and in order."""
-
-    first: int  # the value id of code 0
-    numbers: int  # how many of its values are numbers
-    present: int  # the plane of the items that are not null
-    numeric: int  # and of those whose values are all numbers
-    bloom: int  # its exact planes come before this one, and its Bloom planes from it on
-    lists: int  # 1 if some item has several values
-    collides: int  # 1 if an item can hit the signature of a value that it lacks
-
-
-def column_prefix(column: int) -> str:
-    """What comes before a value of that column in the value table."""
-    return f"{column}="
-
-
-class FilterCompiler(nn.Module):
+class FilterCompiler(FilterRules, nn.Module):
     """Compiles a filter into one program for every order of the items, as they share planes and codes.
 
     names       the columns, folded
@@ -39,9 +15,6 @@ class FilterCompiler(nn.Module):
     numbers     float64 [values]
     signatures  int32 [values, hashes]: a rare value's Bloom planes, or a frequent value's own plane
     """
-
-    MAX_PLANES: Final[int] = 96  # a test that would read more searches the cells, which are as wide as 32 planes
-    MAX_LISTED: Final[int] = 8  # a range that spans no more values is a list of them
 
     names: list[str]
 
@@ -55,80 +28,6 @@ class FilterCompiler(nn.Module):
         self.numbers: Tensor = nn.Buffer(numbers)
         self.signatures: Tensor = nn.Buffer(signatures)
 
-    def forward(self, text: str) -> list[int]:
-        """The filter's program, which is empty if everything passes."""
-        if text == "":
-            return torch.jit.annotate(list[int], [])
-        rule = parse(text)
-        return assemble(rule.postfix, [self._test(test) for test in rule.tests])
-
-    def single_valued(self, name: str) -> int:
-        """The place of a column in which no item has several values, for a cap. `name` is folded."""
-        if name not in self.names:
-            raise InputError("field cap: " + self._no_column(name))
-        index = self.names.index(name)
-        if self._read_column(index).lists > 0:
-            raise InputError(f"field cap: some items have several values of {show(name)}. Cap by a column with one.")
-        return index
-
-    def _find_column(self, name: str) -> int:
-        if name not in self.names:
-            raise InputError(self._no_column(name))
-        return self.names.index(name)
-
-    def _no_column(self, name: str) -> str:
-        listed = ", ".join([show(one) for one in self.names[:30]]) + (", ..." if len(self.names) > 30 else "")
-        advice = "its columns are " + listed if len(self.names) > 0 else "it has none to filter on"
-        if not torch.jit.is_scripting():
-            near = difflib.get_close_matches(name, self.names, n=1)
-            advice = f"did you mean {near[0]}?" if near else advice
-        return f"the catalog has no column {show(name)}; {advice}"
-
-    def _test(self, test: Test) -> Fragment:
-        index = self._find_column(test.attribute)
-        column = self._read_column(index)
-        none: list[int] = []
-        no_signatures: list[list[int]] = []
-        if test.kind == "present":
-            known = 0 if test.negated else -1
-            return instruction(layout.PLANES, known, index, [column.present], no_signatures, none, [0, 0])
-        if test.kind == "in":
-            prefix = column_prefix(index)
-            codes: dict[int, bool] = {}  # in TorchScript a list may name one value in two spellings
-            for value in self._read_values([prefix + value for value in test.values]):
-                if value >= 0:
-                    codes[value - column.first] = True
-            return self._any_of(sorted(codes.keys()), index, column, column.present if test.negated else -1)
-        known = column.numeric if test.negated else -1
-        low, stop = self._read_span(column, test.low, test.high)
-        if stop - low <= self.MAX_LISTED:
-            return self._any_of(list(range(low, stop)), index, column, known)
-        op = layout.SEARCH if column.lists > 0 else layout.INTERVAL
-        return instruction(op, known, index, none, no_signatures, none, [low, stop - 1])
-
-    def _any_of(self, codes: list[int], index: int, column: FilterColumn, known: int) -> Fragment:
-        """The test that an item has one of `codes`, which are sorted."""
-        if len(codes) == 0 and known < 0:
-            return constant(False)
-        exact: list[int] = []
-        signatures: list[list[int]] = []
-        rare: list[int] = []
-        if len(codes) <= self.MAX_PLANES:
-            rows = self._read_signatures([column.first + code for code in codes])
-            for code, planes in zip(codes, rows):
-                if planes[0] < column.bloom:
-                    exact.append(planes[0])
-                else:
-                    signatures.append(planes)
-                    if column.collides > 0:
-                        rare.append(code)
-            if len(exact) + sum([len(signature) for signature in signatures]) <= self.MAX_PLANES:
-                span = [rare[0], rare[-1]] if len(rare) > 0 else [0, 0]
-                return instruction(layout.PLANES, known, index, exact, signatures, rare, span)
-        return instruction(layout.SEARCH, known, index, exact[:0], signatures[:0], codes, [codes[0], codes[-1]])
-
-    # Only these four read the buffers, so that the fast codec can read them faster.
-
     def _read_column(self, index: int) -> FilterColumn:
         fields: list[int] = self.columns[index].tolist()
         return FilterColumn(fields[0], fields[1], fields[2], fields[3], fields[4], fields[5], fields[6])
@@ -137,7 +36,6 @@ class FilterCompiler(nn.Module):
         return self.values.find(keys)
 
     def _read_span(self, column: FilterColumn, low: float, high: float) -> tuple[int, int]:
-        """The first code in the bounds, and the first above them."""
         numbers = self.numbers[column.first : column.first + column.numbers]
         return int(torch.searchsorted(numbers, low)), int(torch.searchsorted(numbers, high, right=True))
 

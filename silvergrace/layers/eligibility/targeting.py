@@ -20,19 +20,6 @@ class Constraints(NamedTuple):
     filter: Tensor  # int32, padded with -1
 
 
-class KeyPrefixes(NamedTuple):
-    """How an attribute appears among the value ids. Two pseudo-values turn questions about it into set tests."""
-
-    value: str  # followed by the value
-    present: str
-    numeric: str  # all its values are numbers; this id is also the attribute's slot in range tests
-
-
-def key_prefixes(attribute: str) -> KeyPrefixes:
-    name = attribute.replace("`", "``")  # so that no name can pass for another name and part of a value
-    return KeyPrefixes(name + "`=", name + "`?", name + "`#")
-
-
 @dataclass_layer
 class Targeting(nn.Module):
     """A circuit of facts: constant false, then `sets` set tests, the range tests, and the gates level by level.

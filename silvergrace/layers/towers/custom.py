@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from silvergrace.layers.codec.batch import Batch
-from silvergrace.layers.codec.requests import largest_element
+from silvergrace.layers.codec.plan import largest_element
 from silvergrace.layers.dataclass_layer import dataclass_layer
 from silvergrace.machine.torchscript import quiet_torchscript
 

@@ -1,32 +1,38 @@
-"""FilterCompiler over arrays, with a bounded cache of the filters seen last."""
+"""FilterCompiler over arrays, with bounded caches of filters and of their tests."""
 
 import copy
+from array import array
 from collections.abc import Mapping
-from functools import lru_cache, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from silvergrace.errors import InputError
-from silvergrace.indexing.number_column import NumberColumn, RewrittenCompiler
-from silvergrace.layers.codec.filter import FilterColumn, FilterCompiler, column_prefix
-from silvergrace.layers.codec.filter_program import Fragment, constant
-from silvergrace.rules.parser import Test
+from silvergrace.layers.codec.filter_program import Fragment, assemble, constant
+from silvergrace.layers.codec.filter_rules import FilterColumn, FilterRules, column_prefix
+from silvergrace.rules.parser import Rule, Test, parse
+from silvergrace.runtime.encoding.numbers import SortedNumbers
+from silvergrace.runtime.encoding.parts import Cache, Part
 from silvergrace.runtime.encoding.text_index import TextIndex
 
-CACHED_FILTERS, LONGEST_CACHED_FILTER = 4096, 2048
+if TYPE_CHECKING:
+    from silvergrace.layers.codec.filter import FilterCompiler
+
+CACHED_FILTERS, CACHED_TESTS = 4096, 16_384
+LONGEST_CACHED_FILTER = 2048  # characters
+_MOST_CACHED_VALUES, _LONGEST_CACHED_TEST = 16, 256
 
 
-class _ArrayCompiler(RewrittenCompiler):
+class FilterTables(FilterRules, Part):
     """A FilterCompiler that reads its buffers as arrays."""
 
-    lacking_is_null = False
-
-    def __init__(self, layer: FilterCompiler) -> None:
-        super().__init__(layer, {})
+    def __init__(self, layer: "FilterCompiler") -> None:
+        self.names, self.size = layer.names, len(layer.numbers)  # no column has more codes than `size`
         self._index = TextIndex(layer.values)
         self._columns = [FilterColumn(*fields) for fields in layer.columns.tolist()]
         self._numbers = layer.numbers.cpu().numpy()
         self._signatures = layer.signatures.cpu().numpy()
+        self._tests = Cache[tuple[object, ...], Fragment](CACHED_TESTS)
 
     def codes(self, name: str, keys: list[str]) -> np.ndarray:
         """Each key's code in the column (int32), or -1."""
@@ -36,10 +42,16 @@ class _ArrayCompiler(RewrittenCompiler):
         prefix = column_prefix(index)
         return np.maximum(self._index.find([prefix + key for key in keys]) - self._columns[index].first, -1)
 
-    def _test(self, test: Test) -> Fragment:
-        if self.lacking_is_null and test.attribute not in self.names:
-            return constant(test.kind == "present" and test.negated)
-        return super()._test(test)
+    def test(self, test: Test) -> Fragment:
+        """Compiles a test. A filter that has never been seen is mostly made of tests that have."""
+        kind, name, negated, values, low, high = test
+        if len(values) > _MOST_CACHED_VALUES:
+            return self._test(test)
+        if (found := self._tests.get(key := (kind, name, negated, low, high, *values))) is None:
+            found = self._test(test)
+            if sum(map(len, values)) <= _LONGEST_CACHED_TEST:
+                self._tests.keep(key, found)
+        return Fragment(found.code.copy(), found.depth, found.verdict)  # as `assemble` consumes it
 
     def _read_column(self, index: int) -> FilterColumn:
         return self._columns[index]
@@ -55,36 +67,58 @@ class _ArrayCompiler(RewrittenCompiler):
         return [self._signatures[value].tolist() for value in ids]
 
 
-def _compile(strict: _ArrayCompiler, other: _ArrayCompiler, text: str, lenient: bool) -> np.ndarray:
-    program = np.array((other if lenient else strict).forward(text), np.int32)
-    program.flags.writeable = False  # requests share it
-    return program
+class FilterPrograms(Part):
+    """Compiles filters for one segment, as it stands."""
 
+    def __init__(self, layer: "FilterCompiler") -> None:
+        self.tables = FilterTables(layer)
+        self.names, self.size = self.tables.names, self.tables.size
+        self._rewritten: dict[str, SortedNumbers] = {}
 
-class FilterPrograms:
-    """Compiles filters for one catalog, and caches the short ones."""
+    def codes(self, name: str, keys: list[str]) -> np.ndarray:
+        return self.tables.codes(name, keys)
 
-    def __init__(self, layer: FilterCompiler) -> None:
-        self.names, self.size = layer.names, len(layer.numbers)  # no column has more codes than `size`
-        self._use(_ArrayCompiler(layer))
-
-    def rewritten(self, columns: Mapping[str, NumberColumn]) -> "FilterPrograms":
-        """The programs for the same catalog, once these columns have been changed in place."""
-        programs, compiler = copy.copy(self), copy.copy(self.compiler)
-        compiler.rewritten = columns
-        programs._use(compiler)
+    def rewritten(self, columns: Mapping[str, SortedNumbers]) -> "FilterPrograms":
+        """The programs for the same segment, once these columns too have been renumbered in place."""
+        programs = copy.copy(self)
+        programs._rewritten = {**self._rewritten, **columns}
         return programs
 
-    def _use(self, compiler: _ArrayCompiler) -> None:
-        self.compiler = compiler
-        lenient = copy.copy(compiler)
-        lenient.lacking_is_null = True
-        self.codes, self._compile = compiler.codes, partial(_compile, compiler, lenient)
-        self._cached = lru_cache(CACHED_FILTERS)(self._compile)
+    def program(self, rule: Rule, lenient: bool = False) -> list[int]:
+        """The compiled filter. With `lenient`, a column that the segment lacks is null in every item."""
+        tests = []
+        for test in rule.tests:
+            if (name := test.attribute) in self._rewritten:
+                tests.append(self._rewritten[name].test(test, self.names.index(name)))
+            elif lenient and name not in self.names:
+                tests.append(constant(test.kind == "present" and test.negated))
+            else:
+                tests.append(self.tables.test(test))
+        return assemble(rule.postfix, tests)
 
-    def program(self, text: str, lenient: bool = False) -> np.ndarray:
-        """The compiled filter. With `lenient`, a column that the catalog lacks is null in every item."""
+
+class CatalogFilters:
+    """Compiles a filter for each of a catalog's segments, of which the last has every column."""
+
+    def __init__(self, segments: list[FilterPrograms]) -> None:
+        self.segments = segments
+        self._cached = Cache[tuple[str, bool], list["array[int]"]](CACHED_FILTERS)
+
+    def programs(self, text: str, lenient: bool = False) -> list["array[int]"]:
+        """The programs, which requests share. With `lenient`, a column that the catalog lacks is null."""
+        if (programs := self._cached.get((text, lenient))) is not None:
+            return programs
         try:
-            return (self._cached if len(text) <= LONGEST_CACHED_FILTER else self._compile)(text, lenient)
+            rule, last = parse(text), self.segments[-1]
+            programs = [array("i", one.program(rule, lenient or one is not last)) for one in self.segments]
         except InputError as error:
             raise InputError(f"field filter: {error}") from None
+        return self._cached.keep((text, lenient), programs) if len(text) <= LONGEST_CACHED_FILTER else programs
+
+    def cap_column(self, name: str, lenient: bool) -> int | None:
+        """The place of a column that a cap may name. With `lenient`, it is None for one that the catalog lacks."""
+        names = self.segments[-1].names
+        for one in self.segments[:1] if lenient else self.segments:
+            if name in one.names or (one is self.segments[-1] and not lenient):
+                one.tables.single_valued(name)
+        return names.index(name) if name in names else None

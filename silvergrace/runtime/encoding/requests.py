@@ -1,79 +1,126 @@
-"""From a checked request to the integers that the Codec layer would give."""
+"""From a checked request to the integers that the Codec layer would give, packed."""
 
-from typing import NamedTuple, cast
+import copy
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 
-from silvergrace.layers.codec.requests import Codec, Encoded
+from silvergrace.layers.codec.plan import plan, wanted_cap
+from silvergrace.layers.codec.user_keys import split_values
 from silvergrace.request.parsing import DEFAULT_MODE, Request
-from silvergrace.runtime.encoding.filters import FilterPrograms
-from silvergrace.runtime.encoding.prompts import FreshSids, PromptEncoding
+from silvergrace.rules.schema import check_user
+from silvergrace.runtime.encoding.filters import CatalogFilters, FilterPrograms
+from silvergrace.runtime.encoding.packed import PackedRequest, pack
+from silvergrace.runtime.encoding.parts import Part
+from silvergrace.runtime.encoding.prompts import PromptEncoding
 from silvergrace.runtime.encoding.text_index import Keys, TextIndex, joined
-from silvergrace.runtime.encoding.users import UserEncoding
+from silvergrace.runtime.encoding.users import FeatureIds, UserValues, user_keys
+
+if TYPE_CHECKING:
+    from silvergrace.layers.codec.requests import Codec
+
+_ELIGIBILITY_ALONE = (1, False, False, False, 0, 0, None, None, None, None)  # the fields before `exclude`
+_generations = itertools.count(1)
 
 
-class SharedEncoding(NamedTuple):
-    """The part of a request's encoding that an index of upserted items can share."""
+@dataclasses.dataclass(eq=False)
+class FreshEncoding(Part):
+    """The vocabulary of a segment of upserted items."""
 
-    history: np.ndarray  # rows
-    exclude: Keys
-    features: list[int]
-    user: Keys
+    first: int  # its first row
+    ids: TextIndex
+    users: UserValues
+    filters: FilterPrograms
+    sids: np.ndarray  # its items' codes, [n, L]
 
 
-class RequestEncoding:
-    """Encodes requests for one model. It reads the codec's buffers once, and threads may share it."""
+class RequestEncoding(Part):
+    """Encodes requests for a catalog as it stands between two edits. Threads may share it."""
 
-    def __init__(self, codec: Codec) -> None:
-        self._codec = codec
+    def __init__(self, codec: "Codec") -> None:
+        """The encoding of the published catalog."""
+        self._model, self._max_history = codec.abilities(), codec.max_history
+        self._marks, self._declared = codec.marks, codec.declared
         self.ids = TextIndex(codec.ids)
         self._former_ids = None if codec.former_ids is None else TextIndex(codec.former_ids)
         self._first_former = codec.ids.size()
-        self._users = UserEncoding(codec.constraints.values, codec.features)
+        self._users = UserValues(codec.constraints.values)
+        self._features = None if codec.features is None else FeatureIds(codec.features)
         former = 0 if codec.former_ids is None else codec.former_ids.size()
         self._prompts = None if codec.prompt is None else PromptEncoding(codec.prompt, former)
-        self.filters = FilterPrograms(codec.constraints.compiler)
+        # A user's tokenizer is TorchScript, so no other process can use an encoding that has one.
+        self.needs_torch = any(
+            one is not None and one.scripted is not None for one in (codec.own_encoder, codec.own_ranker)
+        )
+        self._tokenize = codec.tokens if self.needs_torch else None
+        self._cover(FilterPrograms(codec.constraints.compiler), ())
+
+    def over(self, filters: FilterPrograms, fresh: Sequence[FreshEncoding]) -> "RequestEncoding":
+        """The next generation: for a published segment that has these filters now, and for these fresh ones."""
+        encoding = copy.copy(self)
+        encoding._cover(filters, fresh)
+        return encoding
 
     def history_rows(self, ids: Keys) -> np.ndarray:
-        """Each id's row (int32), which may be a former item's, or -1."""
+        """The newest row of each id (int32), or -1. A deleted or former item has one too."""
         rows = self.ids.find(ids)
         if self._former_ids is not None and rows.min(initial=0) < 0:
             self._former_ids.find_over(rows, ids, self._first_former)
+        for segment in self.fresh:
+            segment.ids.find_over(rows, ids, segment.first)
         return rows
 
-    def read(self, request: Request, history: np.ndarray) -> SharedEncoding:
-        return SharedEncoding(history, joined(request.exclude), *self._users.read(request.user))
+    def checked(self, request: Request) -> Request:
+        """The request with its user's values split and checked as the model's config says, for `encode`."""
+        if self._marks:
+            request = dataclasses.replace(request, user=split_values(request.user, self._marks))
+        if self._declared:
+            check_user(request.user, self._declared)
+        return request
 
-    def encode(
-        self, request: Request, lenient: bool = False, shared: SharedEncoding | None = None, fresh: FreshSids = ()
-    ) -> Encoded:
-        """The request's integers. Long lists are int32 arrays, which `Staging` copies without an object for each.
-
-        With `lenient`, a column that the catalog lacks is null in every item.
-        """
-        vector = None if request.vector is None else torch.from_numpy(request.vector)
-        codec, cap = self._codec, request.cap
-        if lenient and cap and codec.wanted_cap(cap, request.k)[1] not in self.filters.names:
-            cap = None
-        plan = codec.plan(request.k, request.mode or DEFAULT_MODE, vector, request.rank, cap)
-        codec.check_prompt(request.prompt_ids)
-        history, exclude, features, keys = shared or self.read(request, self._known(request.history))
-        tokens = codec.tokens(request.history, request.user)
-        if self._prompts is not None and plan[1]:
-            tokens += self._prompts.encode(history, request.prompt_ids, fresh)
-        return Encoded(
-            *plan,
-            cast("list[int]", history[max(len(history) - codec.max_history, 0) :]),
-            features,
+    def encode(self, request: Request, lenient: bool = False) -> PackedRequest:
+        """Raises InputError for what the model cannot answer. With `lenient`, a column that it lacks is null."""
+        user, vector, given = request.user, request.vector, request.prompt_ids
+        facts = None if vector is None else (True, len(vector), float(np.abs(vector).max()))
+        mode = request.mode or DEFAULT_MODE
+        decode, search, rank = plan(self._model, request.k, mode, facts, request.rank, given is not None)
+        cap = self._cap(request, lenient) if request.cap else (0, 0)
+        if self._prompts is not None and given is not None:
+            self._prompts.template.check(given)
+        history, exclude, keys = self._known(request.history), joined(request.exclude), user_keys(user)
+        tokens = [] if self._tokenize is None else self._tokenize(request.history, user)
+        if self._prompts is not None and decode:
+            tokens += self._prompts.encode(history, given, [(one.first, one.sids) for one in self.fresh])
+        programs = self._filters.programs(request.filter, lenient)
+        packed = pack(
+            *(request.k, decode, search, rank, *cap, vector),
+            history[max(len(history) - self._max_history, 0) :],
+            None if self._features is None else self._features.find(user),
             tokens,
-            cast("list[int]", self.ids.known(exclude)),
-            *self._users.constrain(request.user, keys, request.time),
-            cast("list[int]", self.filters.program(request.filter, lenient)),
+            self.ids.known(exclude),
+            *self._users.constrain(user, keys, request.time),
+            programs[0],
         )
+        packed.generation = self.generation
+        for segment, program in zip(self.fresh, programs[1:]):
+            values = segment.users.constrain(user, keys, request.time)
+            packed.fresh.append(pack(*_ELIGIBILITY_ALONE, segment.ids.known(exclude), *values, program))
+        return packed
+
+    def _cover(self, filters: FilterPrograms, fresh: Sequence[FreshEncoding]) -> None:
+        self.generation, self.filters, self.fresh = next(_generations), filters, fresh
+        self._filters = CatalogFilters([filters, *(segment.filters for segment in fresh)])
+
+    def _cap(self, request: Request, lenient: bool) -> tuple[int, int]:
+        most, name = wanted_cap(request.cap, request.k)
+        column = self._filters.cap_column(name, lenient)
+        return (0, 0) if column is None else (most, column)
 
     def _known(self, history: list[str]) -> np.ndarray:
-        if self._former_ids is None:
+        if self._former_ids is None and not self.fresh:
             return self.ids.known(history)
         rows = self.history_rows(joined(history))
         return rows[rows >= 0]

@@ -1,13 +1,16 @@
 """Finds strings in a StringTable with few cache misses, and waits for those of all its keys at once."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
 from silvergrace.kernels.runtime.numba_compiler import compiled, inlined, prefetch
 from silvergrace.layers.codec.packed_text import compiled_hash, equal
-from silvergrace.layers.codec.strings import StringTable, ValueTable
+from silvergrace.runtime.encoding.parts import Part, read_only
+
+if TYPE_CHECKING:
+    from silvergrace.layers.codec.strings import StringTable, ValueTable
 
 _EMPTY = -1
 _ROW = 0xFFFFFFFF  # an entry is its string's hash above its row, which is never all ones
@@ -118,17 +121,21 @@ def joined(keys: list[str]) -> Keys:
     return Keys(b"\xff".join(map(str.encode, keys)), 0xFF, len(keys))  # some key holds NUL, but no UTF-8 holds 0xFF
 
 
-class TextIndex:
+class TextIndex(Part):
     """An open-addressed table over a layer's strings, at 12 bytes each and a copy. A match is a match of every byte."""
 
-    def __init__(self, layer: StringTable | ValueTable) -> None:
-        table = layer.table if isinstance(layer, ValueTable) else layer
-        aliases = layer.aliases.cpu().numpy() if isinstance(layer, ValueTable) else np.empty(0, np.int32)
+    def __init__(self, layer: "StringTable | ValueTable") -> None:
+        table: Any = getattr(layer, "table", layer)
+        aliases = np.empty(0, np.int32) if table is layer else cast("ValueTable", layer).aliases.cpu().numpy()
         # Copies, as numpy asks for huge pages and torch does not: a look-up's time goes to address translation.
         packed, offsets = table.packed.cpu().numpy().copy(), table.offsets.cpu().numpy().copy()
         entries = np.full(table.size() * 3 // 2 + 1, _EMPTY, np.int64)
         _insert_all(entries, packed, offsets)
-        self._arrays = entries, packed, offsets, aliases
+        self._arrays = read_only(entries), read_only(packed), read_only(offsets), read_only(aliases)
+
+    def strings(self) -> tuple[np.ndarray, np.ndarray]:
+        """The table's `packed` and `offsets`."""
+        return self._arrays[1:3]
 
     def known(self, keys: list[str] | Keys) -> np.ndarray:
         """The rows of the keys that the table has."""

@@ -2,60 +2,73 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from functools import lru_cache, partial
+from functools import lru_cache
+from typing import TYPE_CHECKING
 
-import torch
+import numpy as np
 
-from silvergrace.layers.codec.constraints import constrain_user, numbers_in, value_keys
-from silvergrace.layers.codec.features import UserFeatures, feature_key
-from silvergrace.layers.codec.strings import ValueTable
-from silvergrace.layers.eligibility.targeting import key_prefixes
+from silvergrace.layers.codec.packed_text import read_rows
+from silvergrace.layers.codec.user_keys import constrain_user, feature_key, key_prefixes, numbers_in, value_keys
+from silvergrace.runtime.encoding.parts import Cache, Part
 from silvergrace.runtime.encoding.text_index import Keys, TextIndex, joined
+
+if TYPE_CHECKING:
+    from silvergrace.layers.codec.features import UserFeatures
+    from silvergrace.layers.codec.strings import ValueTable
 
 CACHED_NAMES = 1024
 
 _prefixes = lru_cache(CACHED_NAMES)(key_prefixes)
 
 
-def _slot(values: TextIndex, name: str) -> int:
-    """An attribute's slot in range tests, or -1 if no rule has one on it."""
-    return int(values.find([key_prefixes(name).numeric])[0])
+def user_keys(user: dict[str, list[str]]) -> Keys:
+    """The keys for `UserValues.constrain`, which are the same for every segment."""
+    return joined(value_keys(user, list(map(_prefixes, user))))
 
 
-def _vocabulary(features: UserFeatures) -> dict[str, dict[str, int]]:
-    """The id of each value of each attribute."""
-    ids: dict[str, dict[str, int]] = defaultdict(dict)
-    separator = feature_key("", "")
-    for key, feature in zip(features.keys.read(torch.arange(features.keys.size())), features.ids.tolist()):
-        parts = key.split(separator)
-        for cut in range(1, len(parts)):  # the layer cannot tell whether a separator is in the name or the value
-            ids[separator.join(parts[:cut])].setdefault(separator.join(parts[cut:]), feature)
-    return dict(ids)
+class UserValues(Part):
+    """Finds the ids of a user's values that one segment's rules name."""
 
-
-class UserEncoding:
-    """Finds a user's features, and the ids of the values that one table's rules name."""
-
-    def __init__(self, values: ValueTable, features: UserFeatures | None) -> None:
+    def __init__(self, values: "ValueTable") -> None:
         self._values = TextIndex(values)
-        self._slot = lru_cache(CACHED_NAMES)(partial(_slot, self._values))
-        self._vocabulary = {} if features is None else _vocabulary(features)
-        self._bands = {} if features is None else {n: (features.first_band[n], e) for n, e in features.edges.items()}
-        self._capacity = 0 if features is None else features.capacity
-
-    def read(self, user: dict[str, list[str]]) -> tuple[list[int], Keys]:
-        """The user's features, and the keys for `constrain`, which are the same for every table of values."""
-        features: set[int] = set()
-        for name, values in user.items():
-            if bands := self._bands.get(name):
-                features.update([bands[0] + bisect_right(bands[1], one) for one in numbers_in(values)])
-            if ids := self._vocabulary.get(name):
-                for value in values:
-                    features.add(ids.get(value, -1))
-        features.discard(-1)
-        return sorted(features)[: self._capacity], joined(value_keys(user, list(map(_prefixes, user))))
+        self._slots = Cache[str, int](CACHED_NAMES)
 
     def constrain(
         self, user: dict[str, list[str]], keys: Keys, time: float
     ) -> tuple[list[int], list[int], list[float]]:
-        return constrain_user(user, list(map(self._slot, user)), self._values.known(keys).tolist(), time)
+        try:
+            slots = list(map(self._slots.__getitem__, user))
+        except KeyError:
+            found = self._values.find([key_prefixes(name).numeric for name in user]).tolist()
+            slots = list(map(self._slots.keep, user, found))
+        return constrain_user(user, slots, self._values.known(keys).tolist(), time)
+
+
+class FeatureIds(Part):
+    """Finds the ids of a user's features."""
+
+    def __init__(self, features: "UserFeatures") -> None:
+        self._vocabulary = _vocabulary(features)
+        self._bands = {name: (features.first_band[name], edges) for name, edges in features.edges.items()}
+        self._capacity = features.capacity
+
+    def find(self, user: dict[str, list[str]]) -> list[int]:
+        features: set[int | None] = set()
+        for name, values in user.items():
+            if bands := self._bands.get(name):
+                features.update([bands[0] + bisect_right(bands[1], one) for one in numbers_in(values)])
+            if ids := self._vocabulary.get(name):
+                features.update(map(ids.get, values))
+        return sorted([one for one in features if one is not None])[: self._capacity]
+
+
+def _vocabulary(features: "UserFeatures") -> dict[str, dict[str, int]]:
+    """The id of each value of each attribute."""
+    ids: dict[str, dict[str, int]] = defaultdict(dict)
+    separator, table = feature_key("", ""), features.keys
+    keys = read_rows(table.packed.cpu().numpy(), table.offsets.cpu().numpy(), np.arange(table.size()))
+    for key, feature in zip(keys, features.ids.tolist()):
+        parts = key.split(separator)
+        for cut in range(1, len(parts)):  # the layer cannot tell whether a separator is in the name or the value
+            ids[separator.join(parts[:cut])].setdefault(separator.join(parts[cut:]), feature)
+    return dict(ids)

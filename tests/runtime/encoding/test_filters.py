@@ -1,8 +1,5 @@
-import pytest
-
-from silvergrace.layers.codec import filter as layer
 from silvergrace.runtime.encoding import filters
-from silvergrace.runtime.encoding.filters import FilterPrograms
+from silvergrace.runtime.encoding.filters import CatalogFilters, FilterPrograms
 from tests.catalogs import Catalog, make_items
 
 
@@ -10,20 +7,19 @@ def compiler(*values):
     return Catalog(make_items(rows=[{"a": value} for value in values])).layers.encoder.compiler
 
 
-def test_a_cached_filter_belongs_to_its_catalog_and_cannot_be_changed():
+def test_each_segment_gets_its_own_program_whatever_tests_are_cached():
     compilers = compiler(1, 2), compiler(3, 2, 2)
-    programs = [FilterPrograms(one).program("a = 2") for one in compilers]
-    assert [program.tolist() for program in programs] == [one("a = 2") for one in compilers]
-    assert programs[0].tolist() != programs[1].tolist()
-    with pytest.raises(ValueError, match="read-only"):
-        programs[0][0] = 0
+    catalog = CatalogFilters(list(map(FilterPrograms, compilers)))
+    for text in ["a = 2", "a = 2 OR a = 1", "a != 2 AND (a = 2 OR a > 1)", "a = 2 ", "a > 1", "a >= 1", ""]:
+        assert list(map(list, catalog.programs(text))) == [one(text) for one in compilers]
+    assert len(set(map(tuple, catalog.programs("a = 2")))) == 2
 
 
-def test_the_cache_keeps_only_the_short_filters_used_last(monkeypatch):
-    parsed, parse = [], layer.parse
-    monkeypatch.setattr(layer, "parse", lambda text: parsed.append(text) or parse(text))
+def test_the_cache_is_bounded_and_keeps_only_short_filters(monkeypatch):
+    parsed, parse = [], filters.parse
+    monkeypatch.setattr(filters, "parse", lambda text: parsed.append(text) or parse(text))
     monkeypatch.setattr(filters, "CACHED_FILTERS", 2)
-    programs, long = FilterPrograms(compiler(1)), "a = 1".ljust(filters.LONGEST_CACHED_FILTER + 1)
-    for text in ["a = 1", "a = 2", "a = 1", "a = 3", long, long, "a = 1", "a = 2"]:
-        programs.program(text)
+    catalog, long = CatalogFilters([FilterPrograms(compiler(1))]), "a = 1".ljust(filters.LONGEST_CACHED_FILTER + 1)
+    for text in ["a = 1", "a = 2", "a = 1", "a = 3", long, long, "a = 3", "a = 2"]:
+        catalog.programs(text)
     assert parsed == ["a = 1", "a = 2", "a = 3", long, long, "a = 2"]

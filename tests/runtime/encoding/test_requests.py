@@ -9,14 +9,15 @@ import pytest
 import torch
 
 from silvergrace import InputError
-from silvergrace.artifact import load_script, read
+from silvergrace.artifact import load_script
 from silvergrace.indexing.strings import string_table
-from silvergrace.layers.codec.features import UserFeatures, feature_key
+from silvergrace.layers.codec.features import UserFeatures
 from silvergrace.layers.codec.requests import Encoded
+from silvergrace.layers.codec.user_keys import feature_key
 from silvergrace.limits import MAX_K, MAX_NAME, MAX_TEXT
 from silvergrace.live.engine import LiveEngine
 from silvergrace.request.parsing import Request
-from silvergrace.runtime.encoding.users import UserEncoding
+from silvergrace.runtime.encoding.users import FeatureIds
 from silvergrace.text.messages import last_line
 from tests.random_rules import as_keys, random_rule, random_user
 from tests.scripting import reloaded
@@ -68,8 +69,8 @@ class Codecs:
 
     def assert_alike(self, request):
         fast = self.fast(request)
-        for name, found, expected in zip(Encoded._fields, fast, self.scripted(request), strict=True):
-            assert np.asarray(found).tolist() == np.asarray(expected).tolist(), (name, request)
+        for name, expected in zip(Encoded._fields, self.scripted(request), strict=True):
+            assert np.asarray(getattr(fast, name)).tolist() == np.asarray(expected).tolist(), (name, request)
         return fast
 
 
@@ -158,12 +159,12 @@ def test_awkward_names_values_and_filters(publish):
 
 
 @pytest.mark.parametrize("capacity", [2, 64])
-def test_features(world_file, capacity):
+def test_features(capacity):
     keys = [feature_key(*pair) for pair in [("a", "x"), ("a", "y"), ("a", feature_key("b", "c")), ("age", "old")]]
     ids = torch.tensor([7, 4, 5, 6], dtype=torch.int32)
     layer = UserFeatures(string_table(keys), ids, {"age": [18.0, 30.0, 65.0]}, {"age": 0}, 8, capacity)
-    scripted, encoding = reloaded(layer), UserEncoding(read(world_file)[1].codec.constraints.values, layer)
+    scripted, encoding = reloaded(layer), FeatureIds(layer)
     rng, values = random.Random(0), ["x", "y", "c", feature_key("b", "c"), "old", "17.5", "18", "30", "66", "-1"]
     for _ in range(200):
         user = {name: rng.choices(values, k=rng.randrange(4)) for name in ("a", "age", feature_key("a", "b"), "z")}
-        assert encoding.read(user)[0] == scripted.encode(user), user
+        assert encoding.find(user) == scripted.encode(user), user
