@@ -29,7 +29,7 @@ ORDER = [
     *("publish.custom", "publish.index", "publish.reindex", "publish.output", "publish", "publish.compare"),
     *("serving.limits", "serving.monitoring", "serving.rpc", "serving.storage", "serving.http", "serving.experiments"),
     *("serving.worker", "serving.frontend", "serving.distributed", "serving.console", "serving.supervisor", "serving"),
-    *("cli", "__main__"),
+    *("serving.handlers", "cli", "__main__"),
 ]
 
 

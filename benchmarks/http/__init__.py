@@ -8,6 +8,7 @@ import dataclasses
 import functools
 import json
 import logging
+import math
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,6 +17,7 @@ from typing import NamedTuple
 import torch
 
 from benchmarks.batches import device_ms, retrieve_ms, whole_batches
+from benchmarks.http import handlers
 from benchmarks.http.host import Host, start_host
 from benchmarks.http.load import Clients, Load, numbered, start_clients
 from benchmarks.http.models import long_ids, publish, with_uuids
@@ -75,6 +77,9 @@ def _measure(plan: Plan, folder: Path, device: torch.device) -> Iterator[Rows]:
             if route == "ads":  # while the host is idle
                 rows |= _shares(engine, short, rows, plan.size.turns)
             yield {f"{name}_{figure}": value for figure, value in rows.items() if figure != "held"}
+    enough = requests * math.ceil((plan.size.turns + 1) * limits.BATCH / len(requests))  # each with its own filter
+    by_mode = {mode: _distinct(enough, mode) for mode in ("ann", "hybrid")}
+    yield from handlers.measure(path, model, by_mode, plan.size.turns)
 
 
 def _distinct(requests: list[Request], mode: str) -> list[Request]:

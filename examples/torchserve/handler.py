@@ -1,15 +1,19 @@
-"""A TorchServe handler for any silvergrace artifact. It needs only torch. See docs/artifact.md."""
+"""A TorchServe handler for any silvergrace artifact. It needs only torch. See docs/hosts.md."""
 
 import json
+import logging
 import math
 import re
 import time
+from collections import defaultdict
 from datetime import UTC, datetime
 from decimal import Decimal
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch.nn.utils.rnn import pad_sequence
 
 DEFAULTS = {
     "user_id": "",
@@ -25,6 +29,8 @@ DEFAULTS = {
     "cap": None,
     "prompt_ids": None,
 }
+SOURCES = ["", "ann", "generative", "both"]
+MOST_IN_PASS, MOST_RESULTS = 16, 2**16  # the file's operations take memory for each request and each result
 
 
 class Handler:
@@ -36,24 +42,37 @@ class Handler:
         device = "cpu" if properties.get("gpu_id") is None else f"cuda:{properties['gpu_id']}"
         self.module = torch.jit.load(path, map_location=device, _extra_files=extra)
         self.version = json.loads(extra["manifest.json"])["model_version"]
+        ids = self.module.codec.to("cpu").ids  # on a GPU, each of the codec's look-ups would wait for the device
+        # Python cuts ids from their bytes many times faster than the file's `codec.ids.read`.
+        self.id_bytes, self.id_offsets = bytearray(len(ids.packed)), ids.offsets
+        torch.frombuffer(self.id_bytes, dtype=torch.uint8).copy_(ids.packed)
 
-    def handle(self, batch: list[dict[str, Any]], context: Any) -> list[dict[str, Any]]:
+    def handle(self, batch: list[dict[str, Any]], context: Any) -> list[str]:
         """A bad request fails alone."""
-        responses = []
-        for index, parts in enumerate(batch):
+        responses, groups = {}, defaultdict(dict)
+        # Profiling and fusing would stall the first requests of each new shape.
+        with torch.no_grad(), torch.jit.optimized_execution(False):
+            for index, parts in enumerate(batch):
+                try:
+                    request = self.encode(parts.get("body", parts.get("data")) if len(parts) == 1 else None)
+                except (ValueError, RecursionError) as error:
+                    responses[index] = {"code": 400, "type": "BadRequestException", "message": str(error)}
+                else:  # a pass costs what its dearest request does, so only like ones share it
+                    groups[max(request.k - 1, 127).bit_length(), request.decode, request.cap > 0][index] = request
+            for (bits, _, capped), requests in groups.items():
+                indices, size = list(requests), min(MOST_IN_PASS, max(MOST_RESULTS >> (bits + 2 * capped), 1))
+                for first in range(0, len(indices), size):
+                    part = indices[first : first + size]
+                    responses.update(zip(part, self.attempt([requests[index] for index in part])))
+        for index, response in responses.items():
             context.set_response_content_type(index, "application/json")
-            try:
-                # Profiling and fusing would stall the first requests of each new shape.
-                with torch.no_grad(), torch.jit.optimized_execution(False):
-                    responses.append(self.respond(self.encode(parts.get("body", parts.get("data")))))
-            except ValueError as error:
-                context.set_response_status(400, "Bad Request", index)
-                responses.append({"code": 400, "type": "BadRequestException", "message": str(error)})
-        return responses
+            if "code" in response:
+                context.set_response_status(response["code"], HTTPStatus(response["code"]).phrase, index)
+        return [json.dumps(responses[index]) for index in range(len(batch))]  # TorchServe would indent it, slowly
 
     def encode(self, body: Any) -> Any:
         """Raises ValueError for everything that can be wrong with a request."""
-        given = json.loads(body) if isinstance(body, bytes | bytearray | str) else body
+        given = json.loads(body, object_pairs_hook=distinct) if isinstance(body, bytes | bytearray | str) else body
         if not isinstance(given, dict):
             raise ValueError("Send one JSON object, with Content-Type: application/json.")
         if unknown := given.keys() - DEFAULTS.keys():
@@ -74,17 +93,48 @@ class Handler:
                 None if request["vector"] is None else torch.tensor(request["vector"], dtype=torch.float32),
                 request["rank"],
                 request["cap"],
-                request["prompt_ids"],
+                *([] if request["prompt_ids"] is None else [request["prompt_ids"]]),  # which format 1 does not take
             )
         except torch.jit.Error as error:
             raise ValueError(str(error).strip().splitlines()[-1]) from None
         except (RuntimeError, TypeError, OverflowError) as error:  # an argument of the wrong type
             raise ValueError(str(error).splitlines()[0]) from None
 
-    def respond(self, request: Any) -> dict[str, Any]:
-        ids, scores, sources = self.module.answer(request)
-        mode = "ann" if not request.decode else "hybrid" if request.search else "generative"
-        return {"ids": ids, "scores": scores.tolist(), "sources": sources, "mode": mode, "model_version": self.version}
+    def attempt(self, requests: list[Any]) -> list[dict[str, Any]]:
+        """Answers the requests together, or if that fails, each alone."""
+        try:
+            return self.respond(requests)
+        except (RuntimeError, torch.jit.Error):
+            if len(requests) == 1:
+                logging.exception("The model failed on a request.")
+                return [{"code": 500, "type": "InternalServerErrorException", "message": "The model failed."}]
+        return [response for request in requests for response in self.attempt([request])]
+
+    def respond(self, requests: list[Any]) -> list[dict[str, Any]]:
+        batch = tuple(
+            torch.cat(parts) if parts[0].dim() == 1 else pad_sequence([part[0] for part in parts], True, -1)
+            for parts in zip(*map(self.module.tensors, requests))
+        )
+        responses = []
+        for request, rows, scores, sources in zip(requests, *(found.cpu() for found in self.module(batch))):
+            rows = rows[rows >= 0].long()
+            spans = zip(self.id_offsets[rows].tolist(), self.id_offsets[rows + 1].tolist())
+            responses.append(
+                {
+                    "ids": [self.id_bytes[start:end].decode() for start, end in spans],
+                    "scores": scores[: len(rows)].tolist(),
+                    "sources": [SOURCES[code] for code in sources[: len(rows)].tolist()],
+                    "mode": "ann" if not request.decode else "hybrid" if request.search else "generative",
+                    "model_version": self.version,
+                }
+            )
+        return responses
+
+
+def distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        raise ValueError("a field is given twice. Keep one.")
+    return found
 
 
 def spell_all(values: Any) -> list[str]:

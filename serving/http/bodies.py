@@ -24,7 +24,7 @@ async def read_bytes(
     request: web.Request, most: int = limits.BODY_BYTES, arrived: Callable[[int], None] = lambda size: None
 ) -> bytes:
     """The body of a call. `arrived` is given the size of each piece, and may refuse the call."""
-    _check_size(request.content_length or 0, most)
+    check_size(request.content_length or 0, most)
     chunks, size, content = [], 0, request.content
     while not content.at_eof():
         try:
@@ -33,13 +33,13 @@ async def read_bytes(
             raise HttpError(408, "The body stopped arriving.") from None
         except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
             raise HttpError(400, "The body is cut short, or does not fit its Content-Encoding.") from None
-        _check_size(size := size + len(chunk), most)
+        check_size(size := size + len(chunk), most)
         arrived(len(chunk))
         chunks.append(chunk)
     return b"".join(chunks)
 
 
-def _check_size(size: int, most: int) -> None:
+def check_size(size: int, most: int) -> None:
     if size > most:
         raise HttpError(413, f"The body is over {most >> 20} MB. Send less in one call.")
 

@@ -20,6 +20,7 @@ def test_the_small_suite_passes_its_checks_and_gives_every_row(small_suite):
     assert rows["hybrid_share"] == pytest.approx(rows["hybrid_qps"] / rows["hybrid_retrieve_qps"], 1e-3)
     assert rows["ann_device_share"] == pytest.approx(rows["ann_qps"] / rows["ann_device_qps"], 1e-3)
     assert min(rows["hybrid_share"], rows["ann_qps"], rows["ann_uuid_qps"]) > 0
+    assert min(rows["handler_ann_qps"], rows["bare_hybrid_qps"]) > 0
     assert 1 <= rows["hybrid_batch"] <= rows["hybrid_connections"]
 
 

@@ -8,7 +8,7 @@ from tests.docs.pages import ROOT
 from tests.released.models import artifact_path, items
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def clone(tmp_path_factory):
     """What the manual's commands expect of their folder."""
     folder = tmp_path_factory.mktemp("clone")
@@ -16,6 +16,11 @@ def clone(tmp_path_factory):
     config = {"user_attributes": {"country": "text", "age": "number", "interests": "text"}}
     silvergrace.publish.build(items(), from_model=artifact_path(1), config=config, out=folder / "demo/model.pt")
     return folder
+
+
+@pytest.fixture(scope="session")
+def model(clone):
+    return silvergrace.load(clone / "demo/model.pt", "cpu")
 
 
 @pytest.fixture(scope="module")

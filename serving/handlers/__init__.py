@@ -1,0 +1,1 @@
+"""What other hosts import to serve a model: TorchServe, and the Python back end of Triton Inference Server."""
