@@ -54,14 +54,30 @@ class StringTable(nn.Module):
                 return find_rows(
                     self.packed.numpy(), self.offsets.numpy(), self.buckets.numpy(), self.members.numpy(), keys
                 )
-        count = self.buckets.size(0) - 1
-        buckets = torch.tensor([hash_bytes(_encode(key)) % count for key in keys], device=self.buckets.device)
-        candidates = join_slices(self.members, self.buckets, buckets)[0].flip(0)
-        rows: list[int] = candidates.tolist()
-        known: dict[str, int] = {}
-        for text, row in zip(self.read(candidates), rows):
-            known[text] = row
-        return [known.get(key, -1) for key in keys]
+        data: list[int] = []
+        hashes: list[int] = []
+        ends = [0]
+        for key in keys:
+            encoded = _encode(key)
+            data += encoded
+            hashes.append(hash_bytes(encoded))
+            ends.append(len(data))
+        # The rest is on tensors, as TorchScript takes far longer to make a string of each candidate.
+        device = self.buckets.device
+        buckets = torch.tensor(hashes, device=device) % (self.buckets.size(0) - 1)
+        rows, stops = join_slices(self.members, self.buckets, buckets)
+        owners = torch.searchsorted(stops, torch.arange(rows.size(0), device=device), right=True)
+        bounds = torch.tensor(ends, device=device)
+        lengths = bounds.diff()[owners]
+        as_long = (self.offsets[rows + 1] - self.offsets[rows] == lengths).nonzero().squeeze(1)
+        rows, owners, lengths = rows[as_long], owners[as_long], lengths[as_long]
+        stored, stops = join_slices(self.packed, self.offsets, rows)
+        given = join_slices(torch.tensor(data, dtype=torch.int64, device=device), bounds, owners)[0]
+        unlike = torch.cat([stops.new_zeros([1]), (stored != given).cumsum(0)])  # before each byte
+        same = unlike[stops] == unlike[stops - lengths]
+        found = torch.full_like(buckets, -1).scatter_reduce(0, owners[same], rows[same], "amin", include_self=False)
+        first: list[int] = found.tolist()
+        return first
 
     @torch.jit.export
     def read(self, rows: Tensor) -> list[str]:
