@@ -126,7 +126,7 @@ class _RankAgent:
             path, file = self._open(start)
             alias = f"/dev/fd/{file.fileno()}"
             arguments = {"path": alias, "device": self._device, "world": self._world}
-            async with await Child.start("distributed.peer", [file.fileno()], **arguments) as child:
+            async with await Child.start("distributed.peer", [file.fileno()], None, **arguments) as child:
                 if (failure := await child.call(start)) and failure is not DISCONNECTED:
                     raise HttpError(failure.status, failure.message.replace(alias, str(path)))
                 if status := await child.ended():  # it is 0 for a peer that ended with its head
