@@ -1,5 +1,6 @@
 """The host's limits of size and time, and the error by which it refuses a call."""
 
+import time
 from http import HTTPStatus
 from typing import Any
 
@@ -19,6 +20,7 @@ PATIENCE_SECONDS = 30.0  # for a body to arrive, for a worker's answer, and for 
 HUNG_SECONDS = 300  # for one batch, which may have kernels to compile
 SILENT_SECONDS = 5  # after which a rank counts as lost
 JOIN_SECONDS = 600  # that a rank waits for the others to start
+BEHIND_SECONDS = 2.0  # that a change waits for other replicas, beyond twice its own time
 SWITCH_SECONDS = 0.0002  # that a thread in the background may keep the GIL from one that waits
 BUFFERED_USERS, FLUSH_SECONDS = 50_000, 0.5  # of the exposures in one front end
 
@@ -46,3 +48,8 @@ def parse_within(raw: dict[str, Any]) -> Request:
             unit = "characters" if field == "filter" else "values"
             raise InputError(f"field {field}: {count:,} {unit} are more than the host's limit. Send at most {most:,}.")
     return parse_request(raw)
+
+
+def uptime() -> float:
+    """Seconds on a clock that a machine's processes share, which nobody sets and which runs while it sleeps."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME)

@@ -18,10 +18,10 @@ import psycopg
 
 def _programs() -> Path:
     """The folder of the server's programs, which Debian keeps out of the PATH."""
-    found = [*Path("/usr/lib/postgresql").glob("*/bin/initdb"), *filter(None, [shutil.which("initdb")])]
+    found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
     if not found:
         raise RuntimeError("PostgreSQL is not installed. Run `make postgres`, or put initdb in the PATH.")
-    return Path(found[-1]).resolve().parent
+    return Path(found).resolve().parent
 
 
 class Postgres:

@@ -1,6 +1,7 @@
-"""The definitions of all experiments. Each change is in the state before anyone can see it."""
+"""The definitions of all experiments, and the rules by which they change."""
 
 import secrets
+from collections.abc import Iterable
 from datetime import UTC, datetime
 
 import msgspec
@@ -9,16 +10,19 @@ from msgspec.structs import replace
 from silvergrace.errors import InputError
 from silvergrace.serving.experiments.schemas import Arm, Experiment, Period, Proposal
 from silvergrace.serving.limits import HttpError
-from silvergrace.serving.storage.interface import STATE
+from silvergrace.serving.storage.interface import Connection
 from silvergrace.serving.storage.model_repository import is_name
-from silvergrace.serving.storage.state import State
 from silvergrace.text.messages import shown
 
 _SAVE = "INSERT INTO experiments VALUES (?, ?) ON CONFLICT (id) DO UPDATE SET definition = excluded.definition"
 
 
-def _now() -> str:
-    return datetime.now(UTC).isoformat(timespec="milliseconds")
+def save(database: Connection, experiment: Experiment) -> None:
+    database.execute(_SAVE, (experiment.id, msgspec.json.encode(experiment).decode()))
+
+
+def _moment(unix_microseconds: int) -> str:
+    return datetime.fromtimestamp(unix_microseconds / 10**6, UTC).isoformat(timespec="milliseconds")
 
 
 def _unweighted(arms: list[Arm]) -> list[Arm]:
@@ -26,14 +30,10 @@ def _unweighted(arms: list[Arm]) -> list[Arm]:
 
 
 class ExperimentRegistry:
-    """Finds, starts, changes and stops experiments."""
+    """The experiments as they stood at one moment."""
 
-    def __init__(self, state: State) -> None:
-        self._state = state
-        stored = [
-            msgspec.json.decode(text, type=Experiment)
-            for (text,) in state.storage.read(STATE, "SELECT definition FROM experiments")
-        ]
+    def __init__(self, definitions: Iterable[str] = ()) -> None:
+        stored = [msgspec.json.decode(text, type=Experiment) for text in definitions]
         self._all = {(one.model, one.name): one for one in sorted(stored, key=lambda one: one.periods[0].since)}
 
     def of(self, model: str) -> list[Experiment]:
@@ -55,9 +55,9 @@ class ExperimentRegistry:
             )
         return experiment
 
-    def prepare(self, model: str, name: str, proposal: Proposal) -> Experiment:
+    def prepare(self, model: str, name: str, proposal: Proposal, now: int) -> Experiment:
         """A new experiment, or the running one with new weights. It is not saved yet."""
-        arms, period = proposal.arms, Period(_now(), [arm.weight for arm in proposal.arms])
+        arms, period = proposal.arms, Period(_moment(now), [arm.weight for arm in proposal.arms])
         if not is_name(name):
             raise InputError(
                 f"{shown(name)} cannot name an experiment. Use up to 128 ASCII letters, digits and _ . + -"
@@ -69,7 +69,7 @@ class ExperimentRegistry:
         if (earlier := self._all.get((model, name))) is None:
             if running := self.running(model):
                 raise HttpError(409, f"Experiment {running.name} is running on this model. Stop it first.")
-            # The salt is not random, so that replicas agree. The id is, so that it never meets another's old rows.
+            # The salt is not random, so that hosts agree. The id is, so that it never meets another's old rows.
             return Experiment(secrets.randbits(47), model, name, proposal.salt or f"{model}/{name}", arms, [period])
         if earlier.stopped is not None:
             raise HttpError(409, f"Experiment {name} has stopped, and its results are kept. Choose a new name.")
@@ -77,13 +77,7 @@ class ExperimentRegistry:
             raise HttpError(409, "Only the weights of a running experiment can change. Stop it, and start another.")
         return earlier if arms == earlier.arms else replace(earlier, arms=arms, periods=[*earlier.periods, period])
 
-    def stop(self, model: str, name: str) -> Experiment:
+    def stop(self, model: str, name: str, now: int) -> Experiment:
+        """The experiment as stopped. It is not saved yet."""
         experiment = self.find(model, name)
-        return self.save(replace(experiment, stopped=experiment.stopped or _now()))
-
-    def save(self, experiment: Experiment) -> Experiment:
-        with self._state.transaction(STATE) as database:
-            row = experiment.id, msgspec.json.encode(experiment).decode()
-            database.execute(_SAVE, row)
-        self._all[experiment.model, experiment.name] = experiment
-        return experiment
+        return replace(experiment, stopped=experiment.stopped or _moment(now))

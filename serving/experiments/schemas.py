@@ -92,6 +92,12 @@ class Definition(Struct):
     periods: list[Period]
 
 
+class ChangedDefinition(Definition):
+    """The reply to a change of an experiment."""
+
+    behind: list[str]  # the live replicas that have not applied it yet
+
+
 class ExperimentList(Struct):
     """A model's experiments, newest first."""
 

@@ -90,8 +90,11 @@ class ExposureLog:
             reply = await self._channel.call(Exposures(rows, [(*what, count) for what, count in counts.items()]))
             if isinstance(reply, Failure):
                 self._counts.update(counts)  # which are few, so they can wait for the disk to recover
-                for experiment, _, _, arm in rows:
-                    self._drop(experiment, arm)
+                for who, where in users.items():  # which wait only for a database that is away, and while there is room
+                    if reply.status == 503 and (who in self._users or len(self._users) < limits.BUFFERED_USERS):
+                        self._users[who] = where
+                    else:
+                        self._drop(who[0], where[1])
 
     def _drop(self, experiment: int, arm: int) -> None:
         self._counts[experiment, arm, "dropped", 0] += 1

@@ -1,12 +1,13 @@
 """Which worker answers a request, by the routes that the supervisor sends."""
 
 import asyncio
+import math
 
 from msgspec import Struct
 
 from silvergrace.serving.experiments.schemas import Experiment
 from silvergrace.serving.frontend.worker_client import WorkerClient
-from silvergrace.serving.limits import HttpError
+from silvergrace.serving.limits import HttpError, uptime
 from silvergrace.serving.rpc.channel import Command
 from silvergrace.text.messages import shown
 
@@ -26,6 +27,9 @@ class Routes(Command[None]):
 
     models: dict[str, ModelRoutes]
     starting: bool = False
+    ready_until: float = (
+        math.inf
+    )  # by `uptime`. After that, other replicas may stop an ad without waiting for this one.
 
 
 class Router:
@@ -33,14 +37,15 @@ class Router:
 
     def __init__(self) -> None:
         self._models: dict[str, ModelRoutes] = {}
-        self._starting = True
+        self._starting, self._ready_until = True, 0.0
         self._clients: dict[str, WorkerClient] = {}  # by the worker's socket, which a restart changes
         self._closing: set[asyncio.Task[None]] = set()
 
     @property
     def ready(self) -> bool:
         """Whether every model's default version answers."""
-        return not self._starting and all(self.find(name).ready for name in self._models)
+        defaults = [self._clients[model.workers[model.default]] for model in self._models.values()]
+        return not self._starting and uptime() < self._ready_until and all(client.ready for client in defaults)
 
     async def apply(self, routes: Routes) -> None:
         clients = {}
@@ -52,6 +57,7 @@ class Router:
                 clients[address] = client
         dropped = [client for address, client in self._clients.items() if address not in clients]
         self._models, self._clients, self._starting = routes.models, clients, routes.starting
+        self._ready_until = routes.ready_until
         for client in dropped:  # in the background, so that later routes do not wait
             self._closing.add(task := asyncio.create_task(client.close()))
             task.add_done_callback(self._closing.discard)
@@ -66,8 +72,12 @@ class Router:
         return self._models[name].experiment
 
     def find(self, name: str, version: str | None = None) -> WorkerClient:
-        if self._starting:
+        if self._starting or not self._ready_until:
             raise HttpError(503, "The host is starting. Try again later.")
+        if uptime() >= self._ready_until:
+            raise HttpError(
+                503, "The host is out of touch with its state, so it may lack a pause. Try another replica."
+            )
         if (model := self._models.get(name)) is None:
             raise HttpError(
                 404, f"There is no model {shown(name)}. The models are: {', '.join(self._models) or 'none'}."

@@ -35,6 +35,7 @@ class Changed(Struct):
     """The reply to a change."""
 
     status: str
+    behind: list[str]  # the live replicas that have not applied it yet
 
 
 class Paused(Changed):

@@ -9,15 +9,12 @@ from pathlib import Path
 from typing import TypeVar
 
 from silvergrace.errors import InputError
-from silvergrace.serving.storage.interface import PARTITIONS, STATE, Connection, Reader, Storage
+from silvergrace.serving.storage.interface import PARTITIONS, Connection, Reader, Storage
 from silvergrace.serving.storage.location import DatabaseUrl, Location, parse_location
 from silvergrace.serving.storage.sqlite.folder import SqliteStorage
 from silvergrace.serving.storage.sqlite.snapshots import SqliteReader
 
 T = TypeVar("T")
-
-UNLOADED = ""  # as a default: the model's last version was unloaded
-_SET_DEFAULT = "INSERT INTO defaults VALUES (?, ?) ON CONFLICT (model) DO UPDATE SET version = ?"
 
 
 def open_reader(given: Location | str | bytes) -> Reader:
@@ -44,7 +41,7 @@ def _check_extra(url: DatabaseUrl) -> None:
 
 
 class State:
-    """An open state: its storage, the two ways to change that, and the host's choice of versions."""
+    """An open state: its storage, and the ways to use that without holding up an event loop."""
 
     def __init__(self, location: Location | str, lazy: bool = False, must_exist: bool = False) -> None:
         """A state that does not exist is made now, or if it is a folder and `lazy`, at the first change."""
@@ -59,7 +56,7 @@ class State:
         self.storage.close()
 
     def transaction(self, partition: str) -> contextlib.AbstractContextManager[Connection]:
-        """A transaction on this thread, for a small change that no other task may come between."""
+        """A transaction on this thread, for a program that has no event loop."""
         return self.storage.transaction(partition)
 
     def commit(self, partition: str, change: Callable[[Connection], T]) -> asyncio.Future[T]:
@@ -99,21 +96,3 @@ class State:
             renew = await asyncio.wrap_future(thread.submit(held.enter_context, self.storage.exclusive(name)))
             stack.callback(asyncio.create_task(keep(renew)).cancel)
             yield
-
-    def loaded(self) -> list[tuple[str, str]]:
-        return self.storage.read(STATE, "SELECT model, version FROM loaded")
-
-    def defaults(self) -> dict[str, str]:
-        return dict(self.storage.read(STATE, "SELECT model, version FROM defaults"))
-
-    def remember(self, name: str, version: str, as_default: bool) -> None:
-        with self.transaction(STATE) as database:
-            database.execute("INSERT INTO loaded VALUES (?, ?) ON CONFLICT DO NOTHING", (name, version))
-            if as_default:
-                database.execute(_SET_DEFAULT, (name, version, version))
-
-    def forget(self, name: str, version: str, is_last: bool = False) -> None:
-        with self.transaction(STATE) as database:
-            database.execute("DELETE FROM loaded WHERE model = ? AND version = ?", (name, version))
-            if is_last:
-                database.execute(_SET_DEFAULT, (name, UNLOADED, UNLOADED))

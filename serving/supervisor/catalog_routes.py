@@ -16,15 +16,17 @@ from silvergrace.serving.http import catalog_schemas as schemas
 from silvergrace.serving.http.bodies import read_bytes, read_json
 from silvergrace.serving.http.openapi import route
 from silvergrace.serving.http.ports import json_reply
-from silvergrace.serving.limits import HttpError
+from silvergrace.serving.limits import HttpError, uptime
 from silvergrace.serving.monitoring.logs import log
 from silvergrace.serving.rpc.channel import Command, Result, unwrap
 from silvergrace.serving.rpc.child import Child
+from silvergrace.serving.storage.interface import EDITS, PAUSES
 from silvergrace.serving.storage.model_repository import version_order
 from silvergrace.serving.storage.pause_log import read_pauses
 from silvergrace.serving.supervisor import upsert_body
 from silvergrace.serving.supervisor.edit_coordinator import EditCoordinator
 from silvergrace.serving.supervisor.pause_coordinator import PauseCoordinator
+from silvergrace.serving.supervisor.replicas import Replicas
 from silvergrace.serving.supervisor.versions import Versions
 from silvergrace.serving.worker import commands
 from silvergrace.text.messages import shown
@@ -35,8 +37,8 @@ _UPSERTS_AT_ONCE = 4  # which bounds their memory. The bodies of others wait in 
 class CatalogRoutes:
     """The handlers that edit, pause and inspect catalogs."""
 
-    def __init__(self, versions: Versions) -> None:
-        self._versions = versions
+    def __init__(self, versions: Versions, replicas: Replicas) -> None:
+        self._versions, self._replicas = versions, replicas
         self._upserting, self._parsing = asyncio.Semaphore(_UPSERTS_AT_ONCE), asyncio.Lock()
 
     @route("GET", "/catalog/{name}", gives=schemas.Overview)
@@ -79,9 +81,10 @@ class CatalogRoutes:
         """Remove items, all or none."""
         name, coordinator = self._find(request)
         ids = await asyncio.to_thread(parse_ids, (await read_json(request, schemas.Deletion)).item_ids)
+        began = uptime()
         await coordinator.delete(ids)
         log("deleted", model=name, count=len(ids))
-        return json_reply(schemas.Changed("deleted"))
+        return json_reply(schemas.Changed("deleted", await self._replicas.behind(EDITS, began=began)))
 
     @route("POST", "/catalog/{name}/upsert", takes=schemas.Upsert, gives=schemas.Upserted)
     async def upsert(self, request: web.Request) -> web.Response:
@@ -92,12 +95,16 @@ class CatalogRoutes:
             async with self._parsing:
                 columns = coordinator.clients[self._versions.default(name)].status.columns
                 upsert = await upsert_body.read_body(body, self._versions.find(name).loaded.settings, columns)
+            began = uptime()
             done, prepared = await coordinator.upsert(*upsert)
         log("upserted", model=name, count=len(done.changes) + done.in_place, skipped=done.skipped)
         short = {version: one for version, one in prepared.items() if one.withheld_count}
         withheld = {version: one.withheld for version, one in short.items()}
         counts = {version: one.withheld_count for version, one in short.items()}
-        return json_reply(schemas.Upserted("upserted", **done.counts(), withheld=withheld, withheld_counts=counts))
+        behind = await self._replicas.behind(EDITS, began=began)
+        return json_reply(
+            schemas.Upserted("upserted", behind, **done.counts(), withheld=withheld, withheld_counts=counts)
+        )
 
     @route("POST", "/explain/{name}", takes=schemas.ExplainRequest, gives=schemas.Explanation)
     async def explain(self, request: web.Request) -> web.Response:
@@ -122,11 +129,12 @@ class CatalogRoutes:
         name, coordinator = self._find(request)
         named = await read_json(request, schemas.Named)
         names = await asyncio.to_thread(parse_names, *msgspec.structs.astuple(named))
+        began = uptime()
         reply = await change(coordinator.pauses, names)
-        if names.columns() and len(self._versions.workers[name]) > 1:  # another version may lack the column
+        if names.columns():  # another version may lack the column
             await self._versions.announce()
         log(status, model=name, count=sum(map(len, names)))
-        return reply
+        return reply | {"behind": await self._replicas.behind(PAUSES, began=began)}
 
     async def _inspect(self, request: web.Request, trial: schemas.PreviewRequest, item_id: str | None) -> web.Response:
         try:

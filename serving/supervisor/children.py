@@ -5,11 +5,11 @@ import contextlib
 import logging
 import shlex
 import socket
-import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import msgspec
 from prometheus_client import Counter
 
 from silvergrace.artifact import read_manifest, shards
@@ -93,6 +93,7 @@ class FrontEnd(SupervisedProcess):
     def __init__(self, listener: socket.socket, exposures_address: str) -> None:
         self._arguments = {"listener": listener.fileno(), "exposures_address": exposures_address}
         self._listener, self._routes = listener, Routes({}, starting=True)
+        self._ready_until = 0.0
         self._updating = asyncio.Lock()
 
     async def follow(self, routes: Routes) -> None:
@@ -101,10 +102,15 @@ class FrontEnd(SupervisedProcess):
         async with self._updating:
             await self._send_routes()
 
+    def extend(self, until: float) -> asyncio.Future[Failure | None]:
+        """Lets it answer requests until then, by `limits.uptime`. It stops by itself, whatever has become of us."""
+        self._ready_until = until
+        return self.child.call(msgspec.structs.replace(self._routes, ready_until=until))
+
     async def _send_routes(self) -> bool:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(2 * limits.PATIENCE_SECONDS):
-                return await self.child.call(self._routes) is not DISCONNECTED
+                return await self.extend(self._ready_until) is not DISCONNECTED
         await self.child.stop()
         return False
 
@@ -125,6 +131,7 @@ class Worker(SupervisedProcess):
     role = "worker"
     loaded: Loaded
     address: str
+    times: VersionTimes
     _file: BinaryIO  # open from the first load, so a restart gets the same weights whatever has become of the name
 
     def __init__(
@@ -144,10 +151,13 @@ class Worker(SupervisedProcess):
     def ready(self) -> bool:
         return not self.child.channel.closed.done()
 
-    async def start(self) -> None:
+    async def start(self, after: int | None = None) -> None:
+        """`after` is that of the version's times on other replicas, whose copies of the file arrived at other times."""
         self._path = self._repository.file(self._name, self._version)
         self._check(manifest := read_manifest(self._path))  # most bad files are refused without starting a process
-        self._times = VersionTimes.of(manifest, time.time() - age_of(self._path))
+        now = await asyncio.to_thread(self._coordinator.edit_log.storage.now)
+        times = VersionTimes.of(manifest, now / 10**6 - age_of(self._path))
+        self.times = times if after is None else times._replace(after=after)
         self._file = self._path.open("rb")
         try:
             await super().start()
@@ -185,7 +195,7 @@ class Worker(SupervisedProcess):
         log("loading", model=self._name, version=self._version)
         child = await self._spawn()
         try:
-            load = Load(self._name, self._version, alias, self._times, self._coordinator.edit_log.location, address)
+            load = Load(self._name, self._version, alias, self.times, self._coordinator.edit_log.location, address)
             reply = await child.call(load)
             if (reply := child.aborted or reply) is DISCONNECTED:
                 raise HttpError(500, f"The process that was loading {path} died, with status {await child.ended()}.")
@@ -193,7 +203,7 @@ class Worker(SupervisedProcess):
                 raise HttpError(reply.status, reply.message.replace(alias, str(path)))
             if self._monitor is not None and reply.model_version != self.loaded.model_version:
                 raise InputError(f"{path} was overwritten in place. Copy it back, or switch to another version.")
-            await self._coordinator.add_worker(self._version, child, self._times, reply.owners)
+            await self._coordinator.add_worker(self._version, child, self.times, reply.owners)
         except BaseException:
             await child.stop()
             raise

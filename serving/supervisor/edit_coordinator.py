@@ -67,7 +67,8 @@ class EditCoordinator:
         self.pauses = PauseCoordinator(PauseLog(state, name), self.clients, self._default, stored)
         self._queue, self._editing = asyncio.Lock(), asyncio.Lock()  # for this host's turn, and to change its workers
         self._last = 0  # when the last edit that all clients have was written
-        self._settled: CatalogClient | None = None  # the default, once its table has settled the edits
+        self._settled: CatalogClient | None = None  # the default, once its table has begun to settle the edits
+        self._settling: asyncio.Task[None]
 
     async def add_worker(self, version: str, child: Child, times: VersionTimes, owners: list[str]) -> None:
         """Gives a worker every change so far, and from then on every later one. Only then may it be routed to."""
@@ -89,8 +90,9 @@ class EditCoordinator:
         finally:
             del self.pauses.joining[child]
 
-    def remove_worker(self, version: str) -> None:
-        del self.clients[version]
+    def remove_worker(self, child: Child) -> None:
+        for version in [version for version, client in self.clients.items() if client.child is child]:
+            del self.clients[version]
 
     async def follow(self) -> None:
         """Returns once every worker that serves has all the edits that the state had at the call."""
@@ -100,7 +102,8 @@ class EditCoordinator:
 
     async def upsert(self, given: Feed | Sequence[Row], create: bool) -> tuple[Upserts, dict[str, CatalogStatus]]:
         """Applies rows unless the default version refuses them. It also returns what each version withholds."""
-        await self.settle()
+        if self.clients[self._default()] is not self._settled:
+            await self.settle()
         async with self._turn() as at:
             default = self.clients[self._default()]
             plan = await self._plan(given, default, at, create) if isinstance(given, Feed) else FeedPlan.of_rows(given)
@@ -120,15 +123,17 @@ class EditCoordinator:
             edits = await self._edits_of(ids)
             await self._apply(await asyncio.to_thread(plan_deletes, ids, edits, published_rows, default.times, at), at)
 
-    async def settle(self) -> None:
+    def settle(self) -> asyncio.Future[None]:
         """Ends the edits that the default version's table has settled, for it and for all later versions.
 
         It also records those that were folded into it from another state, so that they outlive the next publish.
         The default has been chosen already, so a failure is only logged. The next upsert or start tries again.
         """
-        if (default := self.clients[self._default()]) is self._settled:
-            return
-        self._settled = default
+        if (default := self.clients[self._default()]) is not self._settled:
+            self._settled, self._settling = default, asyncio.create_task(self._settle_all(default))
+        return asyncio.shield(self._settling)
+
+    async def _settle_all(self, default: CatalogClient) -> None:
         try:
             await self.pauses.log.note_listed(default.owners)
             async with self._turn(default):  # so that it sees an edit that the earlier default is judging

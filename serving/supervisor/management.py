@@ -9,6 +9,7 @@ from prometheus_client import generate_latest
 
 from silvergrace.errors import InputError
 from silvergrace.serving import console, limits
+from silvergrace.serving.experiments.store import ExperimentStore
 from silvergrace.serving.http import access
 from silvergrace.serving.http.openapi import route, routes_of
 from silvergrace.serving.http.ports import application, json_reply
@@ -19,6 +20,9 @@ from silvergrace.serving.supervisor import traffic
 from silvergrace.serving.supervisor.catalog_routes import CatalogRoutes
 from silvergrace.serving.supervisor.children import RESTARTS
 from silvergrace.serving.supervisor.experiment_routes import ExperimentRoutes
+from silvergrace.serving.supervisor.replica_status import ReplicaList
+from silvergrace.serving.supervisor.replicas import Replicas
+from silvergrace.serving.supervisor.rollouts import Rollouts
 from silvergrace.serving.supervisor.versions import Versions
 from silvergrace.text.messages import shown
 
@@ -32,7 +36,7 @@ _FIXED = {  # TorchServe's parameters for which the host has one value, and why
 }
 
 
-def management_application(versions: Versions, experiments: ExperimentRoutes) -> web.Application:
+def management_application(versions: Versions, replicas: Replicas, results: ExperimentStore) -> web.Application:
     tokens = access.tokens(access.MANAGEMENT_TOKEN)
 
     def admit(request: web.Request, path: str) -> None:
@@ -40,7 +44,9 @@ def management_application(versions: Versions, experiments: ExperimentRoutes) ->
             access.check_site(request, bool(tokens))
             access.check_token(request, tokens)
 
-    owners = VersionRoutes(versions), CatalogRoutes(versions), experiments
+    rollouts = Rollouts(versions, replicas)
+    experiments = ExperimentRoutes(versions, rollouts, results)
+    owners = VersionRoutes(versions, rollouts, replicas), CatalogRoutes(versions, replicas), experiments
     return application(routes_of("silvergrace management", *owners, strict=True) + console.routes(), admit)
 
 
@@ -63,8 +69,8 @@ class MetricsRoutes:
 class VersionRoutes:
     """The handlers of the management port that load, switch and describe versions."""
 
-    def __init__(self, versions: Versions) -> None:
-        self._versions = versions
+    def __init__(self, versions: Versions, rollouts: Rollouts, replicas: Replicas) -> None:
+        self._versions, self._rollouts, self._replicas = versions, rollouts, replicas
 
     @route("GET", "/models", query=("limit", "next_page_token"))
     async def list_models(self, request: web.Request) -> web.Response:
@@ -104,16 +110,19 @@ class VersionRoutes:
                 f"parameter model_name: a model is named by its folder in the store, which is {name}. To serve the "
                 f"file as {shown(wanted)}, copy it to a folder of that name."
             )
-        await self._versions.load(name, version, as_default=False)
-        return json_reply({"status": f'Model "{name}" Version: {version} registered'} | self._edits(name, version))
+        behind = await self._rollouts.load(name, version, as_default=False)
+        return json_reply(
+            {"status": f'Model "{name}" Version: {version} registered', "behind": behind} | self._edits(name, version)
+        )
 
     @route("PUT", "/models/{name}/{version}/set-default")
     async def set_default(self, request: web.Request) -> web.Response:
         """Switch to this version, after loading it if need be."""
         name, version = request.match_info["name"], request.match_info["version"]
-        await self._versions.load(name, version, as_default=True)
+        behind = await self._rollouts.load(name, version, as_default=True)
         return json_reply(
-            {"status": f'Default version of model "{name}" is now "{version}"'} | self._edits(name, version)
+            {"status": f'Default version of model "{name}" is now "{version}"', "behind": behind}
+            | self._edits(name, version)
         )
 
     @route("PUT", "/models/{name}", "/models/{name}/{version}", query=("min_worker", "max_worker", "synchronous"))
@@ -129,8 +138,13 @@ class VersionRoutes:
         """Unload a version, or the default, once it has answered its requests. Its file stays."""
         name = request.match_info["name"]
         version = request.match_info.get("version") or self._versions.default(name)
-        await self._versions.unload(name, version)
-        return json_reply({"status": f'Model "{name}" Version: {version} unregistered'})
+        behind = await self._rollouts.unload(name, version)
+        return json_reply({"status": f'Model "{name}" Version: {version} unregistered', "behind": behind})
+
+    @route("GET", "/replicas", gives=ReplicaList)
+    async def list_replicas(self, request: web.Request) -> web.Response:
+        """The hosts that share this one's state, with their versions, lag and last contact."""
+        return json_reply(await self._replicas.report())
 
     @route("GET", "/traffic")
     async def count_traffic(self, request: web.Request) -> web.Response:

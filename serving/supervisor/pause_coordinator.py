@@ -24,7 +24,7 @@ class PauseCoordinator:
         default: Callable[[], str],
         stored_default: Callable[[], str | None],
     ) -> None:
-        """Whoever changes `default` holds `lock`. `stored_default` reads the state, where a replica may be behind."""
+        """A host holds `lock` to set a default. `stored_default` reads one that another replica may have set."""
         self.log, self._clients, self._default, self._stored_default = log, clients, default, stored_default
         self.lock = asyncio.Lock()
         self.joining: dict[Child, bool] = {}  # workers that are not clients yet, and whether a pause waits for each
@@ -47,7 +47,7 @@ class PauseCoordinator:
 
     async def pause(self, names: Names) -> dict[str, Any]:
         async with self.lock:
-            version = self._default()
+            child = self._clients[version := self._default()].child
 
             def judge() -> list[str]:
                 if not names.columns():
@@ -58,15 +58,15 @@ class PauseCoordinator:
                 return default.owners
 
             self._send(await self.log.pause(names, judge))
-            covered = self._cover(version, names)
+            covered = self._cover(child, names)
         return pause_reply(names, await covered)
 
     async def resume(self, names: Names) -> dict[str, Any]:
         async with self.lock:
-            version = self._default()
+            child = self._clients[self._default()].child
             lifted, changes = await self.log.resume(names)
             self._send(changes)
-            covered = self._cover(version, names)
+            covered = self._cover(child, names)
         return resume_reply(names, lifted, await covered)
 
     async def follow(self) -> None:
@@ -86,9 +86,9 @@ class PauseCoordinator:
             replies = [(child, child.call(step)) for step in steps for child in awaited]
             self._applied = asyncio.gather(*(kill_unless_applied(one, reply) for one, reply in replies if awaited[one]))
 
-    def _cover(self, version: str, names: Names) -> asyncio.Task[Coverage | None]:
-        """The task waits for what was sent. It gives what the names cover in a version, unless that is restarting."""
-        applied, child = self._applied, self._clients[version].child
+    def _cover(self, child: Child, names: Names) -> asyncio.Task[Coverage | None]:
+        """The task waits for what was sent. It gives what the names cover in a worker, unless that has died."""
+        applied = self._applied
 
         async def finish(covered: asyncio.Future[Coverage | Failure]) -> Coverage | None:
             await asyncio.shield(applied)

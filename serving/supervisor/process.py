@@ -15,7 +15,6 @@ from silvergrace.errors import InputError
 from silvergrace.serving import limits
 from silvergrace.serving.distributed.rank_registry import RankRegistry
 from silvergrace.serving.distributed.world import World
-from silvergrace.serving.experiments.registry import ExperimentRegistry
 from silvergrace.serving.experiments.store import ExperimentStore
 from silvergrace.serving.http.access import check_exposure
 from silvergrace.serving.http.ports import listen, start_server, url_of
@@ -23,12 +22,15 @@ from silvergrace.serving.limits import HttpError
 from silvergrace.serving.monitoring.logs import log, log_as_json
 from silvergrace.serving.rpc.child import stop_signal
 from silvergrace.serving.rpc.sockets import new_address
+from silvergrace.serving.storage.location import Location
 from silvergrace.serving.storage.model_repository import ModelRepository
 from silvergrace.serving.storage.state import State
 from silvergrace.serving.supervisor import upsert_body
 from silvergrace.serving.supervisor.children import FrontEnd
-from silvergrace.serving.supervisor.experiment_routes import ExperimentRoutes
+from silvergrace.serving.supervisor.follower import Follower
 from silvergrace.serving.supervisor.management import management_application, metrics_application
+from silvergrace.serving.supervisor.replicas import Replicas
+from silvergrace.serving.supervisor.startup import Startup
 from silvergrace.serving.supervisor.versions import Versions
 
 MOST_FRONT_ENDS = 8  # more would outrun a worker
@@ -39,12 +41,13 @@ class Settings(NamedTuple):
     """The options of `silvergrace serve`."""
 
     path: Path
-    state: Path | None
+    state: Location | None
     host: str
     port: int
     management_port: int
     metrics_port: int
     device: str | None
+    max_stale: float = 30
     world: World | None = None  # of which this is rank 0
 
 
@@ -52,6 +55,8 @@ def serve(settings: Settings, on_ready: Callable[[dict[str, str]], None]) -> Non
     """Runs the host until SIGTERM or SIGINT. `on_ready` gets the URL of each port."""
     if platform.system() != "Linux":  # its processes share their metrics through memfd and /proc
         raise InputError("the HTTP host runs only on Linux. Use a Linux container.")
+    if not 1 <= settings.max_stale <= 86_400:
+        raise InputError(f"--max-stale: expected from 1 to 86400 seconds, and got {settings.max_stale:g}.")
     check_exposure(settings.host)
     log_as_json()
     sys.setswitchinterval(limits.SWITCH_SECONDS)  # threads parse and commit, and a pause must not wait for them
@@ -97,17 +102,21 @@ async def _start(settings: Settings, ranks: RankRegistry | None, stack: contextl
     usual = repository.root / ".state" if repository.is_folder else Path(f"{repository.root}.state")
     state = State(settings.state or usual, lazy=not (settings.state or repository.is_folder))
     stack.callback(state.close)
-    registry, experiment_store, address = ExperimentRegistry(state), ExperimentStore(state), new_address()
+    experiment_store, address = ExperimentStore(state), new_address()
     stack.callback((await experiment_store.listen(address)).close)
 
     front_ends = [FrontEnd(listener, address) for listener in listeners]
-    versions = Versions(repository, state, registry, front_ends, settings.device, ranks)
-    stack.push_async_callback(versions.stop)
+    versions = Versions(repository, state, front_ends, settings.device, ranks)
+    replicas = Replicas(state.storage, listeners[0].getsockname()[1], settings.max_stale)
+    follower = Follower(versions, replicas)
+    for stop in (versions.stop, follower.stop, replicas.leave):
+        stack.push_async_callback(stop)
     stack.push_async_callback(_drain, front_ends, listeners)
     await asyncio.gather(*(front_end.start() for front_end in front_ends))
     stack.push_async_callback((await start_server(metrics_application(), metrics)).cleanup)
-    await asyncio.gather(versions.start(), asyncio.to_thread(upsert_body.warm))
-    app = management_application(versions, ExperimentRoutes(registry, experiment_store, versions))
+    await asyncio.gather(Startup(versions, replicas).run(), asyncio.to_thread(upsert_body.warm))
+    await replicas.join(follower)
+    app = management_application(versions, replicas, experiment_store)
     # A load under way is abandoned at a stop: it has not been acknowledged.
     stack.push_async_callback((await start_server(app, management, 1)).cleanup)
     return {"inference": url_of(listeners[0]), "management": url_of(management), "metrics": url_of(metrics)}

@@ -256,8 +256,16 @@ def serve(
         Path, Argument(metavar="MODEL|STORE", help="A model, or a folder of <name>/<version>.pt.", show_default=False)
     ],
     state: Annotated[
-        Path | None, Option(metavar="DIR", help="Keeps what must outlive a restart. By default, STORE/.state.")
+        str | None,
+        Option(
+            metavar="DIR|URL",
+            help="Keeps what must outlive a restart: a folder, by default STORE/.state, or a postgresql:// URL that "
+            "replicas share.",
+        ),
     ] = None,
+    max_stale: Annotated[
+        float, Option(metavar="SECONDS", help="For how long a replica answers while it cannot reach its database.")
+    ] = 30,
     host: Annotated[str, Option(metavar="H", help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option(metavar="N", min=0, max=65535, help="For inference. 0 picks a free port.")] = 8080,
     management_port: Annotated[int, Option(metavar="N", min=0, max=65535, help="For management.")] = 8081,
@@ -270,5 +278,7 @@ def serve(
     SILVERGRACE_INFERENCE_TOKEN and SILVERGRACE_MANAGEMENT_TOKEN.
     """
     from silvergrace.cli.hosting import Settings, run_serve
+    from silvergrace.serving.storage.location import parse_location
 
-    run_serve(Settings(path, state, host, port, management_port, metrics_port, device))
+    location = None if state is None else parse_location(state)
+    run_serve(Settings(path, location, host, port, management_port, metrics_port, device, max_stale))

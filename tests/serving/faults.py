@@ -14,8 +14,11 @@ import psutil
 
 from silvergrace.live.edits import Cell, Change, Edit
 from silvergrace.live.pauses import Names
+from silvergrace.serving.experiments import registry
+from silvergrace.serving.experiments.schemas import Proposal
+from silvergrace.serving.storage import choices
 from silvergrace.serving.storage.edit_log import EditLog
-from silvergrace.serving.storage.interface import EXPERIMENTS
+from silvergrace.serving.storage.interface import EXPERIMENTS, STATE
 from silvergrace.serving.storage.pause_log import PauseLog
 from silvergrace.serving.storage.sqlite.snapshots import check, check_exists, read_upgraded
 
@@ -35,6 +38,27 @@ def full_disk(pid=None):
         process.rlimit(psutil.RLIMIT_FSIZE, usual)
 
 
+def remember(state, name, version, as_default):
+    with state.transaction(STATE) as database:
+        choices.remember(database, name, version, as_default)
+
+
+def choices_of(state):
+    with state.storage.snapshot(STATE) as database:
+        return choices.Choices.read(database)
+
+
+def experiments_of(state):
+    return registry.ExperimentRegistry(choices_of(state).experiments)
+
+
+def put_experiment(state, name, *arms):
+    experiment = experiments_of(state).prepare("ads", name, Proposal(list(arms)), state.storage.now())
+    with state.transaction(STATE) as database:
+        registry.save(database, experiment)
+    return experiment
+
+
 async def write(log, changes, at=None, numbers=None):
     """Stores an edit as the next, and by default dates it now."""
     last = await log.last_written()
@@ -45,7 +69,7 @@ def change_every_file(state, id, model="ads"):
     asyncio.run(PauseLog(state, model).pause(Names([id], [], [])))
     at = state.storage.now()
     asyncio.run(write(EditLog(state, model), [Change(id, Edit(deleted=Cell(None, at)))], at))
-    state.remember(model, id, as_default=True)
+    remember(state, model, id, as_default=True)
     with state.transaction(EXPERIMENTS) as database:
         database.execute("INSERT INTO counts VALUES (1, 0, ?, 0, 1)", (model + id,))
 

@@ -12,8 +12,7 @@ import pytest
 from silvergrace.request.parsing import parse_request
 from silvergrace.serving import limits
 from silvergrace.serving.experiments.assignment import assign, user_key
-from silvergrace.serving.experiments.registry import ExperimentRegistry
-from silvergrace.serving.experiments.schemas import Arm, Proposal
+from silvergrace.serving.experiments.schemas import Arm
 from silvergrace.serving.experiments.store import ExperimentStore
 from silvergrace.serving.frontend.exposures import ExposureLog
 from silvergrace.serving.monitoring import metrics
@@ -21,7 +20,7 @@ from silvergrace.serving.rpc.sockets import new_address
 from silvergrace.serving.storage.model_repository import ModelRepository
 from silvergrace.serving.storage.state import State
 from silvergrace.serving.supervisor.versions import Versions
-from tests.serving.faults import full_disk
+from tests.serving.faults import experiments_of, full_disk, put_experiment
 from tests.serving.hosts import REQUEST, tensor, wait_until
 
 ARMS = [{"name": "old", "weight": 50}, {"name": "new", "weight": 50, "mode": "ann", "version": "10"}]
@@ -186,9 +185,8 @@ def test_the_description_has_every_schema(host):
 def parts(tmp_path):
     """In this process, with an experiment whose second arm needs a decoder."""
     with closing(State(tmp_path)) as state:
-        registry = ExperimentRegistry(state)
-        experiment = registry.save(registry.prepare("ads", "test", Proposal([Arm("a", 1), Arm("b", 1, "generative")])))
-        yield SimpleNamespace(state=state, store=ExperimentStore(state), registry=registry, experiment=experiment)
+        experiment = put_experiment(state, "test", Arm("a", 1), Arm("b", 1, "generative"))
+        yield SimpleNamespace(state=state, store=ExperimentStore(state), experiment=experiment)
 
 
 def test_a_full_buffer_and_a_failed_write_are_counted(parts, monkeypatch):
@@ -216,7 +214,8 @@ def test_a_full_buffer_and_a_failed_write_are_counted(parts, monkeypatch):
 
 
 def test_nobody_is_enrolled_while_the_default_lacks_an_arms_mode(parts, tmp_path):
-    versions = Versions(ModelRepository(tmp_path), parts.state, parts.registry, [], None)
+    versions = Versions(ModelRepository(tmp_path), parts.state, [], None)
+    versions.experiments = experiments_of(parts.state)
     for modes, served in ((["ann"], None), (["ann", "generative"], parts.experiment)):
         versions.workers["ads"] = {"1": SimpleNamespace(loaded=SimpleNamespace(modes=modes))}
         assert versions._experiment("ads") == served

@@ -14,15 +14,22 @@ from silvergrace.live.pauses import Names
 from silvergrace.live.times import VersionTimes
 from silvergrace.serving.experiments import store
 from silvergrace.serving.experiments.assignment import user_key
-from silvergrace.serving.experiments.registry import ExperimentRegistry
-from silvergrace.serving.experiments.schemas import Arm, Outcome, Proposal, Receipt
+from silvergrace.serving.experiments.schemas import Arm, Outcome, Receipt
 from silvergrace.serving.limits import HttpError
-from silvergrace.serving.storage import models, pause_log
+from silvergrace.serving.storage import choices, models, pause_log
 from silvergrace.serving.storage.edit_log import EditLog, edits_since, read_edits
 from silvergrace.serving.storage.interface import EDITS, EXPERIMENTS, PARTITIONS, PAUSES, STATE
 from silvergrace.serving.storage.pause_log import PauseLog, pauses_since, read_pauses
 from silvergrace.serving.storage.state import State, open_reader
-from tests.serving.faults import change_every_file, is_killed, write
+from tests.serving.faults import (
+    change_every_file,
+    choices_of,
+    experiments_of,
+    is_killed,
+    put_experiment,
+    remember,
+    write,
+)
 
 ODD = "é'\"?%s; -- $1\\\0\1\2\n"
 ROWS = {  # a table of each partition, and a row for it
@@ -151,7 +158,7 @@ def test_an_absent_state_is_not_taken_for_an_empty_one(location):
 def test_a_lazy_folder_reads_as_empty_until_its_first_change(tmp_path):
     with closing(State(tmp_path / "state", lazy=True)) as state:
         log = EditLog(state, "ads")
-        assert (state.defaults(), log.unsettled(VersionTimes(), ["a"]), log.location) == ({}, ["a"], None)
+        assert (choices_of(state).defaults, log.unsettled(VersionTimes(), ["a"]), log.location) == ({}, ["a"], None)
         assert pauses_since(state.storage, "ads") == (0, Names([], [], []), None, {})
 
         async def change_two_partitions():
@@ -172,9 +179,13 @@ def test_texts_sort_by_their_bytes_and_large_values_come_back_whole(state):
 
 def test_the_choice_of_versions(state):
     for version, as_default in [("1", True), ("2", True), ("2", False), ("3", False)]:
-        state.remember("ads", version, as_default)
-    state.forget("ads", "1")
-    assert (sorted(state.loaded()), state.defaults()) == ([("ads", "2"), ("ads", "3")], {"ads": "2"})
+        remember(state, "ads", version, as_default)
+    with state.transaction(STATE) as database:
+        choices.forget(database, "ads", "1")
+    assert (sorted(choices_of(state).loaded), choices_of(state).defaults) == (
+        [("ads", "2"), ("ads", "3")],
+        {"ads": "2"},
+    )
 
 
 def test_pauses(state, reader):
@@ -243,10 +254,10 @@ def test_a_host_is_listed_from_its_check_in_and_keeps_a_model_from_being_dropped
 
 
 def test_experiments(state):
-    registry, results = ExperimentRegistry(state), store.ExperimentStore(state)
+    results = store.ExperimentStore(state)
     for weight in (1, 2):  # a second period, in which the users' arms stay
-        experiment = registry.save(registry.prepare("ads", "e", Proposal([Arm("a", weight), Arm("b", 0)])))
-    assert ExperimentRegistry(state).of("ads") == [experiment]
+        experiment = put_experiment(state, "e", Arm("a", weight), Arm("b", 0))
+    assert experiments_of(state).of("ads") == [experiment]
 
     async def run():
         for period, arm in [(1, 1), (0, 0), (1, 1)]:  # the earliest exposure holds, in whatever order they come
@@ -263,16 +274,23 @@ def test_experiments(state):
 
 
 def test_moving_and_dropping_a_model(state, reader):
-    registry = ExperimentRegistry(state)
-    registry.save(registry.prepare("ads", "e", Proposal([Arm("a", 1), Arm("b", 1)])))
+    put_experiment(state, "e", Arm("a", 1), Arm("b", 1))
     change_every_file(state, "a")
-    state.remember("shop", "b", as_default=True)
+    remember(state, "shop", "b", as_default=True)
     asyncio.run(PauseLog(state, "shop").pause(Names(["a", "b"], [], [])))
     models.move(state, "ads", "shop")
     models.check_served(state, ["shop"])
-    assert (state.defaults(), sorted(state.loaded())) == ({"shop": "b"}, [("shop", "a"), ("shop", "b")])
+    assert (choices_of(state).defaults, sorted(choices_of(state).loaded)) == (
+        {"shop": "b"},
+        [("shop", "a"), ("shop", "b")],
+    )
     assert pauses_since(reader, "shop").paused.item_ids == ["a", "b"]
     assert list(read_edits(state.location)["shop"].edits) == ["a"]
     models.drop(state, "shop")
-    assert (state.loaded(), state.defaults(), seen(state, PAUSES), seen(state, EDITS)) == ([], {}, [], [])
-    assert [one.name for one in ExperimentRegistry(state).of("shop")] == ["e"]
+    assert (sorted(choices_of(state).loaded), choices_of(state).defaults, seen(state, PAUSES), seen(state, EDITS)) == (
+        [],
+        {},
+        [],
+        [],
+    )
+    assert [one.name for one in experiments_of(state).of("shop")] == ["e"]

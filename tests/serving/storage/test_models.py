@@ -10,14 +10,19 @@ import pytest
 
 from silvergrace import InputError
 from silvergrace.cli import main
-from silvergrace.serving.experiments.registry import ExperimentRegistry
 from silvergrace.serving.storage import models
 from silvergrace.serving.storage.interface import PAUSES
 from silvergrace.serving.storage.model_repository import ModelRepository
 from silvergrace.serving.storage.state import State
+from silvergrace.serving.supervisor.startup import Startup
 from silvergrace.serving.supervisor.versions import Versions
 from tests.released.models import state_path
-from tests.serving.faults import after_each_kill, change_every_file, rows_of
+from tests.serving.faults import (
+    after_each_kill,
+    change_every_file,
+    experiments_of,
+    rows_of,
+)
 
 
 @pytest.fixture
@@ -43,12 +48,12 @@ def test_a_renamed_model_does_not_start_until_a_command_of_the_message_is_run(fo
     (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
     (tmp_path / file).touch()
     with closing(State(folder)) as state, pytest.raises(InputError, match="pauses or edits for 'ads'") as refused:
-        asyncio.run(Versions(ModelRepository(tmp_path / served), state, ExperimentRegistry(state), [], None).start())
+        asyncio.run(Startup(Versions(ModelRepository(tmp_path / served), state, [], None), None).run())
     assert run(*shlex.split(re.search(f"`silvergrace (state {command} .*?)`", str(refused.value))[1])) == 0
     assert names_in(folder) == ({"shop"} if command == "move" else set())
     with closing(State(folder)) as state:
         models.check_served(state, ["shop"])
-        assert len(ExperimentRegistry(state).of("shop" if command == "move" else "ads")) == 2
+        assert len(experiments_of(state).of("shop" if command == "move" else "ads")) == 2
 
 
 def test_a_move_there_and_back_changes_nothing_and_leaves_other_models(folder):

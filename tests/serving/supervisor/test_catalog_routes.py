@@ -48,6 +48,7 @@ def test_a_pause_names_one_of_two_ids_that_a_float_cannot_tell_apart(host):
     assert host.change("upsert", items=[{"item_id": BIG[0], "campaign_id": "d"}]).status == 200
     assert host.change("pause", item_ids=[int(BIG[1])], campaign_ids=["c"]).json == {
         "status": "paused",
+        "behind": [],
         "matched": 1,
         "unmatched": {"item_ids": [], "campaign_ids": ["c"], "advertiser_ids": []},
     }

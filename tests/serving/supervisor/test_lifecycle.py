@@ -15,11 +15,10 @@ from http.client import HTTPConnection
 import psutil
 import pytest
 
-from silvergrace.serving.experiments.registry import ExperimentRegistry
 from silvergrace.serving.experiments.store import ExperimentStore
 from silvergrace.serving.storage.state import State
 from silvergrace.serving.supervisor import upsert_body
-from tests.serving.faults import change_every_file
+from tests.serving.faults import change_every_file, experiments_of, remember
 from tests.serving.hosts import FREE_PORTS, REQUEST, has_ended, has_role, running, serving, wait_until
 
 TOKENS = {"SILVERGRACE_INFERENCE_TOKEN": "ask", "SILVERGRACE_MANAGEMENT_TOKEN": "rule"}
@@ -79,6 +78,7 @@ def test_choices_and_experiments_outlive_a_kill_and_sigterm_drains(make_store, m
         assert host.promote(9).status == 200
         children = host.children()
         started = host.manage("PUT", "/experiments/ads/e", body=EXPERIMENT).json
+        assert started.pop("behind") == []
         outcomes = {"outcomes": [{"user_id": "u", "metric": "clicks"}]}
         assert host.manage("POST", "/experiments/ads/e/outcomes", body=outcomes).status == 200
         host.process.kill()
@@ -104,7 +104,7 @@ def test_choices_and_experiments_outlive_a_kill_and_sigterm_drains(make_store, m
         assert host.process.wait(60) == 0
         assert all(map(has_ended, children))
     with closing(State(store / ".state")) as state:
-        found = asyncio.run(ExperimentStore(state).analyse(ExperimentRegistry(state).find("ads", "e")))
+        found = asyncio.run(ExperimentStore(state).analyse(experiments_of(state).find("ads", "e")))
     assert (found.arms[0].users, found.arms[0].requests) == (1, 1)
     assert [(metric.name, metric.unexposed_users) for metric in found.metrics] == [("clicks", 0)]
 
@@ -135,7 +135,7 @@ def test_mistakes_at_the_start(host, store, files, tmp_path):
     (tmp_path / "chosen/ads").mkdir(parents=True)
     shutil.copy(files["9"], tmp_path / "chosen/ads/2.pt")
     with closing(State(tmp_path / "chosen/.state")) as state:
-        state.remember("ads", "1", as_default=True)
+        remember(state, "ads", "1", as_default=True)
     with socket.create_server(("127.0.0.1", 0)) as taken:
         for args, word in [
             ([tmp_path / "missing"], "does not exist"),

@@ -9,6 +9,7 @@ from silvergrace.publish import build
 from silvergrace.publish.reindex.folding import Edited
 from silvergrace.serving.storage.state import State
 from tests.editing import Recorded
+from tests.serving.faults import choices_of
 from tests.serving.hosts import has_ended, serving
 from tests.worlds import vector_catalog
 
@@ -101,4 +102,4 @@ def test_the_only_version_stays_unloaded_until_one_is_loaded_with_its_pauses(tmp
         assert (host.manage("GET", "/models").json, host.call("GET", "/ping").status) == ({"models": []}, 200)
         assert (host.manage("POST", "/models?url=ads/1.pt").status, served(host)) == (200, ["item-0"])
     with closing(State(tmp_path / ".state")) as state:
-        assert state.defaults() == {"ads": "1"}
+        assert choices_of(state).defaults == {"ads": "1"}

@@ -17,7 +17,15 @@ from silvergrace.serving.storage.sqlite import database
 from silvergrace.serving.storage.sqlite.schema import SCHEMAS
 from silvergrace.serving.storage.sqlite.witness import WITNESS
 from silvergrace.serving.storage.state import State, open_reader
-from tests.serving.faults import after_each_kill, bytes_of, change_every_file, full_disk, rows_of
+from tests.serving.faults import (
+    after_each_kill,
+    bytes_of,
+    change_every_file,
+    choices_of,
+    full_disk,
+    remember,
+    rows_of,
+)
 
 FILES = [WITNESS, *SCHEMAS, *(f"{file}-wal" for file in SCHEMAS)]
 DAMAGE = {
@@ -116,12 +124,14 @@ def test_a_kill_at_any_step_of_making_or_changing_a_state_leaves_a_sound_one(tmp
 
     def work():
         with closing(State(folder)) as state:
-            state.remember("ads", "1", as_default=True)
+            remember(state, "ads", "1", as_default=True)
             acknowledged.touch()
 
     for _ in after_each_kill(tmp_path / "empty", folder, work):
         with closing(State(folder)) as state:
-            assert state.defaults() == {"ads": "1"} or not (state.loaded() or acknowledged.exists())
+            assert choices_of(state).defaults == {"ads": "1"} or not (
+                sorted(choices_of(state).loaded) or acknowledged.exists()
+            )
 
 
 @pytest.mark.parametrize("damage", ["removed", "emptied", "overwritten", "replaced"])
@@ -149,16 +159,16 @@ def test_a_folder_that_is_moved_during_a_transaction_takes_no_change_until_it_is
         with pytest.raises(HttpError, match="is missing"):
             pauses_since(open_reader(state.location), "ads")
         (tmp_path / "moved").rename(state.location)
-        state.remember("shop", "1", as_default=True)
-        assert state.defaults() == {"shop": "1"}
+        remember(state, "shop", "1", as_default=True)
+        assert choices_of(state).defaults == {"shop": "1"}
 
 
 def test_a_full_disk_changes_nothing_and_the_state_recovers(tmp_path):
     with closing(State(tmp_path / "state")) as state:
         with full_disk(), pytest.raises(HttpError, match=r"Nothing has changed, as state\.db"):
-            state.remember("ads", "2", as_default=True)
+            remember(state, "ads", "2", as_default=True)
         killed = shutil.copytree(state.location, tmp_path / "killed")
-        state.remember("ads", "1", as_default=False)
+        remember(state, "ads", "1", as_default=False)
     assert [rows_of(folder)["loaded"] for folder in (killed, state.location)] == [set(), {("ads", "1")}]
 
 
@@ -181,13 +191,13 @@ class FailingSync:
 
 def test_a_commit_whose_sync_failed_is_not_recovered_from_the_log(tmp_path):
     with closing(State(tmp_path / "state")) as state:
-        state.remember("ads", "1", as_default=True)
+        remember(state, "ads", "1", as_default=True)
         held = state.storage._databases[STATE]
         held._writer = FailingSync(held._writer, state.location / f"{STATE}-shm")
         with pytest.raises(HttpError, match="Nothing has changed"):
-            state.remember("ads", "2", as_default=True)
+            remember(state, "ads", "2", as_default=True)
         with closing(State(shutil.copytree(state.location, tmp_path / "killed"))) as restarted:
-            assert state.defaults() == restarted.defaults() == {"ads": "1"}
+            assert choices_of(state).defaults == choices_of(restarted).defaults == {"ads": "1"}
 
 
 def test_a_commit_that_cannot_be_witnessed_stands_and_is_the_last(tmp_path, monkeypatch):
@@ -197,8 +207,8 @@ def test_a_commit_that_cannot_be_witnessed_stands_and_is_the_last(tmp_path, monk
     with closing(State(tmp_path)) as state:
         with monkeypatch.context() as patch:
             patch.setattr(os, "pwrite", fail)
-            state.remember("ads", "1", as_default=True)
+            remember(state, "ads", "1", as_default=True)
             with pytest.raises(HttpError, match="Nothing has changed"):
-                state.remember("ads", "2", as_default=True)
-        state.remember("ads", "3", as_default=False)
+                remember(state, "ads", "2", as_default=True)
+        remember(state, "ads", "3", as_default=False)
     assert rows_of(tmp_path)["defaults"] == {("ads", "1")}

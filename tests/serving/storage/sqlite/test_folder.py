@@ -14,7 +14,7 @@ from silvergrace.serving.storage.interface import STATE
 from silvergrace.serving.storage.models import TABLES
 from silvergrace.serving.storage.sqlite.schema import SCHEMA_VERSION, SCHEMAS
 from silvergrace.serving.storage.state import State, open_reader
-from tests.serving.faults import full_disk, rows_of
+from tests.serving.faults import choices_of, full_disk, remember, rows_of
 from tests.serving.hosts import serving, wait_until
 
 
@@ -78,25 +78,25 @@ def test_a_full_disk_and_a_replaced_folder_fail_every_change_for_good(make_store
 
 def test_a_lazy_folder_is_made_at_the_first_change_and_by_one_host_only(tmp_path):
     first, second = State(tmp_path / "s", lazy=True), State(tmp_path / "s", lazy=True)
-    assert (first.defaults(), list(tmp_path.iterdir())) == ({}, [])
-    first.remember("ads", "1", as_default=True)
+    assert (choices_of(first).defaults, list(tmp_path.iterdir())) == ({}, [])
+    remember(first, "ads", "1", as_default=True)
     with first.transaction(STATE) as writer:
         assert [writer.execute(f"PRAGMA {one}").fetchone()[0] for one in ("journal_mode", "synchronous")] == ["wal", 2]
     with pytest.raises(InputError, match="another host holds it"):
         State(tmp_path / "s", lazy=True)
     first.close()
     with pytest.raises(InputError, match="another host has made it"):
-        second.remember("ads", "2", as_default=True)
+        remember(second, "ads", "2", as_default=True)
     with closing(State(tmp_path / "s", lazy=True)) as third:
-        assert third.defaults() == {"ads": "1"}
+        assert choices_of(third).defaults == {"ads": "1"}
 
 
 def test_a_folder_that_cannot_be_made_fails_only_a_change(tmp_path):
     (tmp_path / "file").touch()  # permissions would not stop root
     state = State(tmp_path / "file/s", lazy=True)
-    assert state.loaded() == []
+    assert sorted(choices_of(state).loaded) == []
     with pytest.raises(InputError, match="Give --state"):
-        state.remember("ads", "1", as_default=True)
+        remember(state, "ads", "1", as_default=True)
 
 
 @pytest.mark.parametrize("reader", [State, read_edits])
@@ -116,7 +116,7 @@ def test_a_damaged_database_is_named(tmp_path, kept):
     data = (tmp_path / STATE).read_bytes()
     (tmp_path / STATE).write_bytes(data[:kept].ljust(len(data), b"?"))
     with pytest.raises(InputError, match=f"{STATE} cannot be read"), closing(State(tmp_path)) as state:
-        state.defaults()
+        choices_of(state)
 
 
 def test_every_table_with_a_model_is_moved_and_dropped_with_all_its_columns(tmp_path):
@@ -142,10 +142,10 @@ def test_a_read_sees_a_commit_that_was_made_during_another_read(tmp_path):
 
     with closing(State(tmp_path)) as state, ThreadPoolExecutor(1) as pool:
         for version in "123":
-            state.remember("ads", version, as_default=True)
+            remember(state, "ads", version, as_default=True)
         state.storage._databases[STATE]._reader.row_factory = linger
-        pool.submit(state.loaded)
+        pool.submit(state.storage.read, STATE, "SELECT * FROM loaded")
         assert began.wait(30)
-        state.remember("ads", "4", as_default=True)
-        assert state.defaults() == {"ads": "4"}
+        remember(state, "ads", "4", as_default=True)
+        assert state.storage.read(STATE, "SELECT * FROM defaults") == [("ads", "4")]
         ended.set()
