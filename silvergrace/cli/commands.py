@@ -88,7 +88,8 @@ def publish(
         Option("--from", metavar="MODEL", help="Start from this model's weights. Without --events, do not train."),
     ] = None,
     fold: Annotated[
-        Path | None, Option(metavar="STATE", help="With --from: apply the upserts and deletes in this host's state.")
+        str | None,
+        Option(metavar="STATE", help="With --from: apply the edits in this host's state, a folder or a URL."),
     ] = None,
     catalog_as_of: Annotated[
         str | None, Option(metavar="TIME", help="When the items table was exported, in ISO 8601. By default, now.")

@@ -11,13 +11,15 @@ from silvergrace.errors import InputError
 from silvergrace.live.edits import HostEdits
 from silvergrace.publish.reindex.folding import Edited
 from silvergrace.serving.storage.edit_log import read_edits
+from silvergrace.serving.storage.location import Location, parse_location
 
 log = logging.getLogger("silvergrace")
 
 
-def with_edits(items: Path, state: Path, from_model: Path | None) -> Edited:
+def with_edits(items: Path, given: str | Path, from_model: Path | None) -> Edited:
     if from_model is None:
         raise InputError("--fold needs --from: the model that the host serves, whose edits these are.")
+    state = parse_location(given)
     now, edits = time.time_ns() // 1000, read_edits(state)
     served = from_model.absolute()
     if served.is_file() and read_manifest(served).get("shard") and is_set(served.parent):
@@ -29,12 +31,13 @@ def with_edits(items: Path, state: Path, from_model: Path | None) -> Edited:
     return Edited(items, edits[name])
 
 
-def _served_as(model: Path, edited: Collection[str], state: Path) -> str | None:
+def _served_as(model: Path, edited: Collection[str], state: Location) -> str | None:
     """The file's name on a host: its folder's in a store, else its stem. None if the state has no edits at all."""
     names = [model.parent.name, model.stem]
-    if state.absolute().resolve() == (model.parent.parent / ".state").resolve():
+    folder = state.resolve() if isinstance(state, Path) else None
+    if folder == (model.parent.parent / ".state").resolve():
         names = names[:1]
-    elif state.absolute().resolve() == Path(f"{model}.state").resolve():
+    elif folder == Path(f"{model}.state").resolve():
         names = names[1:]
     found = set(names) & set(edited)
     if len(found) > 1:

@@ -20,7 +20,7 @@ from silvergrace.serving.storage.sqlite.schema import SCHEMA_VERSION, SCHEMAS
 from silvergrace.serving.storage.sqlite.snapshots import SqliteReader, check, check_exists, read_only, read_upgraded
 from silvergrace.serving.storage.sqlite.witness import WITNESS, Mark, Witness, create_marks
 
-_LOCK = "lock"
+LOCK = "lock"
 
 
 class SqliteStorage(SqliteReader, Storage):
@@ -90,15 +90,15 @@ class SqliteStorage(SqliteReader, Storage):
             for database in self._databases.values():
                 database.verify()
             self._witness.verify()
-            if Stamp.of(self.folder / _LOCK).inode != os.fstat(self._lock.fileno()).st_ino:
-                raise replaced(self.folder / _LOCK)
+            if Stamp.of(self.folder / LOCK).inode != os.fstat(self._lock.fileno()).st_ino:
+                raise replaced(self.folder / LOCK)
 
     def _take_lock(self) -> None:
         with contextlib.ExitStack() as on_failure:
             try:
                 self.folder.mkdir(parents=True, exist_ok=True)
                 # The kernel drops the lock with the process, and no child inherits the file.
-                lock = on_failure.enter_context((self.folder / _LOCK).open("a"))
+                lock = on_failure.enter_context((self.folder / LOCK).open("a"))
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except OSError as error:
                 reason = "another host holds it" if isinstance(error, BlockingIOError) else error.strerror

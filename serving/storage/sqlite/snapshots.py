@@ -31,6 +31,8 @@ class SqliteReader(Reader):
         path = self.folder / partition
         try:
             if not (marks := read_marks(self.folder)):
+                if _version(path) == 1:
+                    raise InputError(f"{self.folder} has schema 1. Start a host of this release on it, to upgrade it.")
                 raise damaged(self.folder / WITNESS, "is missing")
             _check_present(path)
             with reading(path), read_only(path) as database:
@@ -99,12 +101,13 @@ def connect(path: Path, access: str) -> sqlite3.Connection:
 
 @contextlib.contextmanager
 def read_upgraded(path: Path, version: int) -> Iterator[sqlite3.Connection]:
-    """One moment of a database, in the present schema. An older one, or one yet to be made, is upgraded in memory."""
+    """One moment of a database, in the present schema. An older one, or one yet to be made, is upgraded in a copy."""
     with reading(path), read_only(path) if version else contextlib.nullcontext() as found:
         if found is not None and version_of(found) == SCHEMA_VERSION:
             yield found
             return
-        with contextlib.closing(sqlite3.connect(":memory:", isolation_level=None)) as copy:
+        # Without a name, SQLite moves it to a temporary file only if it outgrows the cache.
+        with contextlib.closing(sqlite3.connect("", isolation_level=None)) as copy:
             if found is not None:
                 found.backup(copy)
             copy.execute("BEGIN")

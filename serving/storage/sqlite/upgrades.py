@@ -1,7 +1,7 @@
 """The conversion of each earlier schema to the next.
 
 A step changes one database, within a transaction that it must not end. It sees no other database, as any of them may
-be converted already. It runs on the file when a host starts, and on a copy in memory for a reader.
+be converted already. It runs on the file when a host starts, and on a temporary copy for a reader.
 """
 
 import base64
