@@ -3,11 +3,11 @@
 import importlib
 from types import ModuleType
 
-from silvergrace.errors import InputError
+from silvergrace.errors import InputError, StaleError
 from silvergrace.model import Model, load
 from silvergrace.request.response import Response
 
-__all__ = ["InputError", "Model", "Response", "load"]
+__all__ = ["InputError", "Model", "Response", "StaleError", "load"]
 
 
 def __getattr__(name: str) -> ModuleType:

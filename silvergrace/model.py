@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import weakref
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal, overload
 
@@ -121,13 +122,29 @@ class Model:
                 refused[index] = InputError(str(error))  # without the traceback, which would keep the request
 
 
-def load(path: str | os.PathLike[str], device: "str | torch.device | None" = None, backend: str = "auto") -> Model:
+def load(
+    path: str | os.PathLike[str],
+    device: "str | torch.device | None" = None,
+    backend: str = "auto",
+    *,
+    state: str | os.PathLike[str] | None = None,
+    name: str | None = None,
+) -> Model:
     """Check and open an artifact. It is code, so open only those you trust.
 
     `device` defaults to the GPU where there is one. `backend` is "triton", "torch" for the reference operations,
     or "auto" for Triton on a GPU and numba on a CPU.
+
+    With `state`, a host's folder or URL, the model follows the pauses and edits that are stored there under `name`. It
+    then takes no change of its own, and raises StaleError while it may be out of date.
     """
     check_system()
+    if state is not None or name is not None:
+        from silvergrace.serving.following.engine import FollowingEngine
+
+        model = Model(engine := FollowingEngine(path, device, backend, state, name))
+        weakref.finalize(model, engine.threads.stop)
+        return model
     from silvergrace.live.engine import LiveEngine  # torch takes seconds to import
 
     return Model(LiveEngine(path, device, backend))

@@ -29,7 +29,7 @@ ORDER = [
     *("publish.custom", "publish.index", "publish.reindex", "publish.output", "publish", "publish.compare"),
     *("serving.limits", "serving.monitoring", "serving.rpc", "serving.storage", "serving.http", "serving.experiments"),
     *("serving.worker", "serving.frontend", "serving.distributed", "serving.console", "serving.supervisor", "serving"),
-    *("serving.handlers", "cli", "__main__"),
+    *("serving.following", "serving.handlers", "cli", "__main__"),
 ]
 
 
@@ -72,6 +72,8 @@ def forbidden_imports(installed: Path, code: str) -> list[str]:
     allowed = ORDER[: ORDER.index(own) + 1]
     if own.startswith("serving"):  # a host needs none of publishing's dependencies
         allowed = [entry for entry in allowed if not entry.startswith("publish")]
+    if own == "model":  # `load(state=)`, the one import that points up
+        allowed = [*allowed, "serving.following"]
     return sorted(name for name in imports(installed, code) if entry_of(name) not in allowed)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 import torch
 
-from silvergrace.errors import InputError
+from silvergrace.errors import InputError, StaleError
 from silvergrace.limits import WARMED_K
 from silvergrace.model import load
 from silvergrace.runtime.engine import Pending, mode_of
@@ -31,6 +31,8 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     warmup_k: int = WARMED_K
     backend: str = "auto"
+    state: str | None = None
+    name: str | None = None
 
 
 def read_settings(given: Mapping[str, Any]) -> Settings:
@@ -115,5 +117,7 @@ def _failure(error: Exception) -> HttpError:
     """A new error, as the traceback of the first would keep its batch."""
     if isinstance(error, InputError | HttpError):
         return HttpError(error.status if isinstance(error, HttpError) else 400, str(error))
+    if isinstance(error, StaleError):
+        return HttpError(503, str(error))
     log.error("request failed", exc_info=error)
     return HttpError(500, f"The model failed on this request ({type(error).__name__}).")

@@ -44,8 +44,10 @@ class TritonPythonModel:
 
 
 def _reply(results: list[bytes | HttpError], shape: tuple[int, ...]) -> Any:
-    """A call of one request has that request's status. Among several, an error stands in a bad one's place."""
-    if len(results) == 1 and isinstance(error := results[0], HttpError):
+    """A call of one request has its status. Among several, an error stands in a bad one's place, but 503 is for all."""
+    errors = [one for one in results if isinstance(one, HttpError) and (len(results) == 1 or one.status == 503)]
+    if errors:
+        error = errors[0]
         codes = {500: backend.TritonError.INTERNAL, 503: backend.TritonError.UNAVAILABLE}
         code = codes.get(error.status, backend.TritonError.INVALID_ARG)
         return backend.InferenceResponse(error=backend.TritonError(str(error), code))

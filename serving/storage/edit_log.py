@@ -70,11 +70,11 @@ def _split_mixed(numbers: Numbers, concerning: pa.Array) -> tuple[Numbers, Numbe
     return split_items(numbers, pa.concat_arrays([concerning, *linked]))
 
 
-def _last_written(database: Connection, name: str) -> int:
+def last_written(database: Connection, name: str) -> int:
     return database.execute(_LAST_WRITTEN, (name, name)).fetchone()[0]
 
 
-def _whole(database: Connection, name: str, ids: Sequence[str]) -> dict[str, Edit]:
+def whole_edits(database: Connection, name: str, ids: Sequence[str]) -> dict[str, Edit]:
     edits = _stored(database, name, ids)
     for numbers in NumberLog(database, name).read_items(ids) if ids else ():
         edits |= with_numbers(edits, numbers)
@@ -94,7 +94,7 @@ def edits_since(
     The items that have only numbers edited may be millions, so `take` is given those instead, some at a time.
     """
     with state.snapshot(EDITS) as database:
-        if (last := _last_written(database, name)) <= since:
+        if (last := last_written(database, name)) <= since:
             return [], last
         if since:
             edits = _read_recent(database, name, version, since, take, cell_states)
@@ -144,7 +144,7 @@ def _read_recent(
                 take(plain)
                 ids = pa.array(set(ids.to_pylist()).difference(ids_in(plain)), TEXT)
         whole += ids.to_pylist()
-    return _whole(database, name, whole)
+    return whole_edits(database, name, whole)
 
 
 def read_edits(location: Location | str) -> dict[str, HostEdits]:
@@ -156,7 +156,7 @@ def read_edits(location: Location | str) -> dict[str, HostEdits]:
             edits, log = {id: _edits.decode(text) for id, text in rows}, NumberLog(database, name)
             for buckets in log.groups():
                 edits |= with_numbers(edits, log.read(buckets))
-            found[name] = HostEdits(edits, _last_written(database, name), now)
+            found[name] = HostEdits(edits, last_written(database, name), now)
     return found
 
 
@@ -177,7 +177,7 @@ class EditLog:
         if not ids:
             return {}
         with self.storage.snapshot(EDITS) as database:
-            return _whole(database, self.name, ids)
+            return whole_edits(database, self.name, ids)
 
     def number_groups(self) -> list[list[int]]:
         """The buckets that hold numbers, in groups for `numbers_in`. Call it in a thread."""
@@ -190,7 +190,7 @@ class EditLog:
         ids, since = self._concerning.get(earliest, (pa.array([], TEXT), 0))
         with self.storage.snapshot(EDITS) as database:
             ids = pa.concat_arrays([ids, _concerning_ids(database, self.name, earliest, since)]).unique()
-            self._concerning = {earliest: (ids, _last_written(database, self.name))}
+            self._concerning = {earliest: (ids, last_written(database, self.name))}
             return _split_mixed(NumberLog(database, self.name).read(buckets), ids)
 
     def unsettled(self, version: VersionTimes, folded: list[str]) -> list[str]:
@@ -209,7 +209,7 @@ class EditLog:
 
     async def last_written(self) -> int:
         """When the model's last edit was written, by any host."""
-        return await self._state.read(EDITS, lambda database: _last_written(database, self.name))
+        return await self._state.read(EDITS, lambda database: last_written(database, self.name))
 
     async def edit(self, changes: Sequence[Change], at: int, last: int, numbers: Numbers | None = None) -> None:
         """Stores the whole edits of some items, and a feed's `numbers` for others, unless one has followed `last`."""
@@ -241,5 +241,5 @@ class EditLog:
 
     def _check_latest(self, database: Connection, last: int) -> None:
         """Refuses an edit that was merged with rows which have changed, as when its host lost its turn unawares."""
-        if _last_written(database, self.name) != last:
+        if last_written(database, self.name) != last:
             raise HttpError(503, "Nothing has changed, as another replica's edit came between. Send this one again.")

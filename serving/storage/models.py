@@ -4,13 +4,16 @@ Each partition changes in one transaction, and the pauses go last. A move or a d
 running it again, and until then the old name still keeps a host that lacks that model from starting.
 """
 
+import contextlib
 import shlex
 from collections.abc import Collection
 
 import msgspec
 
 from silvergrace.errors import InputError
-from silvergrace.serving.storage.interface import EDITS, PAUSES, STATE
+from silvergrace.serving.limits import HttpError
+from silvergrace.serving.storage.interface import EDITS, PAUSES, STATE, Reader
+from silvergrace.serving.storage.location import Location
 from silvergrace.serving.storage.pause_log import restart_log
 from silvergrace.serving.storage.state import State
 from silvergrace.text.messages import shown
@@ -34,6 +37,29 @@ def check_served(state: State, served: Collection[str]) -> None:
             f"If it was renamed, run `silvergrace state move {folder} {old} {new}`. "
             f"If it is gone for good, run `silvergrace state drop {folder} {old}`."
         )
+
+
+def note_served(state: State, name: str) -> None:
+    """Records a model's name before its first change, so that a follower can tell it from a misspelt one."""
+    with contextlib.suppress(HttpError):  # a full disk is no reason not to serve
+        if state.storage.is_made and not state.storage.read(STATE, "SELECT 1 FROM switches WHERE model = ?", name):
+            with state.transaction(STATE) as database:
+                database.execute("INSERT INTO switches VALUES (?, 0) ON CONFLICT DO NOTHING", (name,))
+
+
+def check_name(reader: Reader, location: Location, name: object) -> str:
+    """Refuses a name that the state does not know, which would pass for a model with no pauses."""
+    known: set[str] = set()
+    for partition, tables in TABLES.items():
+        queries = [f"SELECT DISTINCT model FROM {table}" for table in tables]
+        queries += ["SELECT DISTINCT name FROM pause_log WHERE name IS NOT NULL"] * (partition == PAUSES)
+        with reader.snapshot(partition) as database:
+            known.update(one for query in queries for (one,) in database.execute(query))
+        if isinstance(name, str) and name in known:
+            return name
+    problem = "name is missing" if name is None else f"name: {location} knows no model {shown(name)}"
+    listed = ", ".join(map(shown, sorted(known))) or "none"
+    raise InputError(f"{problem}. Give the name under which a host serves this model. The state knows: {listed}.")
 
 
 def move(state: State, old: str, new: str) -> None:

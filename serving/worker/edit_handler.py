@@ -14,6 +14,7 @@ from silvergrace.serving.monitoring import metrics
 from silvergrace.serving.monitoring.logs import log
 from silvergrace.serving.monitoring.metrics import series
 from silvergrace.serving.storage.edit_log import edits_since
+from silvergrace.serving.storage.interface import Reader
 from silvergrace.serving.storage.pause_log import pauses_since
 from silvergrace.serving.storage.state import open_reader
 from silvergrace.serving.worker import commands
@@ -23,12 +24,14 @@ from silvergrace.serving.worker.dispatcher import Dispatcher
 class EditHandler(Dispatcher):
     """Runs the supervisor's commands for one version. `apply` runs one on its catalog, be that local or sharded."""
 
-    def __init__(self, load: commands.Load, apply: Callable[[Any], Any]) -> None:
+    def __init__(
+        self, load: commands.Load, apply: Callable[[Any], Any], reader: Callable[[bytes], Reader] | None = None
+    ) -> None:
         super().__init__(load.name, load.version)
         self._times, self._apply = load.times, apply
         self._seen = 0  # when the last of the state's edits that it has read was written
         self._warm = False
-        self._reader = functools.cache(open_reader)
+        self._reader = reader or functools.cache(open_reader)
         self._withheld = 0  # of the prepared edit's items
 
     def execute(self, command: commands.WorkerCommand) -> Any:

@@ -20,11 +20,11 @@ from silvergrace.runtime.engine import Engine
 from silvergrace.runtime.index import IndexSnapshot
 from silvergrace.text.messages import shown
 
-_VERSION = VersionTimes()
-
 
 class Editor:
     """Keeps one model's edits in memory, and applies them as a host does to its versions. Threads may share it."""
+
+    times = VersionTimes()  # of the one version
 
     def __init__(self, engine: Engine) -> None:
         self.catalog = LiveCatalog(engine)
@@ -50,12 +50,12 @@ class Editor:
         with self._editing:
             at = self._turns + 1
             if isinstance(given, Feed):
-                plan = plan_feed(given, catalog.cell_states(given.ids, list(given.numbers)), _VERSION, at, create)
+                plan = plan_feed(given, catalog.cell_states(given.ids, list(given.numbers)), self.times, at, create)
             else:
                 plan = FeedPlan.of_rows(given)
             published_rows = catalog.published.published_rows(ids := [row.item_id for row in plan.rows])
             edits = self._edits_of(ids, published_rows)
-            upserts = plan.joined(plan_upserts(plan.rows, edits, published_rows, _VERSION, at, create))
+            upserts = plan.joined(plan_upserts(plan.rows, edits, published_rows, self.times, at, create))
             self._apply(upserts.changes, plan.numbers, strict=True)
         return upserts.counts()
 
@@ -63,7 +63,7 @@ class Editor:
         published_rows = self.catalog.published.published_rows(ids)
         with self._editing:
             edits = self._edits_of(ids, published_rows)
-            self._apply(plan_deletes(ids, edits, published_rows, _VERSION, self._turns + 1), {}, strict=False)
+            self._apply(plan_deletes(ids, edits, published_rows, self.times, self._turns + 1), {}, strict=False)
 
     def warmup(self) -> IndexSnapshot:
         """Prepares a feed and an upsert that are never applied, and returns the upsert's index."""
@@ -75,7 +75,7 @@ class Editor:
         found = self.catalog.find(item_id)
         with self._editing:
             edits = self._edits_of([item_id], [found.published])
-        if (described := describe_item(item_id, edits, found, _VERSION, self._paused_among)) is None:
+        if (described := describe_item(item_id, edits, found, self.times, self._paused_among)) is None:
             raise InputError(f"the catalog has no item {shown(item_id)}.")
         return described
 
@@ -92,7 +92,7 @@ class Editor:
         return edits
 
     def _apply(self, changes: list[Change], numbers: Numbers, strict: bool) -> None:
-        merged, _ = self.catalog.merge_numbers(numbers, _VERSION)
-        self.catalog.commit(self.catalog.prepare(changes, _VERSION, strict, merged))
+        merged, _ = self.catalog.merge_numbers(numbers, self.times)
+        self.catalog.commit(self.catalog.prepare(changes, self.times, strict, merged))
         self._edits.update(change[:2] for change in changes)
         self._turns += 1

@@ -1,5 +1,6 @@
 """Real TorchServe, started by the manual's commands, with the package's handler as `ads` and the example as `bare`."""
 
+import asyncio
 import ipaddress
 import json
 import os
@@ -10,14 +11,20 @@ import socket
 import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import psutil
 import pytest
 
 from benchmarks.loopback import call, free_ports, serving
+from silvergrace.live.pauses import Names
+from silvergrace.serving.storage import models
+from silvergrace.serving.storage.pause_log import PauseLog
+from silvergrace.serving.storage.state import State
 from tests.peers.manual import ACTIVATED, BAD, GOOD, assert_answers, body_of, lines, post, shell
 from tests.released.models import NOON
+from tests.serving.hosts import wait_until
 
 INSTALLED = shutil.which("java") and shutil.which("torchserve", path=ACTIVATED["PATH"])
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not INSTALLED, reason="needs Java and the torchserve extra")]
@@ -25,10 +32,20 @@ each_handler = pytest.mark.parametrize("route", ["/predictions/ads", "/predictio
 
 
 @pytest.fixture(scope="module")
-def server(clone):
+def state(clone):
+    with closing(State(clone / "torchserve.state")) as state:
+        models.note_served(state, "ads")
+        yield state
+
+
+@pytest.fixture(scope="module")
+def server(clone, state):
     """Its inference port, its management port and its process."""
     _, *archiving, start, curl = lines("TorchServe")  # the extra has installed what the first line does
-    shell([*archiving, lines("With only torch")[0]], clone)
+    shell([lines("With only torch")[0].replace("path store", "path .")], clone)
+    with (clone / "examples/torchserve/model-config.yaml").open("a") as file:
+        file.write(f"handler: {{state: {state.location}, name: ads}}\n")
+    shell([*archiving, "mv bare.mar store"], clone)
     worker_port, *ports = free_ports(6)
     config, unused = clone / "examples/torchserve/config.properties", iter(ports)
     settings = re.sub(r"\b[78]0\d\d$", lambda _: str(next(unused)), config.read_text(), flags=re.MULTILINE)
@@ -87,3 +104,14 @@ def test_every_socket_is_on_loopback(server):
     assert sum(one.status == psutil.CONN_LISTEN for one in sockets) >= 5
     for end in (end for one in sockets for end in (one.laddr, one.raddr) if end):
         assert ipaddress.ip_address(end.ip.removeprefix("::ffff:")).is_loopback
+
+
+def test_it_follows_the_state_and_answers_503_once_it_cannot(server, state):
+    def ask():
+        return post(server[0], "/predictions/ads", GOOD[0])
+
+    first = ask()[1]["ids"][0]
+    asyncio.run(PauseLog(state, "ads").pause(Names([first], [], [])))
+    wait_until(lambda: first not in ask()[1]["ids"])
+    models.drop(state, "ads")
+    wait_until(lambda: ask()[0] == 503)

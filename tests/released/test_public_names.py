@@ -31,7 +31,7 @@ def path(tmp_path_factory):
 
 
 def test_python():
-    assert silvergrace.__all__ == ["InputError", "Model", "Response", "load"]
+    assert silvergrace.__all__ == ["InputError", "Model", "Response", "StaleError", "load"]
     assert silvergrace.publish.__all__ == ["build"]
     assert issubclass(silvergrace.InputError, ValueError)
     methods = {
@@ -46,7 +46,7 @@ def test_python():
     }
     assert {name for name in vars(silvergrace.Model) if name[0] != "_"} == {"backend", "device", "manifest", *methods}
     assert {name: signature(getattr(silvergrace.Model, name)) for name in methods} == methods
-    assert signature(silvergrace.load) == "(path, device=None, backend='auto')"
+    assert signature(silvergrace.load) == "(path, device=None, backend='auto', *, state=None, name=None)"
     assert signature(silvergrace.publish.build) == (
         "(items, *, out, events=None, users=None, config=None, epochs=None, holdout=False, from_model=None, seed=0, "
         "device=None, encoder=None, ranker=None, decoder=None, catalog_as_of=None, shards=1)"
@@ -111,6 +111,7 @@ def test_commands():
         "--fail-below --out! --device",
         "export": "model! --out! --k --mode --cap --device",
         "serve": "path! --state --host --port --management-port --metrics-port --device",
+        "state copy": "source! target!",
         "state move": "state! old! new!",
         "state drop": "state! name!",
     }
