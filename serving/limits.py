@@ -6,13 +6,16 @@ from typing import Any
 
 from silvergrace import limits
 from silvergrace.errors import InputError
+from silvergrace.layers.codec.plan import cap_scale
 from silvergrace.request.parsing import Request, parse_request
 
 BODY_BYTES, UPSERT_BYTES = 8 * 2**20, 64 * 2**20
 HISTORY, EXCLUDE, USER_VALUES = 10_000, 100_000, 10_000  # in one request
-FILTER, FILTERS_IN_CALL = 100_000, 500_000  # characters, which a worker compiles on its event loop
+FILTER, FILTERS_IN_CALL = 100_000, 500_000  # characters
 REQUESTS_IN_CALL = 256  # of the Open Inference Protocol
 BATCH = limits.BATCH
+LIGHT_COST, SLICE_COST = 4, 128  # the most `cost_of` a request in a whole batch, and of a batch of heavier ones
+TURN_COST = 16  # of the requests that a front end handles for one call before it lets others go on
 
 HELD_REQUESTS, HELD_BYTES = 512, 64 * 2**20  # by one front end: for each version, and of bodies in all
 QUEUE_SECONDS = 1.0  # a request that has waited longer is not started
@@ -35,6 +38,18 @@ class HttpError(Exception):
     @property
     def kind(self) -> str:
         return HTTPStatus(self.status).phrase.title().replace(" ", "") + "Exception"
+
+
+def cost_of(request: Request) -> int:
+    """About how much work a request is, where a usual search is 1. A worker adds `prompt_cost`."""
+    results, text = request.k * (cap_scale() if request.cap else 1), request.filter.lower()
+    tests = text.count("and") + text.count("or")  # too many where a word holds them
+    sizes = len(text) + len(request.history) + len(request.exclude) + 8 * sum(map(len, request.user.values()))
+    return 1 + (request.mode != "ann") + 2 * ((results - 1) // 1024) + tests // 8 + sizes // 2048
+
+
+def prompt_cost(tokens: int) -> int:
+    return tokens // 128
 
 
 def parse_within(raw: dict[str, Any]) -> Request:

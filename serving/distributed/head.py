@@ -44,20 +44,21 @@ class ShardedBatcher(Batcher):
             self._woken.clear()
 
     async def _start(self, batch: list[QueuedRequest]) -> None:
-        began, search = time.monotonic(), Search([one.prepared.request for one in batch])
+        prepared = [one.prepared for one in batch if one.prepared is not None]  # all, as a set shares no codec
+        began, search = time.monotonic(), Search([one.request for one in prepared])
         replies = asyncio.gather(*self._shards.submit([search] * self._shards.size))
         replies.add_done_callback(lambda _: self._woken.set())
-        self._running.append(RunningBatch(batch, replies.done, self._merge(batch, replies), began))
+        self._running.append(RunningBatch(batch, replies.done, self._merge(prepared, replies), began))
 
-    def _merge(self, batch: list[QueuedRequest], replies: asyncio.Future[list]) -> Iterator[InferResult | Failure]:
+    def _merge(self, batch: list[Prepared], replies: asyncio.Future[list]) -> Iterator[InferResult | Failure]:
         for one, *parts in zip(batch, *map(unwrap, replies.result()), strict=True):
             try:
-                scores, sources, ids = self._catalog.merge(one.prepared, parts)
+                scores, sources, ids = self._catalog.merge(one, parts)
             except HttpError as error:
                 yield Failure.of(error)
             else:
                 names = ids.tobytes() if ids.ndim == 2 else ids.tolist()
-                yield InferResult(mode_of(one.prepared), scores.tobytes(), sources.tobytes(), names)
+                yield InferResult(mode_of(one), scores.tobytes(), sources.tobytes(), names)
 
 
 async def run(control: socket.socket, device: str | None, world: World, model_version: str, listener: int) -> None:

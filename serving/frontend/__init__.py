@@ -1,1 +1,1 @@
-"""The processes that serve the inference port. They speak HTTP and JSON, and hold no model."""
+"""The processes that serve the inference port. They speak HTTP and JSON, run the fast codec, and import no torch."""

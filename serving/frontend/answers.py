@@ -1,18 +1,24 @@
-"""A worker's arrays as the JSON of a response. The ids go from slots to JSON without becoming Python strings."""
+"""A worker's arrays as the JSON of a response. No id or score becomes a Python object on the way."""
+
+from collections.abc import Sequence
 
 import msgspec
 import numpy as np
 
-from silvergrace.request.response import SLOT_LENGTH, SOURCE_NAMES, source_names
+from silvergrace.request.response import SLOT_LENGTH, source_names
+from silvergrace.runtime.encoding.parts import read_only
+from silvergrace.serving.frontend import json_arrays
 from silvergrace.serving.worker.commands import InferResult
 
 _CODES = [(name, code) for code, name in enumerate(source_names()) if name]
+_NAME_OFFSETS = read_only(np.cumsum([0, *map(len, source_names())], dtype=np.int32))
+_SOURCES = [(0, np.frombuffer("".join(source_names()).encode(), np.uint8), _NAME_OFFSETS)]
 _QUOTE = 0xFF  # stands for a quote of ours, as no UTF-8 holds it
 _RESTORE_QUOTES = bytes(range(_QUOTE)) + b'"'
 _PADDING_AND_ESCAPED = bytes(range(0x20)) + b'"\\'
 
 
-def _ids(slots: np.ndarray) -> msgspec.Raw | list[str]:
+def _from_slots(slots: np.ndarray) -> bytes:
     lengths = slots[:, -1] & SLOT_LENGTH
     text = np.empty((len(slots), slots.shape[1] + 2), np.uint8)
     text[:, 1:-1] = slots
@@ -20,8 +26,8 @@ def _ids(slots: np.ndarray) -> msgspec.Raw | list[str]:
     text[:, -1] = ord(",")
     joined = text.tobytes().translate(_RESTORE_QUOTES, _PADDING_AND_ESCAPED)
     if len(joined) == int(lengths.sum()) + 3 * len(slots):  # only padding went, so nothing needs an escape
-        return msgspec.Raw(b"[%b]" % joined[:-1])
-    return [slot[:length].tobytes().decode() for slot, length in zip(slots, lengths)]
+        return joined[:-1]
+    return json_arrays.inside([slot[:length].tobytes().decode() for slot, length in zip(slots, lengths)])
 
 
 def count_sources(answer: InferResult) -> dict[str, int]:
@@ -30,17 +36,25 @@ def count_sources(answer: InferResult) -> dict[str, int]:
     return {name: answer.sources.count(code) for name, code in _CODES}
 
 
-def to_json(answer: InferResult, model_version: str, **more: str) -> bytes:
-    """The JSON of `Response.to_dict`, followed by the fields `more`."""
+def to_json(answer: InferResult, model_version: str, tables: Sequence[json_arrays.Table] = (), **more: str) -> bytes:
+    """The JSON of `Response.to_dict`, followed by the fields `more`. An answer with rows needs the `id_tables`."""
     count = len(answer.sources)
-    ids: msgspec.Raw | list[str] = []
+    ids: bytes | memoryview = b""
     if isinstance(answer.ids, list):
-        ids = answer.ids
+        ids = json_arrays.inside(answer.ids)
+    elif answer.are_rows:
+        ids = json_arrays.strings(tables, np.frombuffer(answer.ids, np.int32))
     elif count:
-        ids = _ids(np.frombuffer(answer.ids, np.uint8).reshape(count, -1))
-    hybrid = answer.mode == "hybrid"
-    sources = SOURCE_NAMES.take(np.frombuffer(answer.sources, np.int8)).tolist() if hybrid else [answer.mode] * count
-    scores = np.frombuffer(answer.scores, np.float32).tolist()
-    return msgspec.json.encode(
-        {"ids": ids, "scores": scores, "sources": sources, "mode": answer.mode, "model_version": model_version, **more}
-    )
+        ids = _from_slots(np.frombuffer(answer.ids, np.uint8).reshape(count, -1))
+    if answer.mode == "hybrid":
+        sources = json_arrays.strings(_SOURCES, read_only(np.frombuffer(answer.sources, np.int8).astype(np.int32)))
+    else:
+        sources = (b'"%b",' % answer.mode.encode() * count)[:-1]
+    scores = json_arrays.numbers(answer.scores)
+    rest = msgspec.json.encode({"mode": answer.mode, "model_version": model_version, **more})
+    return b"".join([b'{"ids":[', ids, b'],"scores":[', scores, b'],"sources":[', sources, b"],", rest[1:]])
+
+
+def warm_up() -> None:
+    """Loads the compiled loops, which the first response would otherwise wait for."""
+    to_json(InferResult("hybrid", bytes(4), b"\1", [""]), "")

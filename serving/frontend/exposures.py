@@ -11,6 +11,7 @@ from silvergrace.serving import limits
 from silvergrace.serving.experiments.assignment import assign, user_key
 from silvergrace.serving.experiments.schemas import LATENCY_STEP, Arm, Experiment, Exposures
 from silvergrace.serving.frontend.answers import count_sources
+from silvergrace.serving.frontend.worker_client import Reply
 from silvergrace.serving.monitoring import metrics
 from silvergrace.serving.rpc import sockets
 from silvergrace.serving.rpc.channel import Failure
@@ -27,11 +28,12 @@ class Exposure:
     fields: dict[str, str]  # for its response
     began: float
     seconds: float = 0
-    reply: InferResult | Failure | None = None
+    reply: Reply | None = None
 
-    def note_reply(self, reply: asyncio.Future[InferResult | Failure]) -> None:
+    def note_reply(self, reply: asyncio.Future[Reply]) -> None:
         """Stops the clock as the reply comes, so that a slow arm in the same call does not add to it."""
-        self.reply, self.seconds = reply.result(), time.monotonic() - self.began
+        if not reply.cancelled() and self.reply is not reply.result():
+            self.reply, self.seconds = reply.result(), time.monotonic() - self.began
 
 
 class ExposureLog:

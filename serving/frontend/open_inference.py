@@ -1,5 +1,6 @@
 """The bodies of the Open Inference Protocol, in JSON and with Triton's binary tensors."""
 
+import asyncio
 import struct
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ from aiohttp import web
 
 from silvergrace.errors import InputError
 from silvergrace.serving import limits
+from silvergrace.serving.frontend.calls import Turns
 
 JSON_LENGTH = "Inference-Header-Content-Length"
 INPUT, OUTPUT = ({"name": name, "datatype": "BYTES", "shape": [-1]} for name in ("request", "response"))
@@ -22,6 +24,7 @@ CONFIG = {  # in the form of Triton's model configuration, where a batch size of
 EXTENSIONS = ["binary_tensor_data", "model_configuration", "statistics"]
 
 _LENGTH = struct.Struct("<I")
+_ESCAPED_IN_COST = 2**15  # bytes
 
 
 class _Input(msgspec.Struct):
@@ -96,12 +99,16 @@ def read_call(body: bytes, json_length: str | None) -> Inference:
     return Inference(requests, tensor.shape, call.id, bool(binary))
 
 
-def write_reply(call: Inference, name: str, version: str | None, responses: list[bytes]) -> web.Response:
+async def write_reply(call: Inference, name: str, version: str | None, responses: list[bytes]) -> web.Response:
     output: dict[str, Any] = OUTPUT | {"shape": call.shape}
     fields = {"model_name": name, "model_version": version, "outputs": [output], "id": call.id}
     reply = {field: value for field, value in fields.items() if value}
     if not call.binary:
-        output["data"] = [response.decode() for response in responses]
+        output["data"], turns = [], Turns()
+        for response in responses:
+            if turns.is_over(len(response) // _ESCAPED_IN_COST):
+                await asyncio.sleep(0)
+            output["data"].append(msgspec.Raw(msgspec.json.encode(response.decode())))
         return web.Response(body=msgspec.json.encode(reply), content_type="application/json")
     parts = [part for response in responses for part in (_LENGTH.pack(len(response)), response)]
     output["parameters"] = {"binary_data_size": sum(map(len, parts))}

@@ -11,7 +11,7 @@ from http import HTTPStatus
 from aiohttp import web
 
 from silvergrace.serving import limits
-from silvergrace.serving.frontend import calls, open_inference
+from silvergrace.serving.frontend import answers, calls, open_inference
 from silvergrace.serving.frontend.exposures import ExposureLog
 from silvergrace.serving.frontend.router import Router, Routes
 from silvergrace.serving.frontend.statistics import ReadStatistics, Version
@@ -61,7 +61,7 @@ class InferenceRoutes:
             call = open_inference.read_call(body, request.headers.get(open_inference.JSON_LENGTH))
             results, version = await calls.answer(self._router, self._exposures, *_model(request), call.requests)
         texts = [json.dumps({"error": str(one)}).encode() if isinstance(one, HttpError) else one for one in results]
-        return open_inference.write_reply(call, name, version, texts)
+        return await open_inference.write_reply(call, name, version, texts)
 
     @route("GET", "/ping")
     async def ping(self, request: web.Request) -> web.Response:
@@ -169,6 +169,7 @@ async def run(control: socket.socket, listener: int, exposures_address: str) -> 
     supervisor = await open_channel(control, receive)
     supervisor.closed.add_done_callback(lambda _: inbox.put_nowait(None))
     server = None
+    answers.warm_up()
     gc.freeze()
     while (received := await inbox.get()) is not None:
         caller, routes = received

@@ -157,7 +157,7 @@ class Channel(asyncio.Protocol):
         return self._decoder if kind == _CALL else self.pending[number][1] if kind == _RESULT else _failures
 
     def _resolve(self, number: int, result: Any) -> None:
-        if not (reply := self.pending.pop(number)[0]).cancelled():
+        if not (reply := self.pending.pop(number)[0]).done():  # its caller may have given up
             reply.set_result(result)
 
     def _write(self, kind: int, number: int, body: bytes) -> None:

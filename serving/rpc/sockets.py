@@ -23,7 +23,7 @@ def new_address() -> str:
     return f"silvergrace-{secrets.token_hex(16)}"
 
 
-def _is_ours(connection: Any) -> bool:
+def is_ours(connection: Any) -> bool:
     _, user, _ = _CREDENTIALS.unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
     return user == os.geteuid()
 
@@ -35,7 +35,7 @@ class _Gate(asyncio.Protocol):
         self._accept = accept
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        if _is_ours(transport.get_extra_info("socket")):
+        if is_ours(transport.get_extra_info("socket")):
             transport.set_protocol(channel := self._accept())
             channel.connection_made(transport)
         else:
@@ -59,17 +59,21 @@ async def connect(address: str) -> Channel:
 
 
 async def connect_as(address: str, new_channel: Callable[[], AnyChannel]) -> AnyChannel:
+    return (await asyncio.get_running_loop().create_unix_connection(new_channel, sock=dial(address)))[1]
+
+
+def dial(address: str) -> socket.socket:
     """Connects to a process of ours, or raises `OSError`. Anyone may take the address of one that has died."""
     connection = socket.socket(socket.AF_UNIX)
     try:
         connection.setblocking(False)
         connection.connect(f"\0{address}")  # which a Unix socket does at once or not at all
-        if not _is_ours(connection):
+        if not is_ours(connection):
             raise PermissionError(f"Another user listens on {address}.")
     except OSError:
         connection.close()
         raise
-    return (await asyncio.get_running_loop().create_unix_connection(new_channel, sock=connection))[1]
+    return connection
 
 
 async def open_channel(connection: socket.socket, handler: Handler | None = None) -> Channel:

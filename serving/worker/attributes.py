@@ -1,18 +1,16 @@
-"""Which user attributes a model reads. It ignores the others, so only a metric shows that a client misspells one."""
+"""Finds the names of the user attributes that a model reads."""
 
-from collections.abc import Iterable
-from functools import lru_cache
 
 import numpy as np
 import torch
 
 from silvergrace.kernels.runtime.numba_compiler import compiled
-from silvergrace.layers.codec.packed_text import compiled_hash, hash_bytes
+from silvergrace.layers.codec.packed_text import compiled_hash
 from silvergrace.layers.codec.requests import Codec
 from silvergrace.layers.codec.strings import ValueTable
 from silvergrace.layers.codec.user_keys import feature_key
-from silvergrace.runtime.encoding.users import CACHED_NAMES
 from silvergrace.runtime.index import IndexSnapshot
+from silvergrace.serving.worker.shared_codec import AttributeNames
 
 _END_OF_NAME = ord("`")  # in the keys of `key_prefixes`
 
@@ -43,7 +41,7 @@ class KnownAttributes:
         if (features := codec.features) is not None:
             keys = features.keys.read(torch.arange(features.keys.size()))
             self._in_features = {key.partition(feature_key("", ""))[0] for key in keys} | set(features.edges)
-        self._cached = lru_cache(CACHED_NAMES)(self._knows)
+        self.take(self.in_rules)
 
     def follow(self, snapshot: IndexSnapshot) -> None:
         """Takes the names from the rules of all its segments. Each segment is read once."""
@@ -53,11 +51,4 @@ class KnownAttributes:
 
     def take(self, in_rules: set[int]) -> None:
         """Takes the hashes of all the names that rules use."""
-        self.in_rules = in_rules
-        self._cached = lru_cache(CACHED_NAMES)(self._knows)
-
-    def count(self, names: Iterable[str]) -> int:
-        return sum([self._cached(name) for name in names])
-
-    def _knows(self, name: str) -> bool:
-        return name in self._in_features or hash_bytes(list(name.partition("`")[0].encode())) in self.in_rules
+        self.in_rules, self.names = in_rules, AttributeNames(self._in_features, in_rules)

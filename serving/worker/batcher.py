@@ -1,4 +1,4 @@
-"""A worker's queue: encodes requests as they come, batches them, and keeps the device fed."""
+"""Batches a worker's requests, and keeps the device fed."""
 
 import asyncio
 import logging
@@ -7,32 +7,36 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
+import numpy as np
 import torch
 
 from silvergrace.errors import InputError
 from silvergrace.request.parsing import Request
-from silvergrace.runtime.engine import Engine, Pending, mode_of
-from silvergrace.runtime.index import Prepared
+from silvergrace.runtime.encoding.packed import PackedRequest
+from silvergrace.runtime.engine import Engine
+from silvergrace.runtime.executor import Running
+from silvergrace.runtime.index import IndexSnapshot, Prepared
 from silvergrace.serving import limits
 from silvergrace.serving.monitoring import metrics
 from silvergrace.serving.monitoring.logs import log
 from silvergrace.serving.monitoring.metrics import series
-from silvergrace.serving.rpc.channel import Caller, Channel, Failure
+from silvergrace.serving.rpc.channel import Caller, Failure
 from silvergrace.serving.worker.attributes import KnownAttributes
-from silvergrace.serving.worker.commands import Infer, InferResult
+from silvergrace.serving.worker.commands import Infer, InferResult, Stale
+from silvergrace.serving.worker.fair_queue import FairQueue, Queued
+
+Reply = InferResult | Stale | Failure
 
 _ON_DEVICE = 2  # batches: one runs, and the next starts without waiting for the host
-_ALWAYS_WHOLE = 8
 
 
-class QueuedRequest(NamedTuple):
-    """An encoded request, and where its result goes."""
+class QueuedRequest(Queued):
+    """A request, and where its result goes."""
 
     caller: Caller
-    sent: float
-    prepared: Prepared
+    command: Infer
+    prepared: Prepared | None = None  # once the worker has encoded it
 
 
 class RunningBatch(NamedTuple):
@@ -40,56 +44,41 @@ class RunningBatch(NamedTuple):
 
     requests: list[QueuedRequest]
     done: Callable[[], bool]
-    replies: Iterator[InferResult | Failure]  # which wait for nothing once it is done
+    replies: Iterator[Reply]  # which wait for nothing once it is done
     began: float
 
 
-def batch_size(waiting: int) -> int:
-    """How many requests to take. A GPU pads a batch to a power of two, so the few beyond one do better to wait."""
-    waiting = min(waiting, limits.BATCH)
-    lower = 1 << waiting.bit_length() - 1
-    return waiting if waiting <= _ALWAYS_WHOLE or 4 * waiting >= 7 * lower else lower
-
-
 class Batcher:
-    """Runs as one batch whatever came while the device was busy, and waits for no more. Front ends bound the queue."""
+    """Runs as one batch whatever came while the device was busy, and waits for no more."""
 
     def __init__(self, engine: Engine, name: str, version: str) -> None:
-        self._engine = engine
-        self._queue: deque[QueuedRequest] = deque()
+        self._engine, self._name, self._version = engine, name, version
+        self._queue = FairQueue[QueuedRequest]()
         self._running: deque[RunningBatch] = deque()
         self._arrived = asyncio.Event()
-        self._begun: WeakKeyDictionary[Channel, float] = WeakKeyDictionary()  # `sent` of the last that started
         self._ended = 0  # batches
         # A CPU does the work within `submit`, and the sockets must be served meanwhile.
         self._thread = ThreadPoolExecutor(1) if engine.device.type == "cpu" else None
         self._stages = {stage: series(metrics.STAGES, name, version, stage) for stage in ("encode", "queue", "model")}
         self._sizes = series(metrics.BATCH_SIZE, name, version)
         self.attributes = KnownAttributes(engine.module.codec)
-        self._known, self._unknown = (series(metrics.ATTRIBUTES, name, version, known) for known in ("true", "false"))
+        sizes = engine.snapshot.executor.prompts
+        self._usual_prompt = 0 if sizes is None else sizes.usual[-1]
 
     def receive(self, caller: Caller, command: Infer) -> None:
-        began = time.monotonic()
-        if self._shed_if_late(caller, command.sent, began):
-            return
-        try:
-            prepared = self._prepare(command.request)
-        except Exception as error:
-            caller.send(request_failure(error))
-        else:
-            self._queue.append(QueuedRequest(caller, command.sent, prepared))
+        cost = command.cost + limits.prompt_cost(self._prompt_length(command)) if self._usual_prompt else command.cost
+        one = QueuedRequest(self._queue.call_of(caller.channel, command.sent, command.count), cost, caller, command)
+        # The device works meanwhile. A heavy one waits for its turn, or a call of many would hold up the others.
+        is_due = command.packed is None and cost <= limits.LIGHT_COST and not self._is_late(one)
+        if not is_due or self._encode(one):
+            self._queue.add(one)
             self._arrived.set()
-            known = self.attributes.count(command.request.user)
-            self._known.inc(known)
-            if unknown := len(command.request.user) - known:
-                self._unknown.inc(unknown)
-            self._stages["encode"].observe(time.monotonic() - began)
 
     async def run(self) -> None:
         while True:
             while self._running and self._running[0].done():
                 self._finish(self._running.popleft())
-            if self._should_start() and (batch := self._take()):
+            if self._should_start() and (batch := self._queue.take(self._may_start)):
                 await self._start(batch)
             if self._queue or self._running:
                 await self._yield()
@@ -110,38 +99,49 @@ class Batcher:
     def _should_start(self) -> bool:
         if not self._running:
             return bool(self._queue)
-        # Behind a running batch, a smaller one would gain little and would waste the device.
-        return len(self._running) < _ON_DEVICE and len(self._queue) >= len(self._running[-1].requests)
+        return len(self._running) < _ON_DEVICE and self._queue.may_follow(len(self._running[-1].requests))
 
-    def _take(self) -> list[QueuedRequest]:
-        now, size = time.monotonic(), batch_size(len(self._queue))
-        batch: list[QueuedRequest] = []
-        while self._queue and len(batch) < size:
-            one = self._queue.popleft()
-            if not self._shed_if_late(one.caller, one.sent, now):
-                batch.append(one)
-                self._begun[one.caller.channel] = one.sent
-                self._stages["queue"].observe(now - one.sent)
-        return batch
+    def _prompt_length(self, command: Infer) -> int:
+        if command.packed is not None:
+            return len(command.packed.tokens)
+        assert command.request is not None
+        return 0 if command.request.mode == "ann" else len(command.request.prompt_ids or ()) or self._usual_prompt
 
-    def _shed_if_late(self, caller: Caller, sent: float, now: float) -> bool:
-        """Refuses a request that has waited too long, unless its HTTP call has begun.
+    def _is_late(self, one: QueuedRequest) -> bool:
+        """A call that has begun is never late, or a long one would fail on an idle host, and waste what was done."""
+        return time.monotonic() - one.command.sent > limits.QUEUE_SECONDS and not one.call.begun
 
-        Else a long call would fail on an idle host, and waste what was done.
-        """
-        if now - sent <= limits.QUEUE_SECONDS or self._begun.get(caller.channel) == sent:
+    def _may_start(self, one: QueuedRequest) -> bool:
+        """Whether a request whose turn has come joins the batch. If not, it is answered here."""
+        if self._is_late(one):
+            series(metrics.SHED, "deadline").inc()
+            one.caller.send(Failure(503, "The host is overloaded: the request waited too long. Try again later."))
             return False
-        series(metrics.SHED, "deadline").inc()
-        caller.send(Failure(503, "The host is overloaded: the request waited too long. Try again later."))
+        if one.command.packed is None and one.prepared is None and not self._encode(one):
+            return False
+        self._stages["queue"].observe(time.monotonic() - one.command.sent)
+        return True
+
+    def _encode(self, one: QueuedRequest) -> bool:
+        """Encodes a request that its front end could not. A bad one is answered here."""
+        began, request = time.monotonic(), one.command.request
+        assert request is not None
+        try:
+            one.prepared = self._prepare(request)
+        except Exception as error:
+            one.caller.send(request_failure(error))
+            return False
+        self.attributes.names.count(request.user, self._name, self._version)
+        self._stages["encode"].observe(time.monotonic() - began)
         return True
 
     async def _start(self, batch: list[QueuedRequest]) -> None:
-        began, requests = time.monotonic(), [one.prepared for one in batch]
+        began = time.monotonic()
         try:
             if self._thread is None:
-                pending = self._engine.submit(requests)
+                running, replies = self._submit(batch)
             else:
-                pending = await asyncio.wrap_future(self._thread.submit(self._engine.submit, requests))
+                running, replies = await asyncio.wrap_future(self._thread.submit(self._submit, batch))
         except Exception as error:
             if self._engine.device.type == "cuda":
                 # Raises if only a new process can use the GPU. Waiting for the device would break an upsert's capture.
@@ -152,22 +152,55 @@ class Batcher:
             for one in batch:
                 await self._start([one])
         else:
-            self._running.append(RunningBatch(batch, pending.running.done, _results(batch, pending), began))
+            self._running.append(RunningBatch(batch, running.done, replies, began))
+
+    def _submit(self, batch: list[QueuedRequest]) -> tuple[Running, Iterator[Reply]]:
+        with self._engine.lock:
+            snapshot = self._engine.snapshot
+            packed = [self._packed_for(snapshot, one) for one in batch]
+            with_slots = any([one.prepared is not None for one in batch])
+            running = snapshot.submit_packed([one for one in packed if one is not None], with_slots)
+        return running, _replies(batch, packed, running, snapshot)
+
+    def _packed_for(self, snapshot: IndexSnapshot, one: QueuedRequest) -> PackedRequest | None:
+        """The request in the snapshot's vocabulary, or None if only its front end can give that."""
+        packed, request = one.command.packed, one.command.request
+        if one.prepared is not None:
+            one.prepared = self._engine.refresh(one.prepared)
+        elif packed is not None and packed.generation == snapshot.encoding.generation:
+            return packed
+        elif request is not None:  # which was accepted, so a column that has since gone is null
+            one.prepared = self._engine.prepare_parsed(request, lenient=True)
+        return None if one.prepared is None else one.prepared.encoded
 
     def _finish(self, running: RunningBatch) -> None:
         self._ended += 1
-        self._sizes.observe(len(running.requests))
+        answered = 0
         for one, reply in zip(running.requests, running.replies, strict=True):
             one.caller.send(reply)
+            answered += not isinstance(reply, Stale)
         for channel in {one.caller.channel for one in running.requests}:
             channel.flush()
-        self._stages["model"].observe(time.monotonic() - running.began)
+        if answered:
+            self._sizes.observe(answered)
+            self._stages["model"].observe(time.monotonic() - running.began)
 
 
-def _results(batch: list[QueuedRequest], pending: Pending) -> Iterator[InferResult]:
-    for one, hits in zip(batch, pending.running.wait(), strict=True):
-        ids = pending.ids(hits) if hits.slots is None else hits.slots.tobytes()
-        yield InferResult(mode_of(one.prepared), hits.scores.tobytes(), hits.sources.tobytes(), ids)
+def _replies(
+    batch: list[QueuedRequest], packed: list[PackedRequest | None], running: Running, snapshot: IndexSnapshot
+) -> Iterator[Reply]:
+    found = iter(running.wait())
+    for one, request in zip(batch, packed):
+        if request is None:
+            yield Stale()
+            continue
+        hits = next(found)
+        ids: bytes | list[str]
+        if one.prepared is None:
+            ids = hits.rows.astype(np.int32).tobytes()
+        else:
+            ids = snapshot.read_ids(hits.rows) if hits.slots is None else hits.slots.tobytes()
+        yield InferResult(request.mode, hits.scores.tobytes(), hits.sources.tobytes(), ids, one.prepared is None)
 
 
 def request_failure(error: Exception) -> Failure:

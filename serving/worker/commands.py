@@ -16,6 +16,7 @@ from silvergrace.live.number_edits import NumberEdits, Numbers, Page
 from silvergrace.live.pauses import Coverage, Names
 from silvergrace.live.times import VersionTimes
 from silvergrace.request.parsing import Request
+from silvergrace.runtime.encoding.packed import PackedRequest
 from silvergrace.serving.http.catalog_schemas import CatalogStatus
 from silvergrace.serving.rpc.channel import Command, Message, Result
 
@@ -58,13 +59,21 @@ class InferResult(Message):
     scores: bytes  # float32
     sources: bytes  # int8
     ids: bytes | list[str]  # rows of `id_slots`, where the model has them
+    are_rows: bool = False  # whether `ids` are int32 rows instead, for the codec that packed the request
 
 
-class Infer(Command[InferResult]):
-    """Answers one request of a front end."""
+class Stale(Message):
+    """The reply to a request that was packed before an edit, and came without `request`."""
 
-    request: Request
+
+class Infer(Command[InferResult | Stale]):
+    """Answers one request of a front end. The worker encodes `request` if `packed` is absent or stale."""
+
+    packed: PackedRequest | None
+    request: Request | None
+    cost: int
     sent: float  # by `time.monotonic`, which processes share; the same for all the requests of one HTTP call
+    count: int = 1  # of those that this worker gets
 
 
 class ThreadedCommand(Command[Result]):

@@ -17,12 +17,14 @@ from silvergrace.request.response import Response
 from silvergrace.serving.http.catalog_schemas import MOST_LISTED, CatalogStatus
 from silvergrace.serving.worker import commands
 from silvergrace.serving.worker.attributes import KnownAttributes
+from silvergrace.serving.worker.shared_codec import CodecServer, SharedCodec
 
 
 class LocalCatalog:
     """The catalog of one engine, with the edit that is being prepared for it."""
 
-    def __init__(self, engine: LiveEngine, attributes: KnownAttributes) -> None:
+    def __init__(self, engine: LiveEngine, attributes: KnownAttributes, codecs: CodecServer | None = None) -> None:
+        self._codecs = codecs
         self._engine, self._catalog, self._attributes = engine, engine.catalog, attributes
         self._staged: list[Change] = []
         self._numbers: list[MergedColumn] = []
@@ -55,12 +57,17 @@ class LocalCatalog:
                 changes, numbers, self._staged, self._numbers = self._staged, self._numbers, [], []
                 self._prepared = catalog.prepare(changes, times, strict, numbers)
                 engine.compile(self._prepared.rebuilt.snapshot)
+                if self._codecs is not None:
+                    renumbered = {} if self._prepared.rewrite is None else self._prepared.rewrite.numbers
+                    self._codecs.prepare([*self._prepared.rebuilt.snapshot.encoding.fresh, *renumbered.values()])
                 return self._status(self._prepared.rebuilt.faults)
             case commands.Commit():
                 assert self._prepared is not None
                 prepared, self._prepared = self._prepared, None
                 catalog.commit(prepared)
                 self._attributes.follow(prepared.rebuilt.snapshot)
+                if self._codecs is not None:
+                    self._codecs.follow(SharedCodec(engine.encoding, self._attributes.names))
             case commands.Abort():
                 self._staged, self._numbers, self._prepared = [], [], None
             case commands.Warm():

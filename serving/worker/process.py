@@ -18,6 +18,7 @@ from silvergrace.serving.worker.batcher import Batcher
 from silvergrace.serving.worker.commands import Load, Loaded, WorkerCommand
 from silvergrace.serving.worker.edit_handler import EditHandler
 from silvergrace.serving.worker.local_catalog import LocalCatalog
+from silvergrace.serving.worker.shared_codec import CodecServer, SharedCodec
 from silvergrace.text.messages import last_line
 
 WarmVersion = tuple[Loaded, Batcher, EditHandler]
@@ -27,7 +28,9 @@ async def run(control: socket.socket, device: str | None) -> None:
     async def load_version(load: Load) -> WarmVersion:
         engine = LiveEngine(load.path, device)
         batcher = Batcher(engine, load.name, load.version)
-        handler = EditHandler(load, LocalCatalog(engine, batcher.attributes).execute)
+        codec = SharedCodec(engine.encoding, batcher.attributes.names)
+        codecs = None if engine.encoding.needs_torch else CodecServer(load.address, codec)
+        handler = EditHandler(load, LocalCatalog(engine, batcher.attributes, codecs).execute)
         handler.threads["pause"].submit(engine.catalog.warmup).result()  # in the thread that will pause
         handler.catch_up(load.state)
         return describe(engine, engine.manifest["model_version"]), batcher, handler

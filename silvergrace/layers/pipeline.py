@@ -15,7 +15,8 @@ from silvergrace.kernels.select.results import pick_results
 from silvergrace.kernels.select.top_k import Top
 from silvergrace.layers.ann.cache import Cached, EmbeddingCache
 from silvergrace.layers.ann.ivf import InvertedLists
-from silvergrace.layers.codec.batch import Batch, Found, Stages, cap_scale
+from silvergrace.layers.codec.batch import Batch, Found, Stages
+from silvergrace.layers.codec.plan import cap_scale
 from silvergrace.layers.dataclass_layer import dataclass_layer
 from silvergrace.layers.eligibility.index import Eligibility
 from silvergrace.layers.eligibility.targeting import Constraints, Targeting

@@ -17,7 +17,8 @@ from torch import Tensor
 
 from silvergrace.kernels.runtime.backend import Backend, power_of_two, running_on
 from silvergrace.kernels.runtime.numba_threads import threads_at_most
-from silvergrace.layers.codec.batch import Batch, Found, Stages, cap_scale
+from silvergrace.layers.codec.batch import Batch, Found, Stages
+from silvergrace.layers.codec.plan import cap_scale
 from silvergrace.layers.codec.requests import Codec
 from silvergrace.layers.pipeline import Pipeline
 from silvergrace.layers.retriever import Retriever

@@ -50,11 +50,6 @@ class Found(NamedTuple):
     sources: Tensor
 
 
-def cap_scale() -> int:
-    """How many times the usual candidates a request with a cap gets, to make up for those that it removes."""
-    return 4
-
-
 def describe_forward() -> dict[str, dict[str, str]]:
     """What the manifest says of each tensor. A width of * is any of at least 1, padded with -1."""
     return {

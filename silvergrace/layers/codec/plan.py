@@ -28,6 +28,11 @@ def largest_element() -> int:
     return 1_000_000_000_000_000  # as a float, this constant is saved in a form that does not load
 
 
+def cap_scale() -> int:
+    """How many times the usual candidates a request with a cap gets, to make up for those that it removes."""
+    return 4
+
+
 def plan(
     model: Abilities, k: int, mode: str, vector: tuple[bool, int, float] | None, rank: bool, has_prompt: bool
 ) -> tuple[bool, bool, bool]:

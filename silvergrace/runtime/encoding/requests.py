@@ -73,6 +73,10 @@ class RequestEncoding(Part):
             segment.ids.find_over(rows, ids, segment.first)
         return rows
 
+    def id_tables(self) -> list[tuple[int, np.ndarray, np.ndarray]]:
+        """Of each segment, its first row and its ids' `packed` and `offsets`."""
+        return [(0, *self.ids.strings()), *((one.first, *one.ids.strings()) for one in self.fresh)]
+
     def checked(self, request: Request) -> Request:
         """The request with its user's values split and checked as the model's config says, for `encode`."""
         if self._marks:

@@ -1,18 +1,163 @@
-"""One call of the inference port, in this process."""
+"""Calls of the inference port, with a front end's client and a worker's batcher in this process."""
 
 import asyncio
+import json
 import time
+from contextlib import asynccontextmanager
 from types import SimpleNamespace
 
 import pytest
 from prometheus_client import REGISTRY
 
+import silvergrace
 from silvergrace.serving import limits
 from silvergrace.serving.frontend.calls import answer
 from silvergrace.serving.frontend.worker_client import WorkerClient
 from silvergrace.serving.rpc.channel import Caller, Channel
+from silvergrace.serving.rpc.shared_parts import PartSender
 from silvergrace.serving.rpc.sockets import listen, new_address
+from silvergrace.serving.worker.batcher import Batcher
 from silvergrace.serving.worker.commands import Infer
+from silvergrace.serving.worker.shared_codec import CodecServer, SharedCodec
+from tests.serving.hosts import REQUEST
+
+WIDE = REQUEST | {"k": 500, "mode": "ann"}
+
+
+class Stage:
+    """`received` has what the worker was sent, and each of `edits` is made just before it takes another request."""
+
+    def __init__(self, model):
+        self.model, self.received, self.edits = model, [], []
+        self.client = WorkerClient("ads", "9", model.manifest["model_version"])
+
+    @asynccontextmanager
+    async def serving(self):
+        self.batcher, address = Batcher(self.model._engine, "ads", "9"), new_address()
+        self.codecs = CodecServer(address, self.codec())
+        async with await listen(address, lambda: Channel(self.receive)):
+            await self.client.connect(address)
+            task = asyncio.create_task(self.batcher.run())
+            try:
+                yield
+            finally:
+                await self.client.close()
+                task.cancel()
+                self.codecs.close()
+
+    def codec(self):
+        return SharedCodec(self.model._engine.encoding, self.batcher.attributes.names)
+
+    def upsert(self, row):
+        self.model.upsert([row])
+        self.codecs.follow(self.codec())
+
+    def receive(self, caller: Caller, command: Infer) -> None:
+        if self.edits:
+            self.upsert(self.edits.pop(0))
+        self.received.append((command.packed is not None, command.request is not None))
+        self.batcher.receive(caller, command)
+
+    async def ask(self, *requests):
+        bodies = [json.dumps(request).encode() for request in requests]
+        results, _ = await answer(SimpleNamespace(find=lambda *_: self.client), None, "ads", "9", bodies)
+        return [json.loads(one) if isinstance(one, bytes) else one.status for one in results]
+
+    async def assert_as_retrieve(self, request):
+        self.received.clear()
+        (found,) = await self.ask(request)
+        assert found == self.model.retrieve([request])[0].to_dict()
+        return found["ids"]
+
+
+@pytest.fixture(scope="module")
+def model(files):
+    return silvergrace.load(files["9"], "cpu")
+
+
+@pytest.fixture
+def stage(model, monkeypatch):
+    monkeypatch.setattr(limits, "QUEUE_SECONDS", 600)
+    monkeypatch.setattr(limits, "PATIENCE_SECONDS", 600)
+    return Stage(model)
+
+
+def run(stage, steps):
+    async def both():
+        async with stage.serving():
+            await steps()
+
+    asyncio.run(both())
+
+
+def test_a_front_end_encodes_for_every_edit_and_a_request_that_edits_overtake_is_answered_after_them(stage):
+    packed, both = (True, False), (True, True)
+
+    async def steps():
+        first, second, third, *_ = await stage.assert_as_retrieve(WIDE)
+        assert await stage.ask(WIDE | {"filter": "shelf = 'top'"}) == [400]
+        assert stage.received == [packed]
+
+        stage.upsert({"item_id": first, "shelf": "top", "targeting": "club = 'gold'"})
+        member = WIDE | {"user": REQUEST["user"] | {"club": "gold"}, "history": [first], "filter": "shelf = 'top'"}
+        assert await stage.assert_as_retrieve(member) == [first]
+        assert stage.received == [packed]
+        assert await stage.assert_as_retrieve(member | {"exclude": [first]}) == []
+
+        stage.edits = [{"item_id": second, "shelf": "top", "targeting": "club = 'a' OR club = 'gold'"}]
+        assert sorted(await stage.assert_as_retrieve(member)) == sorted([first, second])
+        assert stage.received == [packed, both]
+
+        stage.edits = [{"item_id": first, "shelf": "low"}, {"item_id": second, "targeting": "club = 'a'"}]
+        assert await stage.assert_as_retrieve(member) == []
+        assert stage.received == [packed, both]
+
+        dear = WIDE | {"filter": "price > 9000"}
+        assert await stage.assert_as_retrieve(dear) == []
+        stage.edits = [{"item_id": third, "price": 9001.5}]
+        assert await stage.assert_as_retrieve(dear) == [third]
+        assert len(stage.model._engine.encoding.filters._rewritten) == 1
+
+    run(stage, steps)
+
+
+def test_a_worker_whose_codec_cannot_be_shared_encodes_for_itself(stage, monkeypatch):
+    def refuse(self, part):
+        raise OSError("Cannot allocate memory")
+
+    async def steps():
+        assert await stage.assert_as_retrieve(WIDE)
+        assert await stage.ask(WIDE | {"filter": "zzz = 1"}) == [400]
+        assert stage.received == [(False, True)] * 2
+
+    monkeypatch.setattr(PartSender, "_write", refuse)
+    run(stage, steps)
+
+
+def test_a_small_call_passes_a_huge_one_in_the_front_end_and_in_the_worker(stage, monkeypatch):
+    order, encode, submit = [], stage.client.encode, Batcher._submit
+
+    def note_batch(self, batch):
+        order.append([one.command.packed.k for one in batch])
+        return submit(self, batch)
+
+    async def steps():
+        huge = asyncio.create_task(stage.ask(*[WIDE | {"k": 16_384}] * 40))
+        while not order:
+            await asyncio.sleep(0)
+        await stage.ask(REQUEST)
+        assert order.index(5) <= 3  # encoded among the huge call's first
+        while not any(isinstance(step, list) and 16_384 in step for step in order):
+            await asyncio.sleep(0)
+        before = len(order)
+        await stage.ask(REQUEST | {"k": 6})
+        assert order[before:].index([6]) <= 2  # its encoding, and a slice that may have begun meanwhile
+        assert all(one["ids"] for one in await huge)
+        assert max(len(step) for step in order if isinstance(step, list)) == 4
+
+    monkeypatch.setattr(stage.client, "encode", lambda *given: order.append(given[1].k) or encode(*given))
+    monkeypatch.setattr(Batcher, "_submit", note_batch)
+    run(stage, steps)
 
 
 def test_a_calls_wait_begins_after_its_parsing_and_a_timeout_counts_as_shed(monkeypatch):

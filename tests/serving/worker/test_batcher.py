@@ -1,4 +1,4 @@
-"""A worker's queue, in this process."""
+"""A worker's batches, in this process."""
 
 import asyncio
 import socket
@@ -10,13 +10,9 @@ from silvergrace.live.engine import LiveEngine
 from silvergrace.request.parsing import parse_request
 from silvergrace.serving import limits
 from silvergrace.serving.rpc.sockets import open_channel
-from silvergrace.serving.worker.batcher import Batcher, batch_size
+from silvergrace.serving.worker.batcher import Batcher
 from silvergrace.serving.worker.commands import Infer
 from tests.serving.hosts import REQUEST
-
-
-def test_batches_are_seldom_padded():
-    assert list(map(batch_size, [1, 7, 9, 14, 17, 33, 56, 500])) == [1, 7, 8, 14, 16, 32, 56, 64]
 
 
 @pytest.fixture(scope="module")
@@ -25,10 +21,14 @@ def engine(files):
 
 
 async def statuses(engine, calls):
-    """The statuses of requests that are queued together. `calls` gives each one's k and how long ago it was sent."""
+    """The statuses of requests that are queued together. `calls` gives each one's k, cost and age."""
     batcher, now, (ours, theirs) = Batcher(engine, "ads", "9"), time.monotonic(), socket.socketpair()
     front_end, worker = await open_channel(ours), await open_channel(theirs, batcher.receive)
-    replies = [front_end.call(Infer(parse_request(REQUEST | {"k": k}), now - age)) for k, age in calls]
+    ages = [age for _, _, age in calls]
+    commands = [
+        Infer(None, parse_request(REQUEST | {"k": k}), cost, now - age, ages.count(age)) for k, cost, age in calls
+    ]
+    replies = list(map(front_end.call, commands))
     while len(batcher._queue) < len(calls):
         await asyncio.sleep(0.01)
     assert batcher.progress() == 0
@@ -42,20 +42,20 @@ async def statuses(engine, calls):
 
 
 def test_a_request_that_breaks_the_model_fails_alone(engine, monkeypatch):
-    submit = engine.submit
-    monkeypatch.setattr(
-        engine, "submit", lambda batch: 1 / 0 if any(one.encoded.k == 2 for one in batch) else submit(batch)
-    )
+    def submit(batch, with_slots, submit=engine.snapshot.submit_packed):
+        return 1 / 0 if any(one.k == 2 for one in batch) else submit(batch, with_slots)
+
+    monkeypatch.setattr(engine.snapshot, "submit_packed", submit)
     monkeypatch.setattr(limits, "QUEUE_SECONDS", 600)
-    assert asyncio.run(statuses(engine, [(1, 0), (2, 0), (3, 0)])) == [200, 500, 200]
+    assert asyncio.run(statuses(engine, [(1, 1, 0), (2, 1, 0), (3, 1, 0)])) == [200, 500, 200]
 
 
 def test_a_call_that_has_begun_outlives_its_deadline_and_the_next_does_not(engine, monkeypatch):
-    def submit(batch, submit=engine.submit):
+    def submit(*arguments, submit=engine.snapshot.submit_packed):
         limits.QUEUE_SECONDS = 0
-        return submit(batch)
+        return submit(*arguments)
 
     monkeypatch.setattr(limits, "QUEUE_SECONDS", 600)
-    monkeypatch.setattr(engine, "submit", submit)
-    count = limits.BATCH + 2
-    assert asyncio.run(statuses(engine, [(1, 1)] * count + [(1, 0)])) == [200] * count + [503]
+    monkeypatch.setattr(engine.snapshot, "submit_packed", submit)
+    whole = limits.SLICE_COST
+    assert asyncio.run(statuses(engine, [(1, whole, 1)] * 3 + [(1, whole, 0)])) == [200] * 3 + [503]
