@@ -1,5 +1,6 @@
 """The host's limits of size and time, and the error by which it refuses a call."""
 
+import math
 import time
 from http import HTTPStatus
 from typing import Any
@@ -52,8 +53,13 @@ def prompt_cost(tokens: int) -> int:
     return tokens // 128
 
 
-def parse_within(raw: dict[str, Any]) -> Request:
-    """Parses a request once its sizes are checked, as parsing one far over them would hold up others for seconds."""
+def parse_within(raw: dict[str, Any], size: float = math.inf) -> Request:
+    """Parses a request once its sizes are checked, as parsing one far over them would hold up others for seconds.
+
+    `size` is the length of its JSON, if that is known.
+    """
+    if size <= min(HISTORY, EXCLUDE, USER_VALUES, FILTER):
+        return parse_request(raw)
     for field, most in (("history", HISTORY), ("exclude", EXCLUDE), ("user", USER_VALUES), ("filter", FILTER)):
         given = raw.get(field)
         count = len(given) if isinstance(given, str if field == "filter" else list | dict) else 0

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 
-from silvergrace.request.response import SLOT_LENGTH, source_names
+from silvergrace.request.response import source_names
 from silvergrace.runtime.encoding.parts import read_only
 from silvergrace.serving.frontend import json_arrays
 from silvergrace.serving.worker.commands import InferResult
@@ -19,7 +19,7 @@ _PADDING_AND_ESCAPED = bytes(range(0x20)) + b'"\\'
 
 
 def _from_slots(slots: np.ndarray) -> bytes:
-    lengths = slots[:, -1] & SLOT_LENGTH
+    lengths = slots[:, -1]
     text = np.empty((len(slots), slots.shape[1] + 2), np.uint8)
     text[:, 1:-1] = slots
     text[:, 0] = text[:, -2] = _QUOTE

@@ -137,7 +137,7 @@ class _Call:
                 await asyncio.sleep(0)
             codec = await job.client.codec()
             try:
-                job.codec, job.packed = codec, codec and job.client.encode(codec, job.request, again)
+                job.codec, job.packed = codec, job.client.encode(codec, job.request, again) if codec else None
                 accepted.append(job)
             except InputError as error:
                 self._results[job.place] = HttpError(400, str(error))
@@ -148,13 +148,15 @@ class _Call:
 
         These go `again` with their requests, which the worker encodes itself if another edit does.
         """
+        if not jobs:
+            return []
         clients, replies, now = [job.client for job in jobs], [], time.monotonic()  # its own work is not waiting
         for job in jobs:
             request = job.request if again or job.packed is None else None
             replies.append(job.client.send(Infer(job.packed, request, job.cost, now, clients.count(job.client))))
             if job.exposure is not None:
                 replies[-1].add_done_callback(job.exposure.note_reply)
-        timer = asyncio.get_running_loop().call_later(limits.PATIENCE_SECONDS, _give_up, replies)
+        timer = replies[0].get_loop().call_later(limits.PATIENCE_SECONDS, _give_up, replies)
         stale, turns = [], Turns()
         try:
             for job, coming in zip(jobs, replies):

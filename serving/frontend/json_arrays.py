@@ -100,7 +100,7 @@ def _decimals(words: np.ndarray, out: np.ndarray) -> int:
         at -= np.uint64(digits > _DIGITS or out[at - one] == _ZERO)
         out[at] = _COMMA
         at += one
-    return np.int64(at)
+    return int(np.int64(at))
 
 
 def numbers(data: bytes) -> bytes | memoryview:

@@ -76,7 +76,7 @@ class WorkerClient:
 
     def parse(self, body: bytes) -> Request:
         began = time.monotonic()
-        request = limits.parse_within(decode_body(body))
+        request = limits.parse_within(decode_body(body), len(body))
         self._stages["parse"].observe(time.monotonic() - began)
         return request
 

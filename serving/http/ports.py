@@ -5,8 +5,8 @@ import contextlib
 import dataclasses
 import json
 import logging
+import random
 import re
-import secrets
 import socket
 import time
 from collections.abc import Awaitable, Callable, Iterable
@@ -96,7 +96,7 @@ def application(
         resource = request.match_info.route.resource
         route = "other" if resource is None else resource.canonical
         given = request.headers.get("X-Request-ID", "")
-        request_id = given if _USABLE_ID.fullmatch(given) else secrets.token_hex(16)
+        request_id = given if _USABLE_ID.fullmatch(given) else random.randbytes(16).hex()  # which needs no system call
         calls.under_way += 1
         try:
             admit(request, route)

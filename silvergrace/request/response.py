@@ -1,12 +1,9 @@
-"""The answer to one request, and how its sources and ids are coded on their way from the device."""
+"""The answer to one request, and how its sources are coded on their way from the device."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-
-# The last byte of an id's slot, as `id_slots` makes them.
-SLOT_LENGTH, NOT_ASCII = 0x7F, 0x80
 
 
 @dataclass(frozen=True, slots=True, eq=False)

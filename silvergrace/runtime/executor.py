@@ -178,7 +178,7 @@ class Executor:
             widths, prompt = self._widths_for([request]), self.prompts.group(request)
         scale = cap_scale() if request.cap else 1  # a request with a cap has the candidates of a greater k
         captured = self.captures and request.k * scale <= MOST_CAPTURED_K and widths.hold(request)
-        return power_of_two(request.k, LEAST_K), scale, captured, prompt
+        return max(1 << (request.k - 1).bit_length(), LEAST_K), scale, captured, prompt
 
     def _pass_size(self, results: int, prompt: int, waiting: int) -> int:
         most = MOST_REQUESTS if self.backend == "triton" else MOST_WITHOUT_TRITON

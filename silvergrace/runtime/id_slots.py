@@ -4,13 +4,11 @@ import functools
 from collections.abc import Sequence
 
 import numpy as np
-import pyarrow as pa
 import torch
 from torch import Tensor
 
 from silvergrace.kernels.runtime.numba_compiler import compiled
 from silvergrace.layers.codec.strings import StringTable
-from silvergrace.request.response import NOT_ASCII, SLOT_LENGTH
 
 WIDEST_SLOT = 64  # bytes
 _KEPT_STRINGS, _IN_ARENA = 2**19, 2**13  # results' worth of memory to keep; and fewer than fill one of Python's arenas
@@ -19,7 +17,7 @@ _KEPT_STRINGS, _IN_ARENA = 2**19, 2**13  # results' worth of memory to keep; and
 def id_slots(ids: StringTable, device: torch.device, rows: int) -> Tensor | None:
     """Each id's bytes, and in the last byte their number, as int64 [rows, words]. None if some id is too long.
 
-    The last byte also has `NOT_ASCII` if the id holds a NUL or a byte beyond ASCII. Rows after the ids' are empty.
+    Rows after the ids' are empty.
     """
     packed, offsets = ids.packed.cpu().numpy(), ids.offsets.cpu().numpy()
     longest = int(np.diff(offsets).max(initial=0))
@@ -48,14 +46,25 @@ def concat_slots(tables: Sequence[Tensor | None]) -> Tensor | None:
 def read_slots(slots: np.ndarray) -> list[str]:
     """The ids in some contiguous rows of `id_slots`. This is the largest part of the host's work for a request."""
     slots = slots.view(np.uint8)
-    longest = int(slots[:, -1].max(initial=1))
-    if not longest & NOT_ASCII:  # so each byte is a code point, and NumPy drops the padding. Arrow is slower.
-        return slots.astype(np.uint32)[:, :longest].view(f"U{longest}")[:, 0].tolist()
-    lengths = slots[:, -1] & SLOT_LENGTH
-    offsets = np.append(0, lengths.cumsum(dtype=np.int64))
-    text = slots[np.arange(slots.shape[1], dtype=np.uint8) < lengths[:, None]]
-    strings = pa.LargeStringArray.from_buffers(len(slots), pa.py_buffer(offsets), pa.py_buffer(text))
-    return strings.to_numpy(zero_copy_only=False).tolist()
+    text = np.empty(slots.size, np.uint8)
+    ids = str(text.data[: _join(slots, text)], "utf-8").split("\0")  # which makes strings faster than NumPy or Arrow
+    if len(ids) == len(slots) + 1:
+        ids.pop()
+        return ids
+    return [slot[: slot[-1]].tobytes().decode() for slot in slots]  # as some id holds a NUL
+
+
+@functools.partial(compiled, nogil=False)  # the GIL takes longer to win back than this takes to run
+def _join(slots: np.ndarray, text: np.ndarray) -> int:
+    """Writes each id and a NUL, and counts the bytes."""
+    at = np.uint64(0)  # unsigned, so numba tests no sign
+    for row in range(len(slots)):
+        length = np.uint64(slots[row, -1])
+        for place in range(length):
+            text[at + place] = slots[row, place]
+        text[at + length] = 0
+        at += length + np.uint64(1)
+    return int(np.int64(at))
 
 
 @functools.cache
@@ -71,8 +80,6 @@ def _pin_arenas() -> list[str]:
 @compiled
 def _fill(slots: np.ndarray, packed: np.ndarray, offsets: np.ndarray) -> None:
     for row in range(len(slots)):
-        length, bits = offsets[row + 1] - offsets[row], 0
+        slots[row, -1] = length = offsets[row + 1] - offsets[row]
         for at in range(length):
             slots[row, at] = packed[offsets[row] + at]
-            bits |= slots[row, at] if slots[row, at] else NOT_ASCII
-        slots[row, -1] = length | (bits & NOT_ASCII)

@@ -45,8 +45,7 @@ class RequestEncoding(Part):
         self._model, self._max_history = codec.abilities(), codec.max_history
         self._marks, self._declared = codec.marks, codec.declared
         self.ids = TextIndex(codec.ids)
-        self._former_ids = None if codec.former_ids is None else TextIndex(codec.former_ids)
-        self._first_former = codec.ids.size()
+        self._former_ids = [] if codec.former_ids is None else [(TextIndex(codec.former_ids), codec.ids.size())]
         self._users = UserValues(codec.constraints.values)
         self._features = None if codec.features is None else FeatureIds(codec.features)
         former = 0 if codec.former_ids is None else codec.former_ids.size()
@@ -64,13 +63,11 @@ class RequestEncoding(Part):
         encoding._cover(filters, fresh)
         return encoding
 
-    def history_rows(self, ids: Keys) -> np.ndarray:
-        """The newest row of each id (int32), or -1. A deleted or former item has one too."""
-        rows = self.ids.find(ids)
-        if self._former_ids is not None and rows.min(initial=0) < 0:
-            self._former_ids.find_over(rows, ids, self._first_former)
-        for segment in self.fresh:
-            segment.ids.find_over(rows, ids, segment.first)
+    def history_rows(self, ids: Keys, gaps: bool = True) -> np.ndarray:
+        """The newest row of each id (int32), which a deleted or former item has too. With `gaps`, others get -1."""
+        rows = self.ids.find(ids, gaps or bool(self._later_ids))
+        for table, first in self._later_ids:
+            rows = table.find_over(rows, ids, first, gaps or table is not self._later_ids[-1][0])
         return rows
 
     def id_tables(self) -> list[tuple[int, np.ndarray, np.ndarray]]:
@@ -94,7 +91,8 @@ class RequestEncoding(Part):
         cap = self._cap(request, lenient) if request.cap else (0, 0)
         if self._prompts is not None and given is not None:
             self._prompts.template.check(given)
-        history, exclude, keys = self._known(request.history), joined(request.exclude), user_keys(user)
+        history = self.history_rows(joined(request.history), gaps=False)
+        exclude, keys = joined(request.exclude), user_keys(user)
         tokens = [] if self._tokenize is None else self._tokenize(request.history, user)
         if self._prompts is not None and decode:
             tokens += self._prompts.encode(history, given, [(one.first, one.sids) for one in self.fresh])
@@ -116,15 +114,10 @@ class RequestEncoding(Part):
 
     def _cover(self, filters: FilterPrograms, fresh: Sequence[FreshEncoding]) -> None:
         self.generation, self.filters, self.fresh = next(_generations), filters, fresh
+        self._later_ids = [*self._former_ids, *((segment.ids, segment.first) for segment in fresh)]
         self._filters = CatalogFilters([filters, *(segment.filters for segment in fresh)])
 
     def _cap(self, request: Request, lenient: bool) -> tuple[int, int]:
         most, name = wanted_cap(request.cap, request.k)
         column = self._filters.cap_column(name, lenient)
         return (0, 0) if column is None else (most, column)
-
-    def _known(self, history: list[str]) -> np.ndarray:
-        if self._former_ids is None and not self.fresh:
-            return self.ids.known(history)
-        rows = self.history_rows(joined(history))
-        return rows[rows >= 0]

@@ -147,7 +147,6 @@ class TextIndex(Part):
         found = np.empty(size, np.int32)
         return found[: _find(*self._arrays, text, separator, found, gaps, 0)] if size else found
 
-    def find_over(self, found: np.ndarray, keys: Keys, shift: int) -> None:
+    def find_over(self, found: np.ndarray, keys: Keys, shift: int, gaps: bool = True) -> np.ndarray:
         """Overwrites what `find` gave of another table with the row plus `shift` >= 1, for each key that this has."""
-        if keys.size:
-            _find(*self._arrays, keys.text, keys.separator, found, True, shift)
+        return found[: _find(*self._arrays, keys.text, keys.separator, found, gaps, shift)] if keys.size else found

@@ -20,9 +20,7 @@ from tests.fuzzing import fuzz
 @example(["\\"])
 @example(["a\0"])
 def test_any_id_goes_from_its_slot_to_json(ids):
-    slots = b"".join(
-        one.encode().ljust(15, b"\0") + bytes([len(one.encode()) | 0x80 * (not one.isascii())]) for one in ids
-    )
+    slots = b"".join(one.encode().ljust(15, b"\0") + bytes([len(one.encode())]) for one in ids)
     answer = InferResult("ann", np.zeros(len(ids), np.float32).tobytes(), bytes(len(ids)), slots)
     assert json.loads(answers.to_json(answer, "v"))["ids"] == ids
 

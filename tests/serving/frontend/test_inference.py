@@ -3,6 +3,7 @@
 import gzip
 import json
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -178,6 +179,19 @@ def test_each_port_describes_itself(host, port, path):
     paths = host.call("GET", "/api-description", port=port).json["paths"]
     assert path in paths
     assert all(operation["summary"] for operations in paths.values() for operation in operations.values())
+
+
+def test_front_ends_map_each_workers_tables_until_its_version_goes(host):
+    def tables(process):
+        lines = Path(f"/proc/{process.pid}/maps").read_text().splitlines()
+        return {line.split()[4] for line in lines if "silvergrace-codec" in line}  # their inodes
+
+    assert host.predict(model="ads/10").status == host.predict().status == 200
+    kept, every = tables(host.worker()), set().union(*map(tables, host.children("worker")))
+    assert set() < kept < every
+    assert [tables(one) >= every for one in host.children("front_end")] == [True, True]
+    assert host.manage("DELETE", "/models/ads/10").status == 200
+    wait_until(lambda: not any(tables(one) & (every - kept) for one in host.children("front_end")))
 
 
 def test_only_workers_import_torch(host):
