@@ -15,7 +15,7 @@ from silvergrace.model import load
 from silvergrace.runtime.engine import Pending, mode_of
 from silvergrace.runtime.index import Prepared
 from silvergrace.serving import limits
-from silvergrace.serving.frontend.answers import to_json
+from silvergrace.serving.frontend.answers import to_json, warm_up
 from silvergrace.serving.http.bodies import check_size, decode_body
 from silvergrace.serving.limits import HttpError
 from silvergrace.serving.worker.commands import InferResult
@@ -51,6 +51,7 @@ class Responder:
         self.model = load(path, device, **options)
         self.model.warmup(k)
         self._engine = self.model._engine
+        warm_up()
         gc.collect()
         gc.freeze()  # a full collection over torch's objects would stall a batch
 

@@ -33,7 +33,7 @@ from silvergrace.serving.supervisor.replicas import Replicas
 from silvergrace.serving.supervisor.startup import Startup
 from silvergrace.serving.supervisor.versions import Versions
 
-MOST_FRONT_ENDS = 8  # more would outrun a worker
+MOST_FRONT_ENDS = 12  # more would outrun a worker
 _LAST_FLUSH_SECONDS = 5
 
 
@@ -67,7 +67,7 @@ def serve(settings: Settings, on_ready: Callable[[dict[str, str]], None]) -> Non
 
 
 def _count_front_ends() -> int:
-    return max(1, min(cpu_count() // 2, MOST_FRONT_ENDS))
+    return max(1, min(2 * cpu_count() // 3, MOST_FRONT_ENDS))
 
 
 async def _until_signalled(settings: Settings, on_ready: Callable[[dict[str, str]], None]) -> None:

@@ -221,7 +221,8 @@ def test_long_prompts_get_only_so_many_graphs_and_are_answered_without(owns, mon
     assert {widths.tokens - 1 for _, _, widths in executor._replays} == {sizes.usual[0], 64, 128}
 
     encoded = model._engine.prepare(request).encoded
-    padded = {length: sizes.padded(encoded.replace(tokens=np.zeros(1 + length, np.int32))) for length in range(1, 16_385)}
+    tokens = np.zeros(16_385, np.int32)
+    padded = {length: sizes.padded(encoded.replace(tokens=tokens[: 1 + length])) for length in range(1, 16_385)}
     assert len(set(padded.values())) <= 32
     assert all(length <= size <= max(1.25 * length, length + 64) for length, size in padded.items())
     assert (padded[1000], padded[5000]) == (1024, 5120)
