@@ -20,6 +20,7 @@ GENERATED = {
     "export": "the system suite's model at 1M ads, as a compiled package; even --small takes a minute to compile",
     "http": "the system suite's model behind `silvergrace serve`, under load",
     "live": "the same model with 100,000 upserted ads, and pauses and upserts over HTTP",
+    "replicas": "three replicas on PostgreSQL: how soon a pause reaches all, and their rate beside a folder's",
 }
 FRESH_SETS = ["globo", "retail", "beauty", "bids"]
 # The options that each suite's `run` takes before the device. The others take `small`.

@@ -21,10 +21,10 @@ def free_ports(count: int) -> list[int]:
         return [held.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in range(count)]
 
 
-def call(port: int, path: str, body: bytes | None = None) -> tuple[int, bytes]:
-    """The status and the body that answer a GET, or a POST of JSON."""
+def call(port: int, path: str, body: bytes | None = None, method: str = "POST") -> tuple[int, bytes]:
+    """The status and the body that answer a GET, or a call with JSON."""
     with closing(http.client.HTTPConnection(HOST, port, timeout=120)) as connection:
-        connection.request("GET" if body is None else "POST", path, body, {"Content-Type": "application/json"})
+        connection.request("GET" if body is None else method, path, body, {"Content-Type": "application/json"})
         response = connection.getresponse()
         return response.status, response.read()
 

@@ -9,7 +9,7 @@ import pytest
 
 @pytest.fixture(scope="session")
 def postgres():
-    from benchmarks.replicas.postgres import Postgres  # here, so that other tests run without psycopg
+    from benchmarks.postgres import Postgres  # here, so that other tests run without psycopg
 
     with Postgres(durable=False) as server:
         yield server

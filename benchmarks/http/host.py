@@ -70,9 +70,9 @@ def agreement(found: dict[str, Any], expected: Response) -> float:
 
 
 @contextmanager
-def start_host(model: Path, device: torch.device) -> Iterator[Host]:
+def start_host(model: Path, device: torch.device, *more: str) -> Iterator[Host]:
     port, management_port, metrics_port = free_ports(3)
     options = {"device": device, "port": port, "management-port": management_port, "metrics-port": metrics_port}
     command = [sys.executable, "-m", "silvergrace", "serve", model, *(f"--{name}={options[name]}" for name in options)]
-    with serving(command, port, "/v2/health/ready") as pid:
+    with serving([*command, *more], port, "/v2/health/ready") as pid:
         yield Host(port, management_port, metrics_port, f"/predictions/{model.stem}", psutil.Process(pid))

@@ -1,1 +1,93 @@
-"""Replicas that share a PostgreSQL database."""
+"""The `replicas` suite: three replicas on a PostgreSQL of its own, beside three hosts that each have a folder.
+
+The model is the `system` suite's smallest, on any device, as a state's cost shows most beside cheap requests.
+"""
+
+import json
+import statistics
+import tempfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+import silvergrace
+from benchmarks.http.host import Host, start_host
+from benchmarks.http.load import SERIAL, Clients, Load, numbered, start_clients
+from benchmarks.http.models import publish
+from benchmarks.loopback import call
+from benchmarks.postgres import Postgres
+from benchmarks.replicas.pauses import time_pauses
+from benchmarks.report import Rows, gathered, require
+from benchmarks.system import catalog
+
+_REPLICAS = 3
+_ARMS = json.dumps({"arms": [{"name": name, "weight": 1, "mode": "ann"} for name in "ab"]}).encode()
+
+
+class Plan(NamedTuple):
+    """The number of pauses, and the loads, of one run."""
+
+    pauses: int
+    rounds: int  # in each of which every host takes the load
+    load: Load  # whose rate no host reaches
+
+
+FULL, SMALL = Plan(300, 6, Load(50_000, 0.2, 1.2)), Plan(6, 1, Load(50_000, 0, 0.3))
+
+
+def run(small: bool, device: torch.device) -> Rows:
+    with tempfile.TemporaryDirectory(prefix="silvergrace-") as folder, Postgres() as postgres:
+        return gathered(_measure(SMALL if small else FULL, Path(folder), postgres.url(), device))
+
+
+def _measure(plan: Plan, folder: Path, url: str, device: torch.device) -> Iterator[Rows]:
+    path = folder / "store" / "ads" / "1.pt"
+    requests = publish(catalog.SMALL, folder, path, device)
+    requests = [one | {"filter": numbered(one["filter"], serial)} for serial, one in enumerate(requests)]
+    states = [url] * _REPLICAS + [str(folder / f"state-{number}") for number in range(_REPLICAS)]
+    with ExitStack() as stack, ThreadPoolExecutor(len(states)) as starter:
+        starts = [start_host(folder / "store", device, "--state", state) for state in states]
+        hosts = [host._replace(route="/predictions/ads") for host in starter.map(stack.enter_context, starts)]
+        plain, model = [one | {"mode": "ann"} for one in requests], silvergrace.load(path, device)
+        bodies, expected = [json.dumps(one).encode() for one in plain], [model.retrieve([one])[0] for one in plain]
+        for host in hosts:
+            host.check(bodies, expected)
+        ports = [(host.port, host.management_port) for host in hosts]
+        yield time_pauses(ports[:_REPLICAS], bodies[0], plan.pauses)
+        yield {f"folder_{name}": ms for name, ms in time_pauses(ports[-1:], bodies[0], plan.pauses).items()}
+
+        clients = stack.enter_context(start_clients(1, 32))
+        yield _rates(plan, clients, hosts, bodies)
+        for host in hosts[_REPLICAS - 1 :]:
+            status, _ = call(host.management_port, "/experiments/ads/e", _ARMS, "PUT")
+            require(status == 200, "the experiment has started")
+        # Every request brings a new user, whose exposure is written to the state.
+        bodies = [json.dumps({"user_id": SERIAL} | one).encode() for one in requests]
+        require(all("arm" in host.ask(bodies[0]) for host in hosts), "every host enrols its users")
+        yield {f"experiment_{name}": value for name, value in _rates(plan, clients, hosts, bodies).items()}
+
+
+def _rates(plan: Plan, clients: Clients, hosts: Sequence[Host], bodies: list[bytes]) -> Rows:
+    """Loads a replica and a folder's host by turns. The error is the standard one, from the spread of those pairs."""
+    pairs = []
+    for turn in range(plan.rounds * _REPLICAS):
+        pair, order = hosts[turn % _REPLICAS :: _REPLICAS], 1 if turn % 2 else -1
+        pairs.append([_rate(clients, host, hosts, bodies, plan.load) for host in pair[::order]][::order])
+    database, folder = map(statistics.mean, zip(*pairs))
+    error = statistics.stdev(ours / theirs for ours, theirs in pairs) / len(pairs) ** 0.5
+    return {"database_qps": database, "folder_qps": folder, "rate_ratio": database / folder, "rate_ratio_error": error}
+
+
+def _rate(clients: Clients, host: Host, hosts: Sequence[Host], bodies: list[bytes], load: Load) -> float:
+    """The other supervisors are suspended, so that a folder's host does not pay for the replicas' check-ins."""
+    with ExitStack() as stack:
+        for other in [one for one in hosts if one is not host]:
+            other.process.suspend()
+            stack.callback(other.process.resume)
+        outcome = clients.apply(host.port, host.route, bodies, load)
+    require(not outcome.failed, f"no request failed at {outcome.qps:,.0f} a second")
+    return outcome.qps

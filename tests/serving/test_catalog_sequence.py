@@ -44,12 +44,14 @@ def written(id, cells):
 
 
 class Run(ExitStack):
+    slow = SLOW
+
     def __init__(self, weights, folder, shards, seed):
         super().__init__()
         self.weights, self.folder, self.shards, self.rng = weights, folder, shards, random.Random(seed)
         self.plain, self.done, self.moments = PlainHost(IDS), Counter(), []
         self.source = {id: self.random_row() for id in self.rng.sample(IDS, 25)}  # what an export reads
-        self.exports = []
+        self.exports, self.state = [], folder / ".state"
 
     def begin(self):
         (self.folder / "ads").mkdir()
@@ -156,7 +158,7 @@ class Run(ExitStack):
         earlier = self.weights if name == "1" else self.folder / f"ads/{self.plain.default}.pt"
         fold = name != "1" and (rng.random() < 0.4 if fold is None else fold)
         if fold:
-            items = with_edits(items, self.folder / ".state", earlier)
+            items = with_edits(items, self.state, earlier)
         given = bool(self.moments) and (rng.random() < 0.15 if as_of is None else as_of)
         step, moment = rng.choice(self.moments[-12:]) if given else (None, None)
         build(
@@ -296,7 +298,7 @@ class Run(ExitStack):
 
     def wander(self, steps, slow_share=0.0):
         for _ in range(steps):
-            actions = SLOW if self.rng.random() < slow_share else QUICK
+            actions = self.slow if self.rng.random() < slow_share else QUICK
             self.step(*self.rng.choices(list(actions), list(actions.values())))
 
 
