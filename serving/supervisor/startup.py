@@ -9,7 +9,7 @@ from silvergrace.serving.monitoring.logs import log
 from silvergrace.serving.storage.choices import UNLOADED, remember
 from silvergrace.serving.storage.interface import Connection
 from silvergrace.serving.storage.model_repository import PLACE
-from silvergrace.serving.storage.models import check_served
+from silvergrace.serving.storage.models import check_served, note_served
 from silvergrace.serving.supervisor.replicas import Replicas
 from silvergrace.serving.supervisor.rollouts import Rollouts
 from silvergrace.serving.supervisor.versions import Key, Versions
@@ -48,6 +48,8 @@ class Startup:
         for name, version in sorted(versions.choices.loaded) + tested:
             if name in versions.workers and version in found[name]:
                 await self._try_load((name, version), is_own_choice=(name, version) not in versions.choices.loaded)
+        for name in list(versions.workers):
+            await asyncio.to_thread(note_served, versions.state, name)
         await asyncio.gather(*(versions.coordinators[name].settle() for name in versions.workers))
         await versions.announce()
 

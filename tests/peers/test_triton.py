@@ -15,8 +15,10 @@ import psutil
 import pytest
 
 from benchmarks.loopback import free_ports, serving
+from silvergrace.cli import main
 from tests.docs.pages import examples
 from tests.peers.manual import BAD, GOOD, assert_answers, encoded, lines, shell
+from tests.serving import hosts
 
 triton = pytest.importorskip("tritonclient.http")
 HAS_WHEELS = (platform.system(), platform.machine()) == ("Linux", "x86_64") and sys.version_info < (3, 13)
@@ -37,13 +39,24 @@ def environment(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def server(clone, environment):
+def host(clone):
+    """Our own host, whose state the server follows."""
+    with hosts.serving(clone / "demo/model.pt", "--state", clone / "triton.state") as host:
+        yield host
+
+
+@pytest.fixture(scope="module")
+def server(clone, environment, host):
     """Its address and its process."""
     (port,) = free_ports(1)
     *making, install, name, copy, start = (
         line.replace("3.11", sysconfig.get_python_version()) for line in lines("Triton Inference Server")
     )
-    setting = """echo 'parameters { key: "warmup_k" value { string_value: "100" } }' >> models/ads/config.pbtxt"""
+    settings = {"warmup_k": 100, "state": clone / "triton.state", "name": "model"}
+    config = "".join(
+        f'parameters {{ key: "{key}" value {{ string_value: "{one}" }} }}\n' for key, one in settings.items()
+    )
+    setting = f"echo {shlex.quote(config)} >> models/ads/config.pbtxt"
     shell([*making, setting, PIP, install, name, copy], clone, environment)
     command = ["bash", "-c", f"{name}; exec {start.replace('8080', str(port))}"]
     with serving(command, port, "/v2/models/ads/ready", cwd=clone, env=os.environ | environment) as pid:
@@ -89,3 +102,20 @@ def test_calls_share_batches_and_a_bad_one_gets_400_alone(server, model):
 def test_every_socket_is_on_loopback(server):
     sockets = [one for process in (server[1], *server[1].children(recursive=True)) for one in process.net_connections()]
     assert {end.ip for one in sockets for end in (one.laddr, one.raddr) if end} == {"127.0.0.1"}
+
+
+def test_a_hosts_pause_takes_effect_and_a_call_gets_503_once_the_state_lacks_the_model(server, host, clone):
+    def status():
+        try:
+            infer(server, GOOD[:2])
+        except triton.InferenceServerException as error:
+            return error.status()
+
+    first = infer(server, GOOD[:1])[0]["ids"][0]
+    assert host.manage("POST", "/catalog/model/pause", body={"item_ids": [first]}).status == 200
+    hosts.wait_until(lambda: first not in infer(server, GOOD[:1])[0]["ids"])
+    host.process.terminate()
+    host.process.wait(120)
+    with pytest.raises(SystemExit, match="0"):
+        main(["state", "drop", str(clone / "triton.state"), "model"])
+    hosts.wait_until(lambda: status() == "503")

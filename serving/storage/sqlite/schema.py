@@ -16,7 +16,8 @@ COMMITS = "CREATE TABLE commits (state TEXT NOT NULL, count INTEGER NOT NULL);"
 # A table with a `model` column must be listed in `models.TABLES`, by which its rows are moved and dropped.
 # `postgres/schema.py` translates these statements.
 SCHEMAS = {
-    # A definition is an `Experiment` as JSON. `began` is when the call came that last set the model's default.
+    # A definition is an `Experiment` as JSON. `began` is when the call came that last set the model's default,
+    # or 0 for a model that a host has only served.
     STATE: """
 CREATE TABLE loaded (model TEXT, version TEXT, PRIMARY KEY (model, version));
 CREATE TABLE defaults (model TEXT PRIMARY KEY, version TEXT NOT NULL);
