@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from silvergrace.kernels.runtime.backend import blocks, fits_shared_memory, launch, power_of_two, tl, triton, use_triton
+from silvergrace.kernels.transformer.scaled_rows import widened_product
 
 
 class Tiles(NamedTuple):
@@ -28,9 +29,9 @@ def code_logits(x: Tensor, weights: Tensor, tokens: Tensor, codes: Tensor) -> Te
             return _code_logits_triton(x.contiguous(), weights, tokens.size(0), codes)
     sums: list[Tensor] = []
     for first in range(0, weights.size(0), 8192):
-        logits = torch.mm(x, weights[first : first + 8192].to(x.dtype).t()).float()
+        logits = widened_product(x, weights[first : first + 8192]).float()
         sums.append(logits.masked_fill(codes[first : first + 8192] >= 0, -1e30).logsumexp(1))
-    chosen = torch.mm(x, weights[tokens].to(x.dtype).t()).float()
+    chosen = widened_product(x, weights[tokens]).float()
     return torch.cat([chosen, torch.stack(sums, 1).logsumexp(1, keepdim=True)], 1)
 
 

@@ -26,6 +26,15 @@ def to_fp8(x: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:
     return (x.float() * scales.reciprocal()).clamp(-448, 448).to(like.dtype), scales
 
 
+def widened_product(x: Tensor, weights: Tensor) -> Tensor:
+    """The product of `x` and the `weights` [outputs, inputs], in the type of `x`."""
+    if x.dtype == weights.dtype or not x.is_cpu:
+        return torch.mm(x, weights.to(x.dtype).t())
+    # By small parts: the C allocator reuses few copies of a whole layer, and would come to hold the model twice.
+    parts = weights.split(max(524_288 // weights.size(1), 1))
+    return torch.cat([torch.mm(x, part.to(x.dtype).t()) for part in parts], 1)
+
+
 def scaled_product(x: Rows, codes: Tensor, scales: Tensor, bias: Tensor | None) -> Tensor:
     """The product of `x` and the weights `codes` [outputs, inputs], whose `scales` are [1, outputs]."""
     if not torch.jit.is_scripting():
@@ -37,7 +46,7 @@ def scaled_product(x: Rows, codes: Tensor, scales: Tensor, bias: Tensor | None) 
             )
     dtype = x.values.dtype
     values, row_scales = to_fp8(x.values, codes)
-    product = torch.mm(values.to(dtype), codes.to(dtype).t()) * row_scales * scales
+    product = widened_product(values.to(dtype), codes) * row_scales * scales
     return (product if bias is None else product + bias).to(dtype)
 
 

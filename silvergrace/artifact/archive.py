@@ -17,10 +17,12 @@ from typing import Any, BinaryIO
 
 from silvergrace.artifact.upgrades import upgrades_from
 from silvergrace.errors import InputError
+from silvergrace.machine.progress import track
 
 FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 THREADS = min(16, os.cpu_count() or 1)
+SLOW_BYTES = 200_000_000  # a file of this size is read under a progress bar
 
 _LABEL = b"silvergrace sha256 "
 _DIGEST_BYTES = 64
@@ -30,7 +32,7 @@ _READ_BYTES = 1 << 20  # small enough to be hashed while it is still in the cach
 _UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, OverflowError, RuntimeError, ValueError, struct.error)
 
 
-def _digest(file: BinaryIO, size: int) -> bytes:
+def _digest(file: BinaryIO, size: int, doing: str) -> bytes:
     """The SHA-256 of the SHA-256s of the blocks in the first `size` bytes, so that threads can share the work."""
 
     def block(start: int) -> bytes:
@@ -40,7 +42,10 @@ def _digest(file: BinaryIO, size: int) -> bytes:
         return digest.digest()
 
     with ThreadPoolExecutor(THREADS) as pool:
-        return hashlib.sha256(b"".join(pool.map(block, range(0, size, _BLOCK_BYTES)))).hexdigest().encode()
+        digests = pool.map(block, starts := range(0, size, _BLOCK_BYTES))
+        if size >= SLOW_BYTES:
+            digests = track(digests, doing, len(starts))
+        return hashlib.sha256(b"".join(digests)).hexdigest().encode()
 
 
 def seal(path: Path, manifest: str) -> None:
@@ -52,7 +57,7 @@ def seal(path: Path, manifest: str) -> None:
         archive.writestr(zipfile.ZipInfo(name), manifest)
         archive.comment = _LABEL + bytes(_DIGEST_BYTES)
     with path.open("r+b") as file:
-        file.write(_digest(file, file.seek(-_DIGEST_BYTES, os.SEEK_END)))
+        file.write(_digest(file, file.seek(-_DIGEST_BYTES, os.SEEK_END), "Sealing the file"))
 
 
 def _drop(archive: zipfile.ZipFile, records: list[zipfile.ZipInfo]) -> None:
@@ -130,6 +135,6 @@ def check(path: str | Path) -> dict[str, Any]:
     with _open(path) as file:
         manifest = _manifest(file, path)
         size = file.seek(-_DIGEST_BYTES, os.SEEK_END)
-        if file.read() != _digest(file, size):
+        if file.read() != _digest(file, size, "Checking the file"):
             raise _damaged(path, "its checksum does not match")
         return manifest

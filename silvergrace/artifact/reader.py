@@ -6,6 +6,7 @@ import inspect
 import json
 import os
 import pkgutil
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -13,10 +14,11 @@ import torch
 from torch import Tensor, nn
 
 from silvergrace import layers
-from silvergrace.artifact.archive import MANIFEST, check
+from silvergrace.artifact.archive import MANIFEST, SLOW_BYTES, check
 from silvergrace.artifact.unpickling import SavedModules
 from silvergrace.artifact.upgrades import Layer, upgrades_from
 from silvergrace.errors import InputError
+from silvergrace.machine.progress import waiting
 from silvergrace.machine.torchscript import quiet_torchscript
 
 if TYPE_CHECKING:
@@ -89,11 +91,16 @@ def _is_same(checked: dict[str, Any], found: str | bytes) -> bool:
     return json.loads(found)["model_version"] == checked["model_version"]
 
 
+def _loading(path: str | Path) -> AbstractContextManager[None]:
+    return waiting("Loading the file") if os.path.getsize(path) >= SLOW_BYTES else nullcontext()
+
+
 def _script(path: str | Path, device: torch.device | str, manifest: dict[str, Any]) -> torch.jit.ScriptModule | None:
     """The scripted module, unless the file is no longer that of `manifest`."""
     extra = {MANIFEST: ""}
     try:
-        scripted = jit_load(path, device, extra)
+        with _loading(path):
+            scripted = jit_load(path, device, extra)
     except RuntimeError as error:
         if manifest["torch_version"] == str(torch.__version__):
             raise
@@ -125,7 +132,8 @@ def _read_layers(path: str | Path) -> tuple[dict[str, Any], Layer, int]:
                     continue
                 own = {name: layer for name, layer in scripted.named_modules() if name in saved.own_modules}
                 del scripted  # before the other tensors are read again
-            return manifest, saved.layers(own), saved.weights
+            with _loading(path):
+                return manifest, saved.layers(own), saved.weights
 
 
 def read(path: str | Path) -> tuple[dict[str, Any], nn.Module]:

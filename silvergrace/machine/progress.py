@@ -2,11 +2,12 @@
 
 import logging
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
 from typing import TypeVar
 
 from rich.console import Console
+from rich.markup import escape
 from rich.progress import track as rich_track
 
 T = TypeVar("T")
@@ -14,6 +15,7 @@ T = TypeVar("T")
 _NOTICEABLE_SECONDS = 2
 
 log = logging.getLogger("silvergrace")
+_host_log = logging.getLogger("silvergrace.serving")  # which has a handler where standard error carries only JSON
 
 
 @contextmanager
@@ -26,8 +28,16 @@ def stage(name: str, doing: str) -> Iterator[None]:
     log.log(level, "%s took %.1f s.", doing, seconds, extra={"stage": name, "seconds": seconds})
 
 
-def track(steps: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
-    """Yield the steps under a bar, which is drawn only on a terminal, and not by a rank whose log is off."""
+def track(steps: Iterable[T], description: str, total: int | None = None) -> Generator[T, None, None]:
+    """Yield the steps under a bar. It is drawn only on a terminal, and not by a host or a rank whose log is off."""
     console = Console(stderr=True)
-    hidden = log.disabled or not console.is_terminal
-    yield from rich_track(steps, description, total, console=console, transient=True, disable=hidden)
+    hidden = log.disabled or not console.is_terminal or bool(_host_log.handlers)
+    yield from rich_track(steps, escape(description), total, console=console, transient=True, disable=hidden)
+
+
+@contextmanager
+def waiting(description: str) -> Iterator[None]:
+    """Shows a bar of no length while a block runs."""
+    with closing(track((step for step in [None]), description)) as steps:
+        next(steps)
+        yield

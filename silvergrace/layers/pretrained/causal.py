@@ -84,10 +84,10 @@ class CausalDecoder(nn.Module):
             qkv = block.project(x, added, turns, self.heads)
             memory = Memory(qkv[:, :, self.heads :], lengths, start[layer] if start.size(1) > 0 else None, shared)
             memories.append(memory)
-            mixed = prompt_attention(qkv[:, :, : self.heads], memory, self.scale, True, None)
-            if layer == self.layers - 1:  # after which only each prompt's last token matters
+            if layer == self.layers - 1:  # from which on only each prompt's last token matters
                 last = torch.arange(batch, device=x.device) * tokens.size(1) + lengths - 1
-                x, mixed = x[last], mixed[last]
+                x, qkv = x[last], qkv.flatten(0, 1)[last].unsqueeze(1)
+            mixed = prompt_attention(qkv[:, :, : self.heads], memory, self.scale, layer < self.layers - 1, None)
             added = block.finish(x, mixed)
         first, steps = self.vocabulary.logits(x, added, 0, batch), torch.jit.annotate(list[Tensor], [])
         return CausalState(memories, first, (shared + lengths)[:, None], no_paths(lengths), steps, 0)

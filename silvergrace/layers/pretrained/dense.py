@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 from silvergrace.kernels.transformer.activation import activate
 from silvergrace.kernels.transformer.gained_norm import gained_norm
-from silvergrace.kernels.transformer.scaled_rows import Rows, scaled_product
+from silvergrace.kernels.transformer.scaled_rows import Rows, scaled_product, widened_product
 from silvergrace.layers.dataclass_layer import dataclass_layer
 
 
@@ -25,14 +25,16 @@ class Dense(nn.Module):
         bias, scales = self.bias, self.scales
         if scales is not None:
             return scaled_product(x, self.weight, scales, bias)
-        dtype = x.values.dtype
-        return F.linear(x.values, self.weight.to(dtype), None if bias is None else bias.to(dtype))
+        if x.values.dtype == self.weight.dtype:
+            return F.linear(x.values, self.weight, bias)
+        product = widened_product(x.values, self.weight)
+        return product if bias is None else product + bias
 
     def add_to(self, residual: Tensor, x: Rows) -> Tensor | None:
         """Adds the product to `residual` in place, or else returns what the next norm is to add."""
-        if self.bias is not None or self.scales is not None:
+        if self.bias is not None or self.scales is not None or self.weight.dtype != residual.dtype:
             return self.forward(x)
-        residual.addmm_(x.values, self.weight.to(residual.dtype).t())
+        residual.addmm_(x.values, self.weight.t())
         return torch.jit.annotate(Tensor | None, None)
 
 
