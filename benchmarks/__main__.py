@@ -24,7 +24,11 @@ GENERATED = {
 }
 FRESH_SETS = ["globo", "retail", "beauty", "bids"]
 # The options that each suite's `run` takes before the device. The others take `small`.
-ARGUMENTS = {"replay": ("model", "requests", "items"), "fresh": ("data", "sets", "seeds", "epochs")}
+ARGUMENTS: dict[str, tuple[str, ...]] = {
+    "replay": ("model", "requests", "items"),
+    "fresh": ("data", "sets", "seeds", "epochs"),
+}
+ARGUMENTS["pretrained"] = ("small", "rows", "ads", "keep")
 
 
 def main() -> None:
@@ -32,6 +36,12 @@ def main() -> None:
     suites = parser.add_subparsers(dest="suite", required=True)
     for name, summary in GENERATED.items():
         suites.add_parser(name, help=summary).add_argument("--small", action="store_true", help="seconds, on a CPU")
+    pretrained = suites.choices["pretrained"]
+    pretrained.add_argument("--rows", nargs="+", help="such as qwen_b1 t5_b16_generate; by default all")
+    pretrained.add_argument("--ads", type=int, help="fewer than the default, to tune the decoder")
+    pretrained.add_argument(
+        "--keep", type=Path, metavar="DIR", help="keep the published files here, and use them again"
+    )
     replay = suites.add_parser("replay", help="your own model and requests, in each mode on each back end")
     replay.add_argument("model", type=Path)
     replay.add_argument("requests", type=Path)

@@ -120,8 +120,11 @@ def main():
         {"history": [ids[row] for row in rows], "mode": "generative", "rank": False, "k": 10} for rows in histories
     ]
     ours = [[row_of[id] for id in one.ids] for one in silvergrace.load(options.out / "model.pt").retrieve(requests)]
-    for name, found in {"generate": generated(tiger, histories, sids), "silvergrace": ours}.items():
+    theirs = list(generated(tiger, histories, sids))
+    for name, found in {"generate": theirs, "silvergrace": ours}.items():
         print(f"Recall@10 by {name}: {np.mean([target in ten for target, ten in zip(targets, found)]):.4f}")
+    same = np.mean([set(one) == set(other) for one, other in zip(ours, theirs)])
+    print(f"The same ten items for {same:.1%} of the users")
     print(f"Now run: silvergrace compare {options.out / 'model.pt'} --events {events} --out {options.out / 'report'}")
 
 

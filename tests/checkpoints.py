@@ -59,18 +59,6 @@ def read_decoder(folder, levels, start=(), precision=None, fp8=False):
     return decoder
 
 
-@torch.no_grad()
-def log_probs(model, prompt, sids):
-    """The log-probability [n, L] of each token of the `sids` [n, L] after the ids `prompt`, by whole forward passes."""
-    sids = torch.as_tensor(sids, device=model.device)
-    inputs = torch.tensor(prompt, device=model.device).expand(len(sids), -1)
-    if model.config.is_encoder_decoder:
-        logits = model(input_ids=inputs, labels=sids.contiguous()).logits
-    else:
-        logits = model(torch.cat([inputs, sids[:, :-1]], 1), logits_to_keep=sids.size(1)).logits
-    return logits.float().log_softmax(2).gather(2, sids[:, :, None])[:, :, 0]
-
-
 WORDS = [
     "<pad>",
     "</s>",

@@ -1,4 +1,4 @@
-"""What `transformers` makes of the same model: its scores, and the time of its beam search."""
+"""What `transformers` makes of the same model: the time of its beam search."""
 
 import functools
 from typing import Any
@@ -8,18 +8,6 @@ import torch
 
 from benchmarks.report import require
 from benchmarks.timing import median_ms
-
-
-@torch.inference_mode()
-def log_probs(model: Any, prompt: list[int], sids: np.ndarray) -> np.ndarray:
-    """The log-probability of each of the `sids` [n, L] after the prompt."""
-    tokens = torch.tensor(sids, dtype=torch.int64, device=model.device)
-    inputs = torch.tensor(prompt, device=model.device).repeat(len(tokens), 1)
-    if model.config.is_encoder_decoder:
-        logits = model(input_ids=inputs, labels=tokens).logits
-    else:
-        logits = model(torch.cat([inputs, tokens[:, :-1]], 1), logits_to_keep=tokens.size(1), use_cache=False).logits
-    return logits.float().log_softmax(2).gather(2, tokens[:, :, None]).sum((1, 2)).cpu().numpy()
 
 
 def generate_ms(model: Any, prompts: list[list[int]], sids: np.ndarray, beam: int) -> float:

@@ -12,7 +12,7 @@ class Case(NamedTuple):
     name: str
     batch: int
     tokens: int  # of each prompt
-    weights: str = "plain"
+    weights: str = "bfloat16"
 
 
 class Shape(NamedTuple):
@@ -25,6 +25,9 @@ class Shape(NamedTuple):
     levels: int
     codes: int
     cases: tuple[Case, ...]  # `generate` is timed on the first
+
+    def baseline(self) -> str:
+        return f"{self.cases[0].name}_generate"
 
     def random_model(self, device: torch.device) -> Any:
         from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
@@ -65,4 +68,4 @@ def _t5(layers: int, width: int, heads: int, codes: int) -> Shape:
 
 
 FULL = Size(10_000_000, 256, 20, (_t5(4, 128, 6, 256), _qwen(28, 2048, 16, 151_936, 8192, 1000)))
-SMALL = Size(8000, 4, 1, (_t5(1, 16, 2, 16), _qwen(1, 32, 2, 100, 32, 10)))
+SMALL = Size(8000, 4, 1, (_t5(1, 16, 2, 16), _qwen(2, 32, 2, 100, 32, 10)))

@@ -52,13 +52,15 @@ def build_template(
     return template
 
 
-def _tokenise(template: PromptTemplate, tokenizer: Any, config: PromptConfig, used: list[np.ndarray]) -> None:
-    def text_of(history: list[list[int]]) -> str:
-        items = (config.item.replace("{sid}", "".join(tokenizer.convert_ids_to_tokens(sid))) for sid in history)
-        return config.text.replace("{history}", config.separator.join(items))
+def prompt_text(tokenizer: Any, config: PromptConfig, history: list[list[int]]) -> str:
+    """The filled-in text for the tokens of a history's items."""
+    items = (config.item.replace("{sid}", "".join(tokenizer.convert_ids_to_tokens(sid))) for sid in history)
+    return config.text.replace("{history}", config.separator.join(items))
 
+
+def _tokenise(template: PromptTemplate, tokenizer: Any, config: PromptConfig, used: list[np.ndarray]) -> None:
     def ids_of(history: list[list[int]]) -> list[int]:
-        return tokenizer(text_of(history), verbose=False)["input_ids"]
+        return tokenizer(prompt_text(tokenizer, config, history), verbose=False)["input_ids"]
 
     template.empty = ids_of([])
     sid = [int(tokens[np.isin(tokens, template.empty).argmin()]) for tokens in used]  # not one of the template's own
@@ -70,7 +72,8 @@ def _tokenise(template: PromptTemplate, tokenizer: Any, config: PromptConfig, us
         if template.fill(history) != ids_of(history):
             raise InputError(
                 f"the config, section [prompt]: the tokenizer does not keep the tokens of Semantic IDs apart from the "
-                f"text around them in {shown(text_of(history))}. Add them with add_tokens, and train the model so."
+                f"text around them in {shown(prompt_text(tokenizer, config, history))}. Add them with add_tokens, and "
+                "train the model so."
             )
 
 

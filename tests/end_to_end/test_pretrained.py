@@ -12,10 +12,11 @@ import torch
 import silvergrace
 from silvergrace import InputError, artifact
 from silvergrace.publish.compare.flow import compare
+from silvergrace.publish.pretrained.reference import log_probs
 from silvergrace.publish.reindex.folding import Edited
 from silvergrace.runtime import graphs, prompt_sizes
 from tests.bare import recommend_call, run_bare
-from tests.checkpoints import log_probs, sid_names, tiny_model, tiny_tokenizer
+from tests.checkpoints import sid_names, tiny_model, tiny_tokenizer
 from tests.custom_modules import Plain
 from tests.editing import Recorded
 from tests.worlds import MODES, TINY, WIDTH, World, assert_alike, assert_promises, events_for
@@ -169,8 +170,7 @@ def test_every_back_end_agrees_with_transformers_before_and_after_edits(own, loa
 
 
 def test_the_scripted_file_agrees_with_transformers(own, device):
-    bare = own.peer.config.model_type == "qwen3"
-    check_bare(own, (lambda calls: run_bare(own.path, device, calls)) if bare else in_torchscript(own.path, device))
+    check_bare(own, in_torchscript(own.path, device))  # the real models are run in a process that has only torch
 
 
 @pytest.mark.slow
@@ -285,20 +285,22 @@ def test_towers_are_trained_beside_the_decoder_and_compared_with_it(owns, tmp_pa
     assert list(report["arms"]) == ["generative", "against", "popularity"]
 
 
-@pytest.mark.parametrize("parts", ["encoder events", "events ranker"])
-def test_own_parts_combine_and_outlast_from_and_upserts(owns, publish, monkeypatch, parts):
-    own = owns("qwen2")
-    given = {"encoder": Plain(ranks=False), "ranker": Plain(ranks=True), "events": events_for(own.world.items)}
-    options = {part: given[part] for part in parts.split()}
-    first = publish(own.table, TINY | {"decoder": {}, "prompt": own.prompt}, decoder=own.folder, **options)
+@pytest.mark.parametrize("role", ["encoder", "ranker"])
+def test_own_parts_combine_with_events_and_outlast_a_refresh_and_upserts(owns, publish, monkeypatch, role):
+    own, more = owns("llama"), {"ranker": Plain(ranks=True)}
+    first = own.path
+    if role == "encoder":
+        own, more = owns("qwen2"), {}
+        options = {"decoder": own.folder, "encoder": Plain(ranks=False), "events": events_for(own.world.items)}
+        first = publish(own.table, {"prompt": own.prompt}, **options)
     reads, read = [], artifact.read
     monkeypatch.setattr(artifact, "read", lambda path: reads.append(path) or read(path))
-    more = {"events": events_for(own.world.items, 80), "epochs": 1} if "events" in options else {}
+    more |= {"events": events_for(own.world.items, 80), "epochs": 1}
     model = silvergrace.load(publish(own.table, {}, from_model=first, **more), "cpu")
     assert reads == [first]
     assert model.manifest["modes"] == list(MODES)
-    assert model.manifest["own_parts"].keys() == {"decoder", *options} - {"events"}
-    assert ("encoder" in options) == (model._engine.module.pipeline.encoder is None)
+    assert model.manifest["own_parts"].keys() == {"decoder", role}
+    assert (role == "encoder") == (model._engine.module.pipeline.encoder is None)
     requests, eligible = own.world.requests(2, 9)
     for request, response, allowed in zip(requests, model.retrieve(requests), eligible):
         assert_promises(request, response, allowed, COUNT)

@@ -8,7 +8,8 @@ import torch
 
 from silvergrace import InputError
 from silvergrace.layers.generative.decoder_interface import Prompt
-from tests.checkpoints import log_probs, random_model, read_decoder, tiny_model
+from silvergrace.publish.pretrained.reference import log_probs
+from tests.checkpoints import random_model, read_decoder, tiny_model
 
 transformers = pytest.importorskip("transformers")
 files = pytest.importorskip("safetensors.torch")
