@@ -27,6 +27,7 @@ ORDER = [
     *("publish.tables", "publish.clustering", "publish.training", "publish.compression", "publish.config_file"),
     "publish.pretrained",
     *("publish.custom", "publish.index", "publish.reindex", "publish.output", "publish", "publish.compare"),
+    "testing",
     *("serving.limits", "serving.monitoring", "serving.rpc", "serving.storage", "serving.http", "serving.experiments"),
     *("serving.worker", "serving.frontend", "serving.distributed", "serving.console", "serving.supervisor", "serving"),
     *("serving.following", "serving.handlers", "cli", "__main__"),

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -27,6 +27,35 @@ _ACROSS_DEVICES = ("aten.copy_.", "aten.index.", "aten.index_put")
 _EXAMPLES = {"text": "a few words", "number": "30", "boolean": "true"}
 
 
+class MadeUpRequest(NamedTuple):
+    """A request whose history names the first `known` of some items."""
+
+    known: int
+    history: list[str]
+    user: dict[str, list[str]]
+
+
+def made_up_requests(ids: list[str], config: Config) -> list[MadeUpRequest]:
+    """An empty request, one with all that can be unknown, and one with all these ids and every declared attribute."""
+    user = {name.lower(): [_EXAMPLES[kind]] for name, kind in config.user_attributes.items()}
+    return [
+        MadeUpRequest(0, [], {}),
+        MadeUpRequest(1, ["an unknown id", ids[0]], {name: [] for name in user} | {"an unknown attribute": ["é"]}),
+        MadeUpRequest(len(ids), ids, user),
+    ]
+
+
+def inputs_for(custom: CustomModule, requests: list[MadeUpRequest], vectors: Tensor) -> Inputs:
+    """What an encoder is given for the requests, whose items have these `vectors`. A ranker is given more."""
+    try:
+        tokens = [custom.tokenizer(history, user) for _, history, user in requests]
+    except InputError as error:
+        raise InputError(f"{custom.name}, on a made-up request: {error}") from None
+    lengths = torch.tensor([request.known for request in requests])
+    history = vectors * (torch.arange(len(vectors)) < lengths[:, None]).unsqueeze(2)
+    return {"history": history, "lengths": lengths, "tokens": torch.tensor(tokens, dtype=torch.int64)}
+
+
 def check_custom(
     parts: dict[str, CustomModule], items: Items, config: Config, trained: bool, device: torch.device
 ) -> None:
@@ -39,25 +68,9 @@ def check_custom(
         vectors = F.normalize(torch.randn(len(picked), config.encoder.width, generator=random), dim=1)
     else:
         vectors = torch.from_numpy(items.embedding[picked])
-    ids = items.ids.take(picked).to_pylist()
-    user = {name.lower(): [_EXAMPLES[kind]] for name, kind in config.user_attributes.items()}
-    # Each request's number of known items, history and user.
-    requests: list[tuple[int, list[str], dict[str, list[str]]]] = [
-        (0, [], {}),
-        (1, ["an unknown id", ids[0]], {name: [] for name in user} | {"an unknown attribute": ["é"]}),
-        (longest, ids[:longest], user),
-    ]
-    lengths = torch.tensor([length for length, _, _ in requests])
+    requests = made_up_requests(items.ids.take(picked[:longest]).to_pylist(), config)
     for role, custom in parts.items():
-        try:
-            tokens = [custom.tokenizer(history, attributes) for _, history, attributes in requests]
-        except InputError as error:
-            raise InputError(f"{custom.name}, on a made-up request: {error}") from None
-        inputs = {
-            "history": vectors[:longest] * (torch.arange(longest) < lengths[:, None]).unsqueeze(2),
-            "lengths": lengths,
-            "tokens": torch.tensor(tokens, dtype=torch.int64),
-        }
+        inputs = inputs_for(custom, requests, vectors[:longest])
         if role == "ranker":
             inputs |= {"query": vectors[: len(requests)], "candidates": vectors[longest:].repeat(len(requests), 1, 1)}
             inputs["trend"] = 0.1 * torch.randn(len(requests), CANDIDATES, generator=random)
@@ -69,7 +82,7 @@ def check_custom(
 
 
 def _check_batch_independence(custom: CustomModule, inputs: Inputs) -> None:
-    together = _run(custom, inputs)
+    together = run_part(custom, inputs)
     for row, length in enumerate(inputs["lengths"].tolist()):
         alone = {key: tensor[row : row + 1] for key, tensor in inputs.items()}
         alone["history"] = alone["history"][:, : max(length, 1)]
@@ -77,14 +90,15 @@ def _check_batch_independence(custom: CustomModule, inputs: Inputs) -> None:
         if "candidates" in alone:
             alone |= {key: alone[key][:, -2:] for key in ("candidates", "trend")}
             expected = expected[:, -2:]
-        if (_run(custom, alone) - expected).abs().max() > TOLERANCE * together.abs().max():
+        if (run_part(custom, alone) - expected).abs().max() > TOLERANCE * together.abs().max():
             raise InputError(
                 f"{custom.name} answers a request alone differently from the same request in a batch. It must not "
                 "depend on chance, on other requests or candidates, or on the places of a history past `lengths`."
             )
 
 
-def _run(custom: CustomModule, inputs: Inputs) -> Tensor:
+def run_part(custom: CustomModule, inputs: Inputs) -> Tensor:
+    """The module's own answer, which must have the protocol's shape and be finite."""
     given = ", ".join(f"{key} {list(tensor.shape)}" for key, tensor in inputs.items())
     given += f" on {inputs['history'].device}"
     try:

@@ -8,6 +8,7 @@ import torch
 import typer.main
 
 import silvergrace
+import silvergrace.testing
 import silvergrace.torchrec
 from silvergrace.cli.commands import app
 from silvergrace.export.codec import PackageCodec
@@ -51,6 +52,12 @@ def test_python():
         "(items, *, out, events=None, users=None, config=None, epochs=None, holdout=False, from_model=None, seed=0, "
         "device=None, encoder=None, ranker=None, decoder=None, catalog_as_of=None, shards=1)"
     )
+
+
+def test_testing():
+    assert {name: signature(getattr(silvergrace.testing, name)) for name in silvergrace.testing.__all__} == {
+        "check_parts": "(items, *, encoder=None, ranker=None, decoder=None, config=None, device=None)"
+    }
 
 
 def test_torchrec():

@@ -46,9 +46,9 @@ def log_of(day, step):
 
 
 @pytest.fixture(scope="module")
-def path(publish):
+def path(publish, device):
     users = pa.table({"user_id": [f"user-{user}" for user in range(USERS)], "mood": np.arange(USERS) % 10 // 9})
-    return publish(ITEMS, CONFIG, encoder=LastItem(), events=log_of(0, 7), users=users)
+    return publish(ITEMS, CONFIG, device, encoder=LastItem(), events=log_of(0, 7), users=users)
 
 
 def share_that_follows(path, step, count=COUNT):
