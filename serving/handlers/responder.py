@@ -100,7 +100,7 @@ def _decode(body: Body) -> dict[str, Any]:
     if isinstance(body, str):
         body = body.encode(errors="surrogatepass")
     elif not isinstance(body, bytes | bytearray):
-        raise InputError("expected an object. Send one whole JSON object, and nothing else.")
+        raise InputError("Send one JSON object and nothing else, with Content-Type: application/json.")
     check_size(len(body), limits.BODY_BYTES)
     return decode_body(bytes(body))
 

@@ -89,6 +89,7 @@ def test_the_forms_of_a_call(server, model, route, tmp_path):
     (tmp_path / "r.json").write_text(json.dumps(GOOD[0]))
     assert_answers([curl("-T", "r.json"), curl("-F", "data=@r.json")], model.retrieve(GOOD[:1] * 2))
     assert curl("-F", "data=@r.json", "-F", "filter=FALSE")["code"] == 400
+    assert "Content-Type" in curl("-d", "{}")["message"]  # which TorchServe reads as a form
 
 
 def test_it_batches_and_only_the_packages_handler_loads_the_package(server):
