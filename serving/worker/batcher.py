@@ -57,6 +57,7 @@ class Batcher:
         self._running: deque[RunningBatch] = deque()
         self._arrived = asyncio.Event()
         self._ended = 0  # batches
+        self._slice = (0.0, 0.0)  # when the last batch of heavy requests began and ended
         # A CPU does the work within `submit`, and the sockets must be served meanwhile.
         self._thread = ThreadPoolExecutor(1) if engine.device.type == "cpu" else None
         self._stages = {stage: series(metrics.STAGES, name, version, stage) for stage in ("encode", "queue", "model")}
@@ -108,8 +109,13 @@ class Batcher:
         return 0 if command.request.mode == "ann" else len(command.request.prompt_ids or ()) or self._usual_prompt
 
     def _is_late(self, one: QueuedRequest) -> bool:
-        """A call that has begun is never late, or a long one would fail on an idle host, and waste what was done."""
-        return time.monotonic() - one.command.sent > limits.QUEUE_SECONDS and not one.call.begun
+        """Whether it has waited too long, not counting one slice of heavy requests, which a CPU may take seconds over.
+
+        A call that has begun is never late, or a long one would fail on an idle host, and waste what was done.
+        """
+        sent, (began, ended) = one.command.sent, self._slice
+        waited = time.monotonic() - sent
+        return waited > limits.QUEUE_SECONDS + max(ended - max(began, sent), 0) and not one.call.begun
 
     def _may_start(self, one: QueuedRequest) -> bool:
         """Whether a request whose turn has come joins the batch. If not, it is answered here."""
@@ -175,6 +181,8 @@ class Batcher:
 
     def _finish(self, running: RunningBatch) -> None:
         self._ended += 1
+        if running.requests[0].cost > limits.LIGHT_COST:
+            self._slice = running.began, time.monotonic()
         answered = 0
         for one, reply in zip(running.requests, running.replies, strict=True):
             one.caller.send(reply)

@@ -18,7 +18,7 @@ from silvergrace.serving.worker.batcher import Batcher
 from silvergrace.serving.worker.commands import Load, Loaded, WorkerCommand
 from silvergrace.serving.worker.edit_handler import EditHandler
 from silvergrace.serving.worker.local_catalog import LocalCatalog
-from silvergrace.serving.worker.shared_codec import CodecServer, SharedCodec
+from silvergrace.serving.worker.shared_codec import SharedCodec, share_codec
 from silvergrace.text.messages import last_line
 
 WarmVersion = tuple[Loaded, Batcher, EditHandler]
@@ -28,8 +28,7 @@ async def run(control: socket.socket, device: str | None) -> None:
     async def load_version(load: Load) -> WarmVersion:
         engine = LiveEngine(load.path, device)
         batcher = Batcher(engine, load.name, load.version)
-        codec = SharedCodec(engine.encoding, batcher.attributes.names)
-        codecs = None if engine.encoding.needs_torch else CodecServer(load.address, codec)
+        codecs = share_codec(load.address, SharedCodec(engine.encoding, batcher.attributes.names))
         handler = EditHandler(load, LocalCatalog(engine, batcher.attributes, codecs).execute)
         handler.threads["pause"].submit(engine.catalog.warmup).result()  # in the thread that will pause
         handler.catch_up(load.state)

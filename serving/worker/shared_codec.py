@@ -7,6 +7,7 @@ front end reads that word for each call, so it never judges a request by a catal
 import asyncio
 import contextlib
 import dataclasses
+import hashlib
 import logging
 import mmap
 import os
@@ -60,11 +61,12 @@ class SharedCodec(Part):
 
 
 def _address_of(worker: str) -> str:
-    return f"{worker}-codec"
+    """The codec's socket. Anyone can list it while the worker warms up, so it must not give the worker's away."""
+    return f"silvergrace-{hashlib.sha256(worker.encode()).hexdigest()[:32]}"
 
 
 class CodecServer:
-    """A worker's side. A worker that encodes its requests itself has none."""
+    """A worker's side."""
 
     def __init__(self, address: str, codec: SharedCodec) -> None:
         """Serves from now on, beside the worker's own `address`."""
@@ -106,6 +108,11 @@ class CodecServer:
                 if self._is_open:
                     log("codec not sent", logging.WARNING, reason=str(error))
                     time.sleep(0.1)  # in case it is `accept` that fails
+
+
+def share_codec(address: str, codec: SharedCodec) -> CodecServer | None:
+    """Starts to serve a codec, unless only its worker can run it."""
+    return None if codec.encoding.needs_torch else CodecServer(address, codec)
 
 
 class CodecClient:

@@ -53,7 +53,7 @@ def store(make_store):
 
 @pytest.fixture(scope="session")
 def shared_host(store):
-    with serving(store) as host:
+    with serving(store, front_ends=2) as host:
         yield host
 
 

@@ -21,7 +21,7 @@ REQUEST = {"history": ["sku-4"], "user": {"country": "US", "age": 31}, "k": 5, "
 _HOST = """
 from silvergrace.cli import main
 from silvergrace.serving.supervisor import process as supervisor
-supervisor._count_front_ends = lambda: 2  # whatever the machine's cores
+supervisor._count_front_ends = lambda: {}  # whatever the machine's cores
 main()
 """
 
@@ -80,9 +80,10 @@ def running(*args, **variables):
 
 
 @contextmanager
-def serving(path, *options, device="cpu", first="", **variables):
+def serving(path, *options, device="cpu", first="", front_ends=1, **variables):
     """Starts a host. `first` is Python that the supervisor runs before it starts."""
-    with running("-c", first + _HOST, "serve", path, *FREE_PORTS, "--device", device, *options, **variables) as started:
+    code = first + _HOST.format(front_ends)
+    with running("-c", code, "serve", path, *FREE_PORTS, "--device", device, *options, **variables) as started:
         yield Host(*started)
 
 

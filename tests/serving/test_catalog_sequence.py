@@ -62,7 +62,7 @@ class Run(ExitStack):
     def start(self):
         self.close()
         if self.shards == 1:
-            self.host, others = self.enter_context(serving(self.folder)), []
+            self.host, others = self.enter_context(serving(self.folder, front_ends=2)), []
         else:
             ranks = self.enter_context(ByHand(self.folder, self.shards))
             first, *others = (ranks.start(rank) for rank in range(self.shards))

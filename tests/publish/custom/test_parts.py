@@ -16,6 +16,7 @@ from silvergrace.publish.custom.trials import check_custom
 from silvergrace.publish.tables import read_items
 from tests.bare import assert_recommends_as_load_does
 from tests.custom_modules import Counting, Demanding, Faulty, Moody, NotScriptable, Plain, with_part
+from tests.serving.stage import Stage
 from tests.worlds import NOON, PARTIAL, WIDTH, World, assert_all_alike, assert_promises, events_for, vector_catalog
 
 VECTORS = np.random.default_rng(0).normal(size=(400, WIDTH)).astype(np.float32)
@@ -68,6 +69,12 @@ def test_a_bare_host_runs_them(world, moody_file, device):
 def test_a_request_that_the_tokenizer_fails_on_is_a_bad_request(moody_file, mood, message):
     with pytest.raises(InputError, match=rf"requests\[1\], the encoder's tokenizer {message}"):
         silvergrace.load(moody_file, "cpu").retrieve([{}, {"user": {"mood": mood}}])
+
+
+def test_a_hosts_worker_runs_the_tokenizer_as_its_front_ends_cannot(moody_file):
+    stage = Stage(silvergrace.load(moody_file, "cpu"))
+    assert stage.run(lambda: stage.assert_as_retrieve({"mode": "ann", "time": NOON}))
+    assert stage.received == [(False, True)]
 
 
 def test_every_tensor_of_theirs_moves_with_the_pipeline(moody_file):

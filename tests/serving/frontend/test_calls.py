@@ -1,9 +1,7 @@
-"""Calls of the inference port, with a front end's client and a worker's batcher in this process."""
+"""Calls of the inference port, in this process."""
 
 import asyncio
-import json
 import time
-from contextlib import asynccontextmanager
 from types import SimpleNamespace
 
 import pytest
@@ -18,56 +16,10 @@ from silvergrace.serving.rpc.shared_parts import PartSender
 from silvergrace.serving.rpc.sockets import listen, new_address
 from silvergrace.serving.worker.batcher import Batcher
 from silvergrace.serving.worker.commands import Infer
-from silvergrace.serving.worker.shared_codec import CodecServer, SharedCodec
 from tests.serving.hosts import REQUEST
+from tests.serving.stage import Stage
 
 WIDE = REQUEST | {"k": 500, "mode": "ann"}
-
-
-class Stage:
-    """`received` has what the worker was sent, and each of `edits` is made just before it takes another request."""
-
-    def __init__(self, model):
-        self.model, self.received, self.edits = model, [], []
-        self.client = WorkerClient("ads", "9", model.manifest["model_version"])
-
-    @asynccontextmanager
-    async def serving(self):
-        self.batcher, address = Batcher(self.model._engine, "ads", "9"), new_address()
-        self.codecs = CodecServer(address, self.codec())
-        async with await listen(address, lambda: Channel(self.receive)):
-            await self.client.connect(address)
-            task = asyncio.create_task(self.batcher.run())
-            try:
-                yield
-            finally:
-                await self.client.close()
-                task.cancel()
-                self.codecs.close()
-
-    def codec(self):
-        return SharedCodec(self.model._engine.encoding, self.batcher.attributes.names)
-
-    def upsert(self, row):
-        self.model.upsert([row])
-        self.codecs.follow(self.codec())
-
-    def receive(self, caller: Caller, command: Infer) -> None:
-        if self.edits:
-            self.upsert(self.edits.pop(0))
-        self.received.append((command.packed is not None, command.request is not None))
-        self.batcher.receive(caller, command)
-
-    async def ask(self, *requests):
-        bodies = [json.dumps(request).encode() for request in requests]
-        results, _ = await answer(SimpleNamespace(find=lambda *_: self.client), None, "ads", "9", bodies)
-        return [json.loads(one) if isinstance(one, bytes) else one.status for one in results]
-
-    async def assert_as_retrieve(self, request):
-        self.received.clear()
-        (found,) = await self.ask(request)
-        assert found == self.model.retrieve([request])[0].to_dict()
-        return found["ids"]
 
 
 @pytest.fixture(scope="module")
@@ -76,18 +28,8 @@ def model(files):
 
 
 @pytest.fixture
-def stage(model, monkeypatch):
-    monkeypatch.setattr(limits, "QUEUE_SECONDS", 600)
-    monkeypatch.setattr(limits, "PATIENCE_SECONDS", 600)
+def stage(model):
     return Stage(model)
-
-
-def run(stage, steps):
-    async def both():
-        async with stage.serving():
-            await steps()
-
-    asyncio.run(both())
 
 
 def test_a_front_end_encodes_for_every_edit_and_a_request_that_edits_overtake_is_answered_after_them(stage):
@@ -118,7 +60,7 @@ def test_a_front_end_encodes_for_every_edit_and_a_request_that_edits_overtake_is
         assert await stage.assert_as_retrieve(dear) == [third]
         assert len(stage.model._engine.encoding.filters._rewritten) == 1
 
-    run(stage, steps)
+    stage.run(steps)
 
 
 def test_a_worker_whose_codec_cannot_be_shared_encodes_for_itself(stage, monkeypatch):
@@ -131,7 +73,7 @@ def test_a_worker_whose_codec_cannot_be_shared_encodes_for_itself(stage, monkeyp
         assert stage.received == [(False, True)] * 2
 
     monkeypatch.setattr(PartSender, "_write", refuse)
-    run(stage, steps)
+    stage.run(steps)
 
 
 def test_a_small_call_passes_a_huge_one_in_the_front_end_and_in_the_worker(stage, monkeypatch):
@@ -157,7 +99,7 @@ def test_a_small_call_passes_a_huge_one_in_the_front_end_and_in_the_worker(stage
 
     monkeypatch.setattr(stage.client, "encode", lambda *given: order.append(given[1].k) or encode(*given))
     monkeypatch.setattr(Batcher, "_submit", note_batch)
-    run(stage, steps)
+    stage.run(steps)
 
 
 def test_a_calls_wait_begins_after_its_parsing_and_a_timeout_counts_as_shed(monkeypatch):

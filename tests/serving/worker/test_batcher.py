@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -59,3 +60,18 @@ def test_a_call_that_has_begun_outlives_its_deadline_and_the_next_does_not(engin
     monkeypatch.setattr(engine.snapshot, "submit_packed", submit)
     whole = limits.SLICE_COST
     assert asyncio.run(statuses(engine, [(1, whole, 1)] * 3 + [(1, whole, 0)])) == [200] * 3 + [503]
+
+
+@pytest.mark.parametrize(
+    ("first", "status"), [([(1, limits.SLICE_COST, 1)], 200), ([(1, 1, 1 + at) for at in range(8)], 503)]
+)
+def test_a_wait_for_one_heavy_slice_is_not_overload(engine, monkeypatch, first, status):
+    def submit(*arguments, submit=engine.snapshot.submit_packed):
+        clock.monotonic = lambda: time.monotonic() + 1000
+        return submit(*arguments)
+
+    monkeypatch.setattr("silvergrace.serving.worker.batcher.time", clock := SimpleNamespace(monotonic=time.monotonic))
+    monkeypatch.setattr(limits, "QUEUE_SECONDS", 600)
+    monkeypatch.setattr(limits, "BATCH", 8)
+    monkeypatch.setattr(engine.snapshot, "submit_packed", submit)
+    assert asyncio.run(statuses(engine, [*first, (1, 1, 0)])) == [200] * len(first) + [status]
