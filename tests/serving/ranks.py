@@ -26,10 +26,10 @@ def family(process):
 
 
 @contextmanager
-def under_torchrun(path, size, restarts=0, device="cpu"):
+def under_torchrun(path, size, restarts=0, device="cpu", **variables):
     options = "--nproc-per-node", size, "--max-restarts", restarts, "--master-addr", "127.0.0.1"
     command = "-m", "torch.distributed.run", *options, "--master-port", free_port(), *serve_command(path, device)
-    with running(*command, GLOO_SOCKET_IFNAME="lo") as (process, log):
+    with running(*command, GLOO_SOCKET_IFNAME="lo", **variables) as (process, log):
         try:
             yield Host(process, log)
         except BaseException:

@@ -65,7 +65,8 @@ def store(items, whole_file, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def host(store):
-    with under_torchrun(store, COUNT, restarts=1) as host:
+    """With a secret, for which ranks find each other through torchrun's store. The manual's example runs without."""
+    with under_torchrun(store, COUNT, restarts=1, SILVERGRACE_RANK_SECRET="a secret for these tests") as host:
         yield host
 
 
@@ -138,7 +139,7 @@ def test_only_loopback_is_listened_on(host):
     sockets = [one for process in family(host.process) for one in process.net_connections("tcp")]
     listening = {one.laddr for one in sockets if one.status == psutil.CONN_LISTEN}
     assert {one.ip for one in listening} == {"127.0.0.1"}
-    assert len(listening) == len(host.addresses) + COUNT  # gloo's. There is no store, and no port for ranks to join at.
+    assert len(listening) == len(host.addresses) + 1 + COUNT  # the one to join at and gloo's, but no store's
 
 
 def test_changes_reach_their_shards(host, world, whole):
