@@ -6,6 +6,7 @@ The model is the `system` suite's smallest, on any device, as a state's cost sho
 import json
 import statistics
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -23,6 +24,7 @@ from benchmarks.postgres import Postgres
 from benchmarks.replicas.pauses import time_pauses
 from benchmarks.report import Rows, gathered, require
 from benchmarks.system import catalog
+from silvergrace.serving import limits
 
 _REPLICAS = 3
 _ARMS = json.dumps({"arms": [{"name": name, "weight": 1, "mode": "ann"} for name in "ab"]}).encode()
@@ -89,5 +91,6 @@ def _rate(clients: Clients, host: Host, hosts: Sequence[Host], bodies: list[byte
             other.process.suspend()
             stack.callback(other.process.resume)
         outcome = clients.apply(host.port, host.route, bodies, load)
+        time.sleep(1.2 * limits.FLUSH_SECONDS * (SERIAL.encode() in bodies[0]))  # or it is suspended with the lock
     require(not outcome.failed, f"no request failed at {outcome.qps:,.0f} a second")
     return outcome.qps

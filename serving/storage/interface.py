@@ -19,8 +19,12 @@ class Contact(NamedTuple):
 
     id: str
     age: float  # in seconds, by the state's clock
-    live: bool  # whether it may still be answering requests
+    remaining: float  # for which it may still be answering requests
     status: bytes
+
+    @property
+    def live(self) -> bool:
+        return self.remaining > 0
 
 
 class Roster(NamedTuple):

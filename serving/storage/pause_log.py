@@ -62,9 +62,9 @@ def _last(database: Connection) -> int:
     return database.execute("SELECT coalesce(max(number), 0) FROM pause_log").fetchone()[0]
 
 
-def _paused(database: Connection, name: str, most: int = 2**62) -> Names:
-    query = f"SELECT id {_WHERE} ORDER BY id LIMIT ?"
-    return Names(*([id for (id,) in database.execute(query, (name, field, most))] for field in Names._fields))
+def _paused(database: Connection, name: str, most: int | None = None) -> Names:
+    query = f"SELECT id {_WHERE}" + ("" if most is None else f" ORDER BY id LIMIT {most:d}")
+    return Names(*([id for (id,) in database.execute(query, (name, field))] for field in Names._fields))
 
 
 def _among(database: Connection, name: str, names: Names) -> Names:

@@ -96,7 +96,7 @@ class EditCoordinator:
 
     async def follow(self) -> None:
         """Returns once every worker that serves has all the edits that the state had at the call."""
-        if await self.edit_log.last_written() > self._last:
+        if (self.clients or self.pauses.joining) and await self.edit_log.last_written() > self._last:
             async with self._editing:
                 await self._catch_up()
 

@@ -85,10 +85,10 @@ class ReplicaList(Struct):
 def report(roster: Roster, this: str, now: int) -> ReplicaList:
     reports = []
     for replica in Replica.all_of(roster):
-        (id, age, live, _), status, versions = replica.contact, replica.status, dict[str, ModelVersions]()
+        (id, age, *_), status, versions = replica.contact, replica.status, dict[str, ModelVersions]()
         for one in sorted(status.warm, key=lambda one: (one.model, version_order(one.version))):
             versions.setdefault(one.model, ModelVersions(status.defaults.get(one.model), [])).warm.append(one.version)
         contact = iso_time(now - round(age * 10**6)), round(age, 3)
-        lag = replica.lag(roster.numbers)
+        lag, live = replica.lag(roster.numbers), replica.contact.live
         reports.append(ReplicaReport(id, id == this, live, live and status.ready, lag, *contact, versions))
     return ReplicaList(reports)

@@ -25,6 +25,7 @@ from silvergrace.serving.storage.interface import FOLLOWED, PAUSES, REPLICAS, ST
 from silvergrace.serving.supervisor.replica_status import Replica, ReplicaList, Status, WarmVersion, report
 
 CHECK_IN_SECONDS = 1.0
+UNREACHABLE_SECONDS = 10.0  # after which a call gives up on reading the roster
 _WAITING_SECONDS = 0.1  # between two looks at the roster while a call waits, in case no news comes
 _SILENT_SECONDS = 4 * CHECK_IN_SECONDS  # after which no change waits for a replica
 _UNCONFIRMED = (
@@ -56,6 +57,7 @@ class Replicas:
         self._stop_watching: Callable[[], None] = lambda: None
         self.others: list[Replica] = []  # as of the last look
         self._numbers = dict.fromkeys(FOLLOWED, 0)  # likewise
+        self._live_until: dict[str, float] = {}
         self._applied = dict.fromkeys(FOLLOWED, -1)
         self._due = {partition: asyncio.Event() for partition in FOLLOWED}
         self._failing: dict[str, float] = {}  # since when each partition, or the roster, could not be read
@@ -118,7 +120,7 @@ class Replicas:
         numbers, late = {partition: self._storage.number(partition) for partition in partitions}, None
         with self._waiting() as look, contextlib.suppress(TimeoutError):
             deadline = asyncio.get_running_loop().time() + limits.BEHIND_SECONDS + 2 * (uptime() - began)
-            async with asyncio.timeout_at(deadline + 2 * limits.BEHIND_SECONDS) as timeout:
+            async with asyncio.timeout_at(deadline + UNREACHABLE_SECONDS) as timeout:
                 while late is None or any(one.contact.age < _SILENT_SECONDS for one in late):
                     look = await self._look_after(look)
                     late = [one for one in self.live if one.lag(numbers)]
@@ -145,7 +147,7 @@ class Replicas:
         with self._waiting() as look:
             while True:
                 try:
-                    look = await asyncio.wait_for(self._look_after(look), 2 * limits.BEHIND_SECONDS)
+                    look = await asyncio.wait_for(self._look_after(look), UNREACHABLE_SECONDS)
                 except TimeoutError:
                     raise HttpError(503, "Nothing has changed, as the state cannot be reached.") from None
                 if not (cold := self.lacking(proposal, self.others)):
@@ -229,8 +231,11 @@ class Replicas:
             self.refollow()
 
     def _note(self, roster: Roster) -> None:
-        self._numbers = roster.numbers
-        self.others = [one for one in Replica.all_of(roster) if one.contact.id != self.id]
+        """A host stays live for as long as any look has said, in case the state's clock jumps ahead."""
+        now, earlier, self._numbers = uptime(), self._live_until, roster.numbers
+        self._live_until = {one.id: max(now + one.remaining, earlier.get(one.id, 0)) for one in roster.contacts}
+        contacts = [one._replace(remaining=self._live_until[one.id] - now) for one in roster.contacts]
+        self.others = Replica.all_of(roster._replace(contacts=[one for one in contacts if one.id != self.id]))
 
     async def _follow(self, partition: str) -> None:
         while True:

@@ -45,9 +45,9 @@ class Startup:
         if failure and not versions.workers:
             raise failure
         tested = [(name, version) for name in found for version in versions.experiments.versions(name)]
-        for name, version in sorted(versions.choices.loaded) + tested:
+        for name, version in sorted(loaded := versions.choices.loaded) + tested:
             if name in versions.workers and version in found[name]:
-                await self._try_load((name, version), is_own_choice=(name, version) not in versions.choices.loaded)
+                await self._try_load((name, version), is_own_choice=(name, version) not in loaded)
         for name in list(versions.workers):
             await asyncio.to_thread(note_served, versions.state, name)
         await asyncio.gather(*(versions.coordinators[name].settle() for name in versions.workers))

@@ -262,19 +262,21 @@ class Run(ExitStack):
     def item(self, id):
         return self.host.manage("GET", f"/catalog/ads/items/{quote(id)}")
 
+    def check_answers(self, host, catalog, version=None):
+        requests, eligible = catalog.requests(self.rng.random(), 3)
+        requests = [request | {"vector": None} for request in requests]  # of another width
+        filtered, passing = catalog.number_requests(self.rng)
+        requests, eligible = requests + filtered[:1], eligible + passing[:1]
+        wide = [{"mode": "ann", "k": 200, "time": one["time"], "user": one["user"]} for one in requests[:3]]
+        answers = host.infer(requests + wide, version)
+        for request, answer, wanted in zip(requests, answers, eligible):
+            assert_promises(request, SimpleNamespace(**answer), wanted)
+        for request, answer in zip(wide, answers[len(requests) :], strict=True):
+            assert set(answer["ids"]) == catalog.eligible(request), version
+
     def check(self):
         for version in (None, *sorted(self.plain.loaded - {self.plain.default})):
-            catalog = self.plain.catalog(version)
-            requests, eligible = catalog.requests(self.rng.random(), 3)
-            requests = [request | {"vector": None} for request in requests]  # of another width
-            filtered, passing = catalog.number_requests(self.rng)
-            requests, eligible = requests + filtered[:1], eligible + passing[:1]
-            wide = [{"mode": "ann", "k": 200, "time": one["time"], "user": one["user"]} for one in requests[:3]]
-            answers = self.host.infer(requests + wide, version)
-            for request, answer, wanted in zip(requests, answers, eligible):
-                assert_promises(request, SimpleNamespace(**answer), wanted)
-            for request, answer in zip(wide, answers[len(requests) :], strict=True):
-                assert set(answer["ids"]) == catalog.eligible(request), version
+            self.check_answers(self.host, self.plain.catalog(version), version)
         rows = self.plain.rows()
         for id in self.rng.sample(IDS, 4):
             reply = self.item(id)

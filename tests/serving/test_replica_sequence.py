@@ -7,12 +7,14 @@ the replicas, and the last one destroys their database.
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import psutil
 import pytest
 
 from tests.serving.fleet import Fleet, Patient
-from tests.serving.hosts import FREE_PORTS, REQUEST, running, wait_until
+from tests.serving.hosts import FREE_PORTS, REQUEST, Host, running, wait_until
+from tests.serving.ranks import free_port, serve_command, variables
 from tests.serving.test_catalog_sequence import IDS, Run, written
 
 pytestmark = pytest.mark.slow
@@ -245,6 +247,23 @@ def test_an_experiment_over_three_replicas_has_the_analysis_of_one_host(run, hos
     (alone,) = conduct(host, [host])
     assert (sum(arm["users"] for arm in alone["arms"]), len(alone["metrics"])) == (300, 2)
     assert conduct(run.fleet, [replica.host for replica in run.fleet.replicas]) == [alone] * 3
+
+
+def test_a_sharded_host_is_one_replica(run, tmp_path):
+    """It serves a later set alone, as in a rolling update, while the others take the changes."""
+    fleet, port, run.shards = run.fleet, free_port(), 2
+    name = run.publish("fresh", fold=False, as_of=False)
+    path = (run.folder / f"ads/{name}.pt").rename(tmp_path / "ads.pt")
+    with ExitStack() as stack:
+        command = *serve_command(path), "--state", fleet.url
+        first, _ = (stack.enter_context(running(*command, **variables(rank, 2, port))) for rank in range(2))
+        host = Host(*first)
+        assert sum(one["live"] for one in fleet.any().roster()) == 4
+        for action in ("feed", "pause", "upsert", "feed", "delete", "resume", "patch"):
+            getattr(run, action)()
+            if fleet.behind:
+                wait_until(lambda: not any(one["lag"] for one in fleet.any().roster() if one["live"]))
+            run.check_answers(host, run.plain.catalog(name))
 
 
 def test_a_database_that_is_emptied_is_not_taken_for_one_with_no_pauses(run):

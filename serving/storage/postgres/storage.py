@@ -80,8 +80,10 @@ class PostgresStorage(PostgresReader, Storage):
             yield database
             query = "UPDATE commits SET count = ?, tokens = ? WHERE partition = ?"
             database.execute(query, (head.count, head.tokens, partition))
+            # Commits that notify take turns, so this one may wait for another's to reach the disk.
+            news = f"SET LOCAL lock_timeout = 0; NOTIFY {CHANNEL}, '{partition}'; " if partition in FOLLOWED else ""
             try:
-                database.run(f"NOTIFY {CHANNEL}, '{partition}'; COMMIT" if partition in FOLLOWED else "COMMIT")
+                database.run(f"{news}COMMIT")
             except psycopg.Error:
                 if not database.connection.broken or not self._was_committed(partition, head):
                     raise
@@ -114,7 +116,7 @@ class PostgresStorage(PostgresReader, Storage):
         with self._session() as database:
             heads = self._history.check(database)
             # The margin is for a clock that runs at another rate than the host's.
-            query = f"SELECT id, {_AGE}, {_AGE} < max_stale * 1.01, status FROM replicas WHERE {_LISTED} ORDER BY id"
+            query = f"SELECT id, {_AGE}, max_stale * 1.01 - {_AGE}, status FROM replicas WHERE {_LISTED} ORDER BY id"
             contacts = [Contact(*row) for row in database.execute(query)]
         return Roster({partition: heads[partition].count for partition in FOLLOWED}, contacts)
 

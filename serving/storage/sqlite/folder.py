@@ -77,7 +77,7 @@ class SqliteStorage(SqliteReader, Storage):
         return contextlib.nullcontext(lambda: None)
 
     def check_in(self, id: str, max_stale: float, status: bytes, news: str | None = None) -> None:
-        self._contacts = [Contact(id, 0, True, status)]
+        self._contacts = [Contact(id, 0, max_stale, status)]
 
     def check_out(self, id: str) -> None:
         self._contacts = []

@@ -197,7 +197,7 @@ def test_pauses(state, reader):
     assert asyncio.run(log.resume(Names(["b", "c"], [], ["d"])))[0] == Names(["b"], [], ["d"])
     assert log.columns == {"campaign_id": True}
     assert log.paused_among(Names([ODD, "b"], ["c"], ["d"])) == Names([ODD], ["c"], [])
-    assert pauses_since(reader, "ads").paused.item_ids == ["a", ODD]
+    assert sorted(pauses_since(reader, "ads").paused.item_ids) == ["a", ODD]
     assert read_pauses(state.storage, "ads", 1) == (Names(["a"], ["c"], []), dict(zip(Names._fields, [2, 1, 0])))
     assert not any(pauses_since(reader, "shop").paused)
 
@@ -212,7 +212,7 @@ def test_the_log_of_pauses_stays_short_and_one_who_is_behind_it_gets_them_all(st
 
     def since(number):
         changes = pauses_since(reader, "ads", number)
-        return changes.number, changes.paused.item_ids, changes.resumed and changes.resumed.item_ids
+        return changes.number, sorted(changes.paused.item_ids), changes.resumed and changes.resumed.item_ids
 
     for step in [(log.pause, "a", "b"), (log.resume, "a", "b"), (other.pause, "x"), (log.pause, "a")]:
         change(*step)
@@ -284,7 +284,7 @@ def test_moving_and_dropping_a_model(state, reader):
         {"shop": "b"},
         [("shop", "a"), ("shop", "b")],
     )
-    assert pauses_since(reader, "shop").paused.item_ids == ["a", "b"]
+    assert sorted(pauses_since(reader, "shop").paused.item_ids) == ["a", "b"]
     assert list(read_edits(state.location)["shop"].edits) == ["a"]
     models.drop(state, "shop")
     assert (sorted(choices_of(state).loaded), choices_of(state).defaults, seen(state, PAUSES), seen(state, EDITS)) == (

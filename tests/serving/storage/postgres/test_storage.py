@@ -29,7 +29,7 @@ def pause(state, id):
 
 
 def paused(state):
-    return pauses_since(state.storage, "ads").paused.item_ids
+    return sorted(pauses_since(state.storage, "ads").paused.item_ids)
 
 
 def test_replicas_that_start_at_once_make_one_state_beside_other_tables(postgres, database_url, opened):
