@@ -48,6 +48,7 @@ from silvergrace.live.fresh_buffers import Capacity, FreshBuffers
 from silvergrace.live.joined_pipeline import join
 from silvergrace.publish.compression.packing import Format, build_beam_decoder, pack
 from tests.kernels.cards import CARDS
+from tests.kernels.shared_stages import share_stages
 
 MOST_BEAMS, MOST_LISTS, MOST_TREE_ITEMS = 16_384, 32_768, 1024
 
@@ -184,6 +185,7 @@ def widest():
 
 
 def main(paths):
+    share_stages()
     models = list(map(served, paths))
     decoders = [compressed(Format("fp8")), *(compressed(Format("int4", kept)) for kept in (1, 2, 4))]
     for arch in sorted(CARDS):  # 8.0 first, or the others would leave it unfinished kernels
