@@ -33,14 +33,13 @@ def pack_bits(flags: Tensor) -> Tensor:
 
 def transpose_bits(words: Tensor) -> Tensor:
     """Transposes the bits of int32 [32, n]: bit j of row b of the result is bit b of row j."""
-    words = words.contiguous().clone()
     mask = 0xFFFF
     for distance in [16, 8, 4, 2, 1]:
-        pairs = words.view(16 // distance, 2, -1)
+        pairs = words.reshape(16 // distance, 2, -1)
         low, high = pairs[:, 0], pairs[:, 1]
         moved = (low >> distance).bitwise_xor_(high).bitwise_and_(mask)
-        high.bitwise_xor_(moved)
-        low.bitwise_xor_(moved << distance)
+        # Not in place, as an export's compiler would then work every earlier stage out again for each later one.
+        words = torch.stack([(moved << distance).bitwise_xor_(low), moved.bitwise_xor_(high)], 1).view(words.shape)
         mask = (mask ^ (mask << (distance // 2))) & 0x7FFFFFFF
     return words
 

@@ -34,6 +34,7 @@ _GPU: dict[str, Any] = {
 _CPU: dict[str, Any] = {
     "cpp.simdlen": 1,  # its hand-vectorised gathers take many times as long to build
     "aot_inductor.compile_wrapper_opt_level": "O0",
+    "aot_inductor.precompile_headers": False,  # each is read once
 }
 
 
