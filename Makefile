@@ -23,8 +23,10 @@ demo: $(VENV)/installed
 
 install: $(VENV)/installed-$(EXTRAS)
 
+# glibc keeps what is freed, as the tests would only ask the system for it again.
+MALLOC := GLIBC_TUNABLES=glibc.malloc.tcache_count=2048:glibc.malloc.mmap_threshold=33554432:glibc.malloc.trim_threshold=268435456
 # The workers fill the cores, so more threads would only spin. Reordered, the files with a few long tests would come last.
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder -ra
+PYTEST := $(MALLOC) OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder -ra
 
 # The tests of replicas start a server of their own, from these programs.
 postgres:

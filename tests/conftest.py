@@ -1,3 +1,5 @@
+import functools
+import gc
 import os
 import runpy
 from importlib.util import find_spec
@@ -21,6 +23,31 @@ runpy.run_path(STARTUP / "sitecustomize.py")
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(STARTUP), os.environ.get("PYTHONPATH")]))
 
 pytest_plugins = ["tests.published", "tests.postgres"]
+
+
+def pytest_configure():
+    """Spares work that hundreds of tests would repeat, and on which no result depends."""
+    from silvergrace.publish.compare import arms
+
+    arms._WARM_UP, arms._TIMED = 1, 10  # the requests that a comparison only times
+    _parse_each_method_once()
+
+
+def _parse_each_method_once():
+    """TorchScript reads and parses a method's source again for each layer of each publish."""
+    parse = functools.cache(torch.jit._recursive.get_jit_def)
+    torch.jit._recursive.get_jit_def = lambda method, *names, **options: parse(
+        getattr(method, "__func__", method), *names, **options
+    )
+
+
+def pytest_collection_finish():
+    gc.freeze()  # so that no collection walks all that was imported
+
+
+def pytest_sessionfinish():
+    gc.collect()
+    gc.freeze()  # or pytest walks what is left five more times
 
 
 def pytest_collection_modifyitems(items):
