@@ -17,7 +17,8 @@ CONFIG = TINY | {"sid": {}, "index": {"probes": 4, "scanned": 0}}
 
 @pytest.fixture(scope="module")
 def beauty_file(data, publish, device):
-    events = data / "amazon-beauty" / "events.parquet"
+    """A tenth of the log trains it, as who is eligible does not depend on how well it has learned."""
+    events = pq.read_table(data / "amazon-beauty" / "events.parquet").slice(0, 20_000)
     return publish(data / "beauty-ads" / "items.parquet", CONFIG, device, events=events, epochs=1)
 
 
