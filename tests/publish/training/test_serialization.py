@@ -79,6 +79,9 @@ def unpickling(code):
 
 def test_no_source_file_calls_what_reads_a_pickle():
     found = {str(installed) for installed, file in sources().items() if unpickling(file.read_text())}
-    assert found == {"silvergrace/artifact/unpickling.py"}  # which reads a model's file, and that is code anyway
+    assert found == {
+        "silvergrace/artifact/unpickling.py",  # reads a model's file, which is code anyway
+        "silvergrace/serving/rpc/shared_parts.py",  # reads memory passed by descriptor, which no network can carry
+    }
     seen = "dist.broadcast_object_list(x)", "from torch.distributed import all_gather_object", "torch.load(file)"
     assert all(map(unpickling, [*seen, "import pickle", "np.load(file, allow_pickle=True)"]))
