@@ -17,7 +17,8 @@ _PROGRAMS = 8192  # about two waves of one-warp programs; more would only make r
 def filtered_items(programs: Tensor, index: FilterArrays, within: Tensor | None = None) -> Tensor:
     """The bitmap [B, NW] of the live items that pass each of `programs` (int32 [B, any], padded with -1).
 
-    `within`, a contiguous bitmap of live items, may be overwritten. Only its items are settled.
+    `within`, a contiguous bitmap of live items, may be overwritten. Only its items are settled. The reference also
+    takes items that are not live, which is how a listing finds paused ones.
     """
     requests, word_total = programs.size(0), index.planes.size(1)
     if not torch.jit.is_scripting():
@@ -65,6 +66,10 @@ def _settle(maybe: Tensor, index: FilterArrays, header: list[int], wanted: Tenso
     return torch.zeros_like(maybe).index_copy_(0, words, pack_bits(asked.masked_scatter(asked, found)))
 
 
+def _plane(index: FilterArrays, plane: int, care: Tensor) -> Tensor:
+    return care if plane == 0 else index.planes[plane]  # in a program, plane 0 stands for every item
+
+
 def _test(program: Tensor, code: list[int], at: int, index: FilterArrays, care: Tensor) -> tuple[Tensor, int]:
     """The verdicts of the test at `at`, right where `care` is set, and the place of the next instruction."""
     header = code[at : at + layout.HEADER]
@@ -80,14 +85,14 @@ def _test(program: Tensor, code: list[int], at: int, index: FilterArrays, care: 
     else:
         hits, maybe = torch.zeros_like(care), torch.zeros_like(care)
         for plane in code[exact:signatures]:
-            hits |= index.planes[plane]
+            hits |= _plane(index, plane, care)
         for start in range(signatures, codes, index.hashes):
             signed = index.planes[code[start]]
             for plane in code[start + 1 : start + index.hashes]:
                 signed = signed & index.planes[plane]
             maybe |= signed
         hits |= _settle(maybe & care & ~hits, index, header, program[codes:end]) if end > codes else maybe
-    return (hits if header[layout.KNOWN] < 0 else index.planes[header[layout.KNOWN]] & ~hits), end
+    return (hits if header[layout.KNOWN] < 0 else _plane(index, header[layout.KNOWN], care) & ~hits), end
 
 
 def _run(program: Tensor, index: FilterArrays, within: Tensor) -> Tensor:
