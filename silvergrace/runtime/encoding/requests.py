@@ -65,10 +65,11 @@ class RequestEncoding(Part):
 
     def history_rows(self, ids: Keys, gaps: bool = True) -> np.ndarray:
         """The newest row of each id (int32), which a deleted or former item has too. With `gaps`, others get -1."""
-        rows = self.ids.find(ids, gaps or bool(self._later_ids))
-        for table, first in self._later_ids:
-            rows = table.find_over(rows, ids, first, gaps or table is not self._later_ids[-1][0])
-        return rows
+        rows, later = np.empty(ids.size, np.int32), self._later_ids
+        count = self.ids.fill(rows, ids, 0, gaps or bool(later))
+        for table, first in later if count < ids.size else later[len(self._former_ids) :]:  # no former id is published
+            count = table.fill(rows, ids, first, gaps or table is not later[-1][0])
+        return rows if gaps else rows[:count]
 
     def id_tables(self) -> list[tuple[int, np.ndarray, np.ndarray]]:
         """Of each segment, its first row and its ids' `packed` and `offsets`."""

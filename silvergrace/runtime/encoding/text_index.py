@@ -62,7 +62,7 @@ def _find(
     gaps: bool,
     shift: int,
 ) -> int:
-    """Writes what is known of `len(found)` keys, with `gaps` for the others, and returns how many entries that makes.
+    """Writes what is known of `len(found)` keys, with `gaps` for the others, and returns how many are known.
 
     Unless `shift` is 0, it is added to each row, and for a key that the table lacks `found` holds the row already.
     """
@@ -95,8 +95,8 @@ def _find(
                 result = shift + (row if row < first_alias else aliases[row - first_alias])
                 break
             place = _match(entries, _next(entries, place), hashes[key])
-        found[known] = result
-        known += gaps or result >= 0
+        found[key if gaps else known] = result
+        known += result >= 0
     return known
 
 
@@ -139,14 +139,19 @@ class TextIndex(Part):
 
     def known(self, keys: list[str] | Keys) -> np.ndarray:
         """The rows of the keys that the table has."""
-        return self.find(keys, False)
+        keys = keys if isinstance(keys, Keys) else joined(keys)
+        found = np.empty(keys.size, np.int32)
+        return found[: self.fill(found, keys, 0, False)]
 
-    def find(self, keys: list[str] | Keys, gaps: bool = True) -> np.ndarray:
+    def find(self, keys: list[str]) -> np.ndarray:
         """Each key's row (int32), or -1, as the layer's `find` gives it."""
-        text, separator, size = keys if isinstance(keys, Keys) else joined(keys)
-        found = np.empty(size, np.int32)
-        return found[: _find(*self._arrays, text, separator, found, gaps, 0)] if size else found
+        found = np.empty(len(keys), np.int32)
+        self.fill(found, joined(keys), 0, True)
+        return found
 
-    def find_over(self, found: np.ndarray, keys: Keys, shift: int, gaps: bool = True) -> np.ndarray:
-        """Overwrites what `find` gave of another table with the row plus `shift` >= 1, for each key that this has."""
-        return found[: _find(*self._arrays, keys.text, keys.separator, found, gaps, shift)] if keys.size else found
+    def fill(self, found: np.ndarray, keys: Keys, shift: int, gaps: bool) -> int:
+        """Writes each key's row plus `shift` into `found`, and counts the known keys. Without `gaps`, they come first.
+
+        With a `shift` >= 1, `found` has the rows from an earlier table, which stay where this one lacks the key.
+        """
+        return _find(*self._arrays, keys.text, keys.separator, found, gaps, shift) if keys.size else 0
