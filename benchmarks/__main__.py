@@ -27,6 +27,7 @@ FRESH_SETS = ["globo", "retail", "beauty", "bids"]
 ARGUMENTS: dict[str, tuple[str, ...]] = {
     "replay": ("model", "requests", "items"),
     "fresh": ("data", "sets", "seeds", "epochs"),
+    "soak": ("seconds",),
 }
 ARGUMENTS["pretrained"] = ("small", "rows", "ads", "keep")
 
@@ -51,6 +52,8 @@ def main() -> None:
     fresh.add_argument("--sets", nargs="+", choices=FRESH_SETS, default=FRESH_SETS)
     fresh.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     fresh.add_argument("--epochs", type=int, help="fewer than the default, for a trial on a CPU")
+    soak = suites.add_parser("soak", help="a host under mixed load, changes and a kill: right answers and flat memory")
+    soak.add_argument("--seconds", type=float, default=600, help="of load (default: 600)")
     for suite in suites.choices.values():
         suite.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
         suite.add_argument("--device", help="by default, the GPU if there is one")
