@@ -71,6 +71,14 @@ class Item(Struct):
     edited: list[str]
 
 
+class Items(Struct):
+    """A page of the default version's items, in the order of their ids."""
+
+    items: list[Item]
+    count: int  # of all that match, on any page
+    next: str | None  # the `after` of the next page, if there is one
+
+
 class CatalogStatus(Struct):
     """The counts of one version's edited items, and those that it withholds."""
 

@@ -8,8 +8,11 @@ import msgspec
 from aiohttp import web
 
 from silvergrace.errors import InputError
-from silvergrace.live.changes import describe_item
+from silvergrace.live.changes import describe_items
+from silvergrace.live.edits import ItemState
+from silvergrace.live.item_pages import PageQuery
 from silvergrace.live.pauses import Names, parse_ids, parse_names
+from silvergrace.live.times import VersionTimes
 from silvergrace.request.values import read_id
 from silvergrace.serving import limits
 from silvergrace.serving.http import catalog_schemas as schemas
@@ -32,6 +35,7 @@ from silvergrace.serving.worker import commands
 from silvergrace.text.messages import shown
 
 _UPSERTS_AT_ONCE = 4  # which bounds their memory. The bodies of others wait in their sockets.
+_LISTINGS_AT_ONCE = 2  # so that they leave threads for pauses
 
 
 class CatalogRoutes:
@@ -40,6 +44,7 @@ class CatalogRoutes:
     def __init__(self, versions: Versions, replicas: Replicas) -> None:
         self._versions, self._replicas = versions, replicas
         self._upserting, self._parsing = asyncio.Semaphore(_UPSERTS_AT_ONCE), asyncio.Lock()
+        self._listing = asyncio.Semaphore(_LISTINGS_AT_ONCE)
 
     @route("GET", "/catalog/{name}", gives=schemas.Overview)
     async def describe_catalog(self, request: web.Request) -> web.Response:
@@ -50,19 +55,27 @@ class CatalogRoutes:
         statuses = {version: clients[version].status for version in sorted(clients, key=version_order)}
         return json_reply(schemas.Overview(paused._asdict(), counts, statuses))
 
+    @route("GET", "/catalog/{name}/items", gives=schemas.Items, query=("filter", "status", "limit", "after"))
+    async def list_items(self, request: web.Request) -> web.Response:
+        """A page of the default version's items that pass a filter and have a status, and the count of them all."""
+        name, coordinator = self._find(request)
+        query = await asyncio.to_thread(PageQuery.of, request.query)
+        async with self._listing:
+            default = coordinator.clients[self._versions.default(name)]
+            page = await _call(default.child, commands.ListItems(query))
+            await asyncio.to_thread(page.check, query)
+            items = await asyncio.to_thread(_describe, coordinator, page.items, default.times)
+        return json_reply(schemas.Items(items, page.count, page.items[-1][0] if page.more else None))
+
     @route("GET", "/catalog/{name}/items/{id:[^/]+}", gives=schemas.Item)
     async def describe_item(self, request: web.Request) -> web.Response:
         """An item's status in the default version, its row, and which of its columns are edited."""
         (name, coordinator), item_id = self._find(request), read_id(request.match_info["id"], "item_id")
         default = coordinator.clients[self._versions.default(name)]
         found = await _call(default.child, commands.Find(item_id))
-        edits = await asyncio.to_thread(coordinator.edit_log.edits_of, [item_id])
-        described = await asyncio.to_thread(
-            describe_item, item_id, edits, found, default.times, coordinator.pauses.log.paused_among
-        )
-        if described is None:
+        if not (described := await asyncio.to_thread(_describe, coordinator, [(item_id, found)], default.times)):
             raise HttpError(404, f"The catalog has no item {shown(item_id)}.")
-        return json_reply(schemas.Item(**described))
+        return json_reply(described[0])
 
     @route("POST", "/catalog/{name}/pause", takes=schemas.Named, gives=schemas.Paused)
     async def pause(self, request: web.Request) -> web.Response:
@@ -144,6 +157,14 @@ class CatalogRoutes:
         worker = self._versions.find(request.match_info["name"], None if trial.version is None else str(trial.version))
         command = commands.Preview(parsed) if item_id is None else commands.Explain(parsed, item_id)
         return web.Response(body=await _call(worker.child, command), content_type="application/json")
+
+
+def _describe(
+    coordinator: EditCoordinator, found: list[tuple[str, ItemState]], version: VersionTimes
+) -> list[schemas.Item]:
+    """Those of the items that the catalog has, under the state's edits and pauses. Call it in a thread."""
+    edits = coordinator.edit_log.edits_of([item_id for item_id, _ in found])
+    return [schemas.Item(**one) for one in describe_items(found, edits, version, coordinator.pauses.log.paused_among)]
 
 
 async def _call(child: Child, command: Command[Result]) -> Result:

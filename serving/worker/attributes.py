@@ -1,6 +1,5 @@
 """Finds the names of the user attributes that a model reads."""
 
-
 import numpy as np
 import torch
 

@@ -12,6 +12,7 @@ import numpy as np
 from silvergrace.catalog.settings import Columns
 from silvergrace.live.edits import ABSENT, Change, ItemState, PublishedRow
 from silvergrace.live.feeds import CELL_STATE, LACKING
+from silvergrace.live.item_pages import ItemPage, PageQuery
 from silvergrace.live.number_edits import NumberEdits, Numbers, Page
 from silvergrace.live.pauses import Coverage, Names
 from silvergrace.live.times import VersionTimes
@@ -79,7 +80,7 @@ class Infer(Command[InferResult | Stale]):
 class ThreadedCommand(Command[Result]):
     """A command that runs in a thread, beside the batches. Those of one thread run in the order sent."""
 
-    thread: ClassVar[Literal["pause", "edit", "read"]] = "edit"  # so no pause and no reading waits for an edit
+    thread: ClassVar[Literal["pause", "edit", "read", "list"]] = "edit"  # so none of these waits for another
     # Whether all ranks take it at the same point between batches, so that a request sees it on all of them or on none.
     # If it fails, only a restart from the state mends the process.
     in_step: ClassVar[bool] = False
@@ -146,6 +147,16 @@ class Find(ThreadedCommand[ItemState]):
 
     item_id: str
     thread = "read"
+
+
+class ListItems(ThreadedCommand[ItemPage]):
+    """Finds a page of the items that match, and counts them all."""
+
+    query: PageQuery
+    thread = "list"
+
+    def merge(self, results: list[ItemPage]) -> ItemPage:
+        return ItemPage.of_parts(results, self.query.limit)
 
 
 class Stage(ThreadedCommand[None]):
@@ -237,5 +248,6 @@ class Explain(ThreadedCommand[bytes]):
 # A shard takes a `CatalogCommand` too. Only a whole version takes the rest.
 EditCommand = Stage | StageNumbers | Prepare | Commit | Abort
 PauseCommand = Pause | PauseOnly | Cover
-CatalogCommand = EditCommand | PauseCommand | LookUp | LookUpCells | ListFolded | Find | Warm | ReportStatus
+ReadCommand = LookUp | LookUpCells | ListFolded | Find | ListItems | ReportStatus
+CatalogCommand = EditCommand | PauseCommand | ReadCommand | Warm
 WorkerCommand = CatalogCommand | RestorePauses | CatchUp | FollowEdits | Preview | Explain

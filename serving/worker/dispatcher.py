@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import sys
+import threading
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +17,9 @@ from silvergrace.serving.monitoring.logs import log
 from silvergrace.serving.rpc.channel import Failure, Result
 from silvergrace.serving.worker.commands import ThreadedCommand
 from silvergrace.text.messages import last_line
+
+_usual_intervals: list[float] = []  # Python's switch interval, once for each long step that is under way
+_counting = threading.Lock()
 
 
 class Dispatcher:
@@ -34,20 +38,25 @@ class Dispatcher:
 
     def _attempt(self, command: ThreadedCommand[Result]) -> Result | Failure:
         try:
-            return self._execute_sharing_the_gil(command) if command.thread == "edit" else self.execute(command)
+            is_long = command.thread in ("edit", "list")
+            return self._execute_sharing_the_gil(command) if is_long else self.execute(command)
         except Exception as error:
             if command.in_step:
                 self._die(error)
             return self._failure(error)
 
     def _execute_sharing_the_gil(self, command: ThreadedCommand[Result]) -> Result:
-        """Runs an edit's step. Serving gives up the GIL many times a batch, and would wait 5 ms for it each time."""
-        usual = sys.getswitchinterval()
-        sys.setswitchinterval(limits.SWITCH_SECONDS)
+        """Runs a long step. Serving gives up the GIL many times a batch, and would wait 5 ms for it each time."""
+        with _counting:
+            _usual_intervals.append(_usual_intervals[0] if _usual_intervals else sys.getswitchinterval())
+            sys.setswitchinterval(limits.SWITCH_SECONDS)
         try:
             return self.execute(command)
         finally:
-            sys.setswitchinterval(usual)
+            with _counting:
+                if len(_usual_intervals) == 1:
+                    sys.setswitchinterval(_usual_intervals[0])
+                _usual_intervals.pop()
 
     def _die(self, error: Exception) -> NoReturn:
         log("change failed", logging.ERROR, error, model=self._name, version=self._version)

@@ -11,6 +11,7 @@ from silvergrace.explain.reasons import explain
 from silvergrace.live.catalog import PreparedEdit
 from silvergrace.live.edits import Change
 from silvergrace.live.engine import LiveEngine
+from silvergrace.live.listing import list_items
 from silvergrace.live.published_numbers import MergedColumn
 from silvergrace.request.parsing import Request
 from silvergrace.request.response import Response
@@ -47,6 +48,8 @@ class LocalCatalog:
                 return catalog.published.folded_ids()
             case commands.Find(item_id):
                 return catalog.find(item_id)
+            case commands.ListItems(query):
+                return list_items(catalog, query)
             case commands.Stage(changes):
                 self._staged += changes
             case commands.StageNumbers(_, times):

@@ -72,6 +72,15 @@ def read_flights(targeting: Targeting, view: Eligibility, positions: Tensor) -> 
     return flights
 
 
+def out_of_flight(targeting: Targeting, view: Eligibility, time: float) -> np.ndarray:
+    """Whether the item at each position is outside its flight then, and some spare places after them."""
+    starts, lasts = targeting.range_bounds
+    outside = (targeting.range_slots == 0) & ((starts > time) | (lasts < time))
+    by_fact = torch.nn.functional.pad(outside, [1 + targeting.sets, 1])
+    facts = (view.literals >> 1).clamp_(max=len(by_fact) - 1)
+    return by_fact.index_select(0, facts.flatten()).view(facts.shape).any(0).T.flatten().cpu().numpy()
+
+
 def read_sids(trie: Trie, rows: Tensor) -> Tensor:
     """The rows' Semantic IDs, int64 [n, L], on the CPU."""
     positions, codes, first = trie.positions[rows.to(trie.positions.device)], [], 0

@@ -20,12 +20,13 @@ from silvergrace.live.edited_items import EditedItems
 from silvergrace.live.edits import Change, ItemState, merge
 from silvergrace.live.feeds import BY_ROW, CELL_STATE, IN_PLACE, LACKING
 from silvergrace.live.in_place import InPlaceColumns, Rewrite
-from silvergrace.live.mask import REPLACED, LiveMask
+from silvergrace.live.mask import REPLACED, LiveMask, statuses_of
 from silvergrace.live.number_edits import Numbers, number_digests
 from silvergrace.live.pauses import Coverage, Names
 from silvergrace.live.published import PublishedItems
 from silvergrace.live.published_numbers import MergedColumn, merge_numbers, table_digests
 from silvergrace.live.reencoding import ReencodingRule
+from silvergrace.live.stopped_items import StoppedItems, stopped_after
 from silvergrace.live.times import VersionTimes
 from silvergrace.live.unsplit_lists import refuse_unsplit
 from silvergrace.runtime.engine import Engine
@@ -43,6 +44,7 @@ class PreparedEdit(NamedTuple):
     rewrite: Rewrite | None
     rebuilt: Rebuilt
     masks: dict[Segment, LiveMask]  # of all the segments of its snapshot
+    stopped: StoppedItems
 
 
 class LiveCatalog:
@@ -60,9 +62,10 @@ class LiveCatalog:
         self.builder = FreshBuilder(engine, self.published, self.config)
         self.paused: tuple[set[str], ...] = (set(), set(), set())  # as `Names`
         self.withheld: dict[str, str] = {}  # why this model cannot serve some of the upserted items
+        self._stopped: StoppedItems = ()
         self.in_place = InPlaceColumns(engine, self.published, self.config)
         self.held, self.overridden = (EditedItems(self._base.ids.size(), self.in_place.candidates) for _ in range(2))
-        self._switching = threading.Lock()  # held to read or change the masks, and never while an edit is prepared
+        self.switching = threading.Lock()  # held to read or change the masks, and never while an edit is prepared
 
     def columns(self) -> list[str]:
         return self._engine.snapshot.columns()
@@ -71,8 +74,18 @@ class LiveCatalog:
         return sum(int(np.count_nonzero(~segment.replaced)) for segment in self._engine.snapshot.segments[1:])
 
     def find(self, item_id: str) -> ItemState:
-        title = self._base.titles([item_id]).get(item_id, "")
-        return ItemState(self.published.published_rows([item_id])[0], title, self.withheld.get(item_id))
+        return self.find_all([item_id])[0]
+
+    def find_all(self, ids: list[str]) -> list[ItemState]:
+        titles, rows = self._base.titles(ids), self.published.published_rows(ids)
+        return [ItemState(row, titles.get(id, ""), self.withheld.get(id)) for id, row in zip(ids, rows)]
+
+    def statuses(self) -> tuple[dict[Segment, np.ndarray], StoppedItems]:
+        """The status of each segment's items, flights aside, and the items that none serves, all at one moment."""
+        with self._running():
+            with self.switching:
+                reasons, stopped = {segment: mask.reasons() for segment, mask in self._masks.items()}, self._stopped
+            return {segment: statuses_of(one) for segment, one in reasons.items()}, stopped
 
     def cell_states(self, ids: list[str], names: list[str]) -> np.ndarray:
         """The `CELL_STATE` of each item in each column. Only the thread that prepares edits may ask."""
@@ -103,7 +116,7 @@ class LiveCatalog:
 
     def pause(self, names: Names, paused: bool = True) -> None:
         """Pauses or resumes. No request that is submitted afterwards sees the earlier state."""
-        with self._switching, self._running():
+        with self.switching, self._running():
             for ids, named in zip(self.paused, names):
                 (ids.update if paused else ids.difference_update)(named)
             for mask in self._masks.values():
@@ -119,12 +132,12 @@ class LiveCatalog:
         self.pause(Names(*map(list, self.paused)).without(names), False)
 
     def coverage(self, names: Names) -> Coverage:
-        with self._switching, self._running():
+        with self.switching, self._running():
             return Coverage.of_parts([mask.coverage(names) for mask in self._masks.values()])
 
     def warmup(self) -> None:
         """Does the work of a pause and changes nothing, so that the first real one loads no kernel."""
-        with self._switching, self._running():
+        with self.switching, self._running():
             self._masks[self._base].warmup()
         self.pause(Names([], [], []))
 
@@ -136,7 +149,7 @@ class LiveCatalog:
         numbers: Sequence[MergedColumn] = (),
     ) -> PreparedEdit:
         """Builds what changes to distinct items call for. Unless `strict`, a bad row is withheld and not refused."""
-        ids, rows = [change.item_id for change in changes], []
+        ids, rows, deleted = [change.item_id for change in changes], [], []
         restored, held, overridden = {}, {}, {}
         for (item_id, edit, *_), published in zip(changes, self.published.published_rows(ids)):
             merged = self._reencoding.revise(item_id, merge(edit, published, version), edit, published, version)
@@ -144,6 +157,8 @@ class LiveCatalog:
                 held[item_id] = merged.held or [PRESENCE]
             if merged.overridden:
                 overridden[item_id] = merged.overridden
+            if merged.deleted:
+                deleted.append(Row(item_id, split_cells(merged.values or edit.rest, self._marks)))
             if (values := merged.served) is None:
                 continue
             indexed = published.indexed if merged.content is None else None
@@ -162,7 +177,9 @@ class LiveCatalog:
         cells = self.in_place.cells_of(self.published.rows(list(restored)), list(restored.values()))
         if rewrite := self.in_place.prepare([*cells, *((one.name, (one.rows, one.numbers)) for one in numbers)]):
             rebuilt = rebuilt._replace(snapshot=copy.copy(rebuilt.snapshot))  # so that requests are encoded again
-        return PreparedEdit(set(ids), set(restored), held, overridden, numbers, rewrite, rebuilt, masks)
+        withheld = [row for row in rows if row.item_id in rebuilt.faults]
+        stopped = stopped_after(self._stopped, ids, deleted, withheld, self.config)
+        return PreparedEdit(set(ids), set(restored), held, overridden, numbers, rewrite, rebuilt, masks, stopped)
 
     def commit(self, edit: PreparedEdit) -> None:
         """Serves a prepared edit. Every request sees all of it or none."""
@@ -172,11 +189,11 @@ class LiveCatalog:
             (base, base.positions.known(list(edit.restored)), False),
             *((segment, np.array(positions, np.int32), True) for segment, positions in hidden.items()),
         ]
-        with self._switching, self._running():
+        with self.switching, self._running():
             for added in set(edit.masks.values()) - set(self._masks.values()):
                 added.pause(self.paused, True)
                 added.show(added.planes())
-            self._masks = edit.masks
+            self._masks, self._stopped = edit.masks, edit.stopped
             for segment, positions, replaced in marks:
                 self._masks[segment].mark(REPLACED, positions, replaced)
             changed = {self._masks[segment] for segment, positions, _ in marks if len(positions)}

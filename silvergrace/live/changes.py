@@ -10,7 +10,18 @@ from silvergrace.catalog.column_names import OWNERS
 from silvergrace.catalog.digests import content_digests
 from silvergrace.catalog.rows import CONTENT, PRESENCE, ItemContent, Row, Value
 from silvergrace.errors import InputError
-from silvergrace.live.edits import Change, Edit, ItemState, PublishedRow, deleted, latest_edit, merge, settle, upserted
+from silvergrace.live.edits import (
+    Change,
+    Edit,
+    ItemState,
+    MergedItem,
+    PublishedRow,
+    deleted,
+    latest_edit,
+    merge,
+    settle,
+    upserted,
+)
 from silvergrace.live.pauses import Names
 from silvergrace.live.times import VersionTimes
 from silvergrace.rules.canonical import canonicalize
@@ -89,30 +100,36 @@ def plan_settling(
     return [change for change in changes if change.edit != edits.get(change.item_id)]
 
 
-def describe_item(
-    item_id: str,
+def describe_items(
+    found: Sequence[tuple[str, ItemState]],
     edits: Mapping[str, Edit],
-    found: ItemState,
     version: VersionTimes,
     paused_among: Callable[[Names], Names],
-) -> dict[str, Any] | None:
-    """An item's status, its row and its edited columns, or None for an unknown id."""
-    edit = latest_edit(edits, item_id, found.published)
-    merged = merge(edit, found.published, version)
-    if merged.values is None and not merged.deleted:
-        return None
-    row = Row(item_id, edit.rest if merged.values is None else merged.values)
-    names = Names([item_id], *(list(row.values.get(column) or ()) for column in OWNERS))
+) -> list[dict[str, Any]]:
+    """The status, the row and the edited columns of each item that the catalog has. An unknown id is left out."""
+    known, names = [], list[Names]()
+    for item_id, state in found:
+        edit = latest_edit(edits, item_id, state.published)
+        if (merged := merge(edit, state.published, version)).values is not None or merged.deleted:
+            row = Row(item_id, edit.rest if merged.values is None else merged.values)
+            known.append((row, edit, merged, state))
+            names.append(Names([item_id], *(list(row.values.get(column) or ()) for column in OWNERS)))
+    every = (list(dict.fromkeys(id for one in names for id in one[field])) for field in range(len(Names._fields)))
+    paused = list(map(set, paused_among(Names(*every))))
+    return [_describe(*item, not all(map(set.isdisjoint, paused, one))) for item, one in zip(known, names)]
+
+
+def _describe(row: Row, edit: Edit, merged: MergedItem, found: ItemState, is_paused: bool) -> dict[str, Any]:
     start, end = row.flight()
     reasons = {
         "deleted": merged.deleted,
         "withheld": found.withheld is not None,
-        "paused": any(paused_among(names)),
+        "paused": is_paused,
         "out_of_flight": not start <= time.time() < end,
         "serving": True,
     }
     item = {
-        "item_id": item_id,
+        "item_id": row.item_id,
         "title": (merged.content.text if merged.content else found.title) or None,
         "targeting": row.targeting or None,
         "start": moment(start),

@@ -10,7 +10,7 @@ from silvergrace.catalog.feed import Feed
 from silvergrace.catalog.reader.upserts import read_feed_or_rows
 from silvergrace.errors import InputError
 from silvergrace.live.catalog import LiveCatalog
-from silvergrace.live.changes import describe_item, plan_deletes, plan_upserts
+from silvergrace.live.changes import describe_items, plan_deletes, plan_upserts
 from silvergrace.live.edits import Cell, Change, Edit, PublishedRow, latest_edit
 from silvergrace.live.feeds import FeedPlan, plan_feed
 from silvergrace.live.number_edits import Numbers
@@ -75,9 +75,9 @@ class Editor:
         found = self.catalog.find(item_id)
         with self._editing:
             edits = self._edits_of([item_id], [found.published])
-        if (described := describe_item(item_id, edits, found, self.times, self._paused_among)) is None:
+        if not (described := describe_items([(item_id, found)], edits, self.times, self._paused_among)):
             raise InputError(f"the catalog has no item {shown(item_id)}.")
-        return described
+        return described[0]
 
     def _paused_among(self, names: Names) -> Names:
         return Names(*([id for id in ids if id in paused] for ids, paused in zip(names, self.catalog.paused)))

@@ -13,6 +13,7 @@ from silvergrace.indexing.read_back import read_lists
 from silvergrace.kernels.select.bitmap import bit_values, pack_bits
 from silvergrace.layers.eligibility.bloom import BloomIndex
 from silvergrace.layers.generative.generator import Generator
+from silvergrace.live.item_pages import PAUSED, UNLISTED
 from silvergrace.live.pauses import Coverage, Names
 from silvergrace.runtime.index import Segment
 
@@ -60,6 +61,10 @@ class LiveMask:
             rows = torch.from_numpy(positions).to(self._reasons.device).long()
             self._reasons[rows] = self._reasons[rows] & (0xFF ^ reason) | reason * holds
 
+    def reasons(self) -> Tensor:
+        """A copy of each item's reasons, for `statuses_of`."""
+        return self._reasons.clone()
+
     def warmup(self) -> None:
         """Takes every step of `pause`, for the reason 0, which is none."""
         self.mark(0, np.zeros(1, np.int32))
@@ -94,3 +99,8 @@ class LiveMask:
 
     def _cells(self, name: str) -> Tensor:
         return self._bloom.cells[self._filters.names.index(name)].T.flatten()[: len(self._reasons)]
+
+
+def statuses_of(reasons: Tensor) -> np.ndarray:
+    """Each item's status, but for its flight."""
+    return (reasons > 0).to(torch.uint8).mul_(PAUSED).masked_fill_(reasons >= REPLACED, UNLISTED).cpu().numpy()

@@ -67,7 +67,7 @@ class PublishedItems:
     def encodings(self, ids: Sequence[str]) -> Encodings:
         """The encodings of items that the file has."""
         pipeline, rows = self._module.pipeline, torch.from_numpy(self._ids.find(list(ids))).long()
-        with self._reading():
+        with self.reading():
             cache, placed = pipeline.cache, rows.to(pipeline.cache.scales.device)
             sids = (
                 rows.new_zeros(len(rows), 0) if pipeline.generator is None else read_sids(pipeline.generator.trie, rows)
@@ -75,6 +75,14 @@ class PublishedItems:
             entries = cache.entries[placed].cpu() if len(cache.entries) else torch.zeros_like(rows).int()
             codes, scales = cache.codes[placed].cpu(), cache.scales[placed].cpu()
             return Encodings(sids, cache.centred(placed).cpu(), codes, scales, entries)
+
+    def reading(self, after_changes: bool = False) -> AbstractContextManager[object]:
+        """Has a GPU read beside its requests. With `after_changes`, it first waits for what is queued by now."""
+        if self._stream is None:
+            return nullcontext()
+        if after_changes:
+            self._stream.wait_stream(torch.cuda.default_stream(self._stream.device))
+        return torch.cuda.stream(self._stream)
 
     def _folded(self, ids: Sequence[str]) -> Iterable[tuple[int, str]]:
         if (source := self._module.source) is None or source.folded_rows is None:
@@ -86,7 +94,7 @@ class PublishedItems:
         if not len(rows):
             return []
         module, pipeline, texts = self._module, self._module.pipeline, self._module.texts
-        with self._keeping, self._reading():
+        with self._keeping, self.reading():
             flights = read_flights(pipeline.targeting, pipeline.eligibility, rows)
             attributes = read_attributes(self._compiler, pipeline.eligibility.bloom, rows)
         columns: dict[str, Iterable[Value]] = {
@@ -102,6 +110,3 @@ class PublishedItems:
         if texts is not None and texts.rules is not None:
             columns["targeting"] = map(rule_value, read_texts(texts.rules, texts.rule_of[rows].tolist()))
         return [dict(zip(columns, cells)) for cells in zip(*columns.values())]
-
-    def _reading(self) -> AbstractContextManager[object]:
-        return nullcontext() if self._stream is None else torch.cuda.stream(self._stream)

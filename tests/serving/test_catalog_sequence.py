@@ -14,7 +14,7 @@ from contextlib import ExitStack
 from datetime import datetime
 from http.client import HTTPException
 from types import SimpleNamespace
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import pytest
 
@@ -22,7 +22,7 @@ from silvergrace.cli.folding import with_edits
 from silvergrace.publish import build
 from tests.histories import topic_texts
 from tests.plain_catalog import Ad, random_ad, random_feed, random_names
-from tests.random_rules import LISTS, POOLS
+from tests.random_rules import LISTS, POOLS, random_rule, verdict
 from tests.serving.hosts import Host, has_ended, serving, wait_until
 from tests.serving.plain_host import PlainHost, canonical
 from tests.serving.ranks import ByHand, family
@@ -292,10 +292,29 @@ class Run(ExitStack):
                 for name in (found.keys() | expected.keys()) - {"targeting", "start", "end"}:
                     assert canonical(found.get(name)) == canonical(expected.get(name)), (id, name)
 
+    def check_listing(self):
+        """A page of the items that pass a filter, and of those that are paused or deleted."""
+        catalog, rule = self.plain.catalog(), random_rule(random.Random(self.plain.now), 1)
+        ads = {id: Ad.of(row) for id, row in self.plain.rows().items()}
+        passing = sorted(id for id, ad in ads.items() if verdict(rule, ad.attributes))
+        query = urlencode({"filter": rule.text, "status": "serving,paused,out_of_flight", "limit": 4})
+        page = self.host.manage("GET", f"/catalog/ads/items?{query}").json
+        assert (page["count"], page["next"]) == (len(passing), passing[3] if passing[4:] else None)
+        assert [one["item"]["item_id"] for one in page["items"]] == passing[:4]
+        page = self.host.manage("GET", "/catalog/ads/items?status=paused,deleted").json
+        deleted = (
+            id for id, item in self.plain.items.items() if item.is_deleted(self.plain.versions[self.plain.default])
+        )
+        stopped = dict.fromkeys(filter(catalog.is_paused, ads), "paused") | dict.fromkeys(deleted, "deleted")
+        assert {one["item"]["item_id"]: one["status"] for one in page["items"]}.items() >= stopped.items()
+        assert page["count"] == len(page["items"])
+
     def step(self, action, **options):
         self.done[action] += 1
         getattr(self, action)(**options)
         self.check()
+        if action not in QUICK or self.done.total() % 10 == 0:
+            self.check_listing()
         self.moments.append((self.plain.tick(), time.time()))
 
     def wander(self, steps, slow_share=0.0):

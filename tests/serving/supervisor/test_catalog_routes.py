@@ -5,6 +5,7 @@ import sqlite3
 import time
 from contextlib import closing
 from http.client import HTTPConnection
+from urllib.parse import urlencode
 
 import numpy as np
 import pytest
@@ -57,6 +58,24 @@ def test_a_pause_names_one_of_two_ids_that_a_float_cannot_tell_apart(host):
     assert overview["paused"] == {"item_ids": BIG[1:], "campaign_ids": ["c"], "advertiser_ids": []}
     assert overview["paused_counts"] == {"item_ids": 1, "campaign_ids": 1, "advertiser_ids": 0}
     assert {version: one["fresh_items"] for version, one in overview["versions"].items()} == {"9": 2, "10": 2}
+
+
+def test_a_listing_pages_what_the_route_of_one_item_gives_and_counts_what_a_pause_would_stop(host):
+    def listed(**parameters):
+        return host.manage("GET", f"/catalog/ads/items?{urlencode(parameters)}").json
+
+    assert host.change("upsert", items=rows(*NEW, campaign_id="c")).status == 200
+    assert host.change("delete", item_ids=["b"]).status == host.change("pause", item_ids=["a"]).status == 200
+    first = listed(filter="campaign_id = 'c'", limit=3, status="")
+    last = listed(filter="campaign_id = 'c'", limit=3, after=first["next"])
+    assert (first["count"], first["next"], last["count"], last["next"]) == (4, "a", 4, None)
+    singly = [host.manage("GET", f"/catalog/ads/items/{id}").json for id in sorted(NEW)]
+    assert first["items"] + last["items"] == singly
+    assert [one["status"] for one in singly] == ["serving", "serving", "paused", "deleted"]
+    covered = listed(filter="campaign_id = 'c'", status="serving,paused,out_of_flight", limit=0)
+    assert covered == {"items": [], "count": host.change("pause", campaign_ids=["c"]).json["matched"], "next": None}
+    assert [listed(**wrong)["code"] for wrong in ({"filter": "prise < 0"}, {"limit": "all"}, {"page": 2})] == [400] * 3
+    assert host.manage("GET", "/catalog/other/items").status == 404
 
 
 def test_an_item_that_another_version_cannot_use_is_withheld_there_visibly(host, store):
