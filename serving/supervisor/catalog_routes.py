@@ -10,7 +10,7 @@ from aiohttp import web
 from silvergrace.errors import InputError
 from silvergrace.live.changes import describe_items
 from silvergrace.live.edits import ItemState
-from silvergrace.live.item_pages import PageQuery
+from silvergrace.live.item_pages import PARAMETERS, PageQuery
 from silvergrace.live.pauses import Names, parse_ids, parse_names
 from silvergrace.live.times import VersionTimes
 from silvergrace.request.values import read_id
@@ -55,7 +55,7 @@ class CatalogRoutes:
         statuses = {version: clients[version].status for version in sorted(clients, key=version_order)}
         return json_reply(schemas.Overview(paused._asdict(), counts, statuses))
 
-    @route("GET", "/catalog/{name}/items", gives=schemas.Items, query=("filter", "status", "limit", "after"))
+    @route("GET", "/catalog/{name}/items", gives=schemas.Items, query=PARAMETERS)
     async def list_items(self, request: web.Request) -> web.Response:
         """A page of the default version's items that pass a filter and have a status, and the count of them all."""
         name, coordinator = self._find(request)

@@ -13,6 +13,7 @@ from silvergrace.text.messages import shown, suggest
 STATUSES = ("serving", "out_of_flight", "paused", "withheld", "deleted")  # an item has the last that is true of it
 SERVING, OUT_OF_FLIGHT, PAUSED, WITHHELD, DELETED, UNLISTED = range(6)
 ID = "item_id"  # which a listing's filter may test, though it is no attribute
+PARAMETERS = ("filter", "status", "limit", "after", "id")
 DEFAULT_LIMIT, MAX_LIMIT = 100, 1000
 
 
@@ -23,12 +24,13 @@ class PageQuery(Struct):
     statuses: list[int]
     limit: int
     after: str
+    item_id: str  # the only one that may match, or "" for any
     time: float  # at which flights are judged
 
     @classmethod
     def of(cls, parameters: Mapping[str, str]) -> "PageQuery":
         """Checks a URL's parameters. One that is empty counts as absent."""
-        text, status, limit = (parameters.get(name, "").strip() for name in ("filter", "status", "limit"))
+        text, status, limit, after, item_id = (parameters.get(name, "").strip() for name in PARAMETERS)
         names = [name.strip() for name in status.split(",")] if status else STATUSES
         for name in names:
             if name not in STATUSES:
@@ -36,8 +38,8 @@ class PageQuery(Struct):
         if limit and not (limit.isascii() and limit.isdigit() and len(limit) < 10 and int(limit) <= MAX_LIMIT):
             raise InputError(f"parameter limit: expected an integer from 0 to {MAX_LIMIT:,}, not {shown(limit)}.")
         statuses = sorted(set(map(STATUSES.index, names)))
-        query = cls(text, statuses, int(limit or DEFAULT_LIMIT), parameters.get("after", ""), time.time())
-        if not all(one.isascii() or one.encode(errors="ignore").decode() == one for one in (text, query.after)):
+        query = cls(text, statuses, int(limit or DEFAULT_LIMIT), after, item_id, time.time())
+        if not all(one.isascii() or one.encode(errors="ignore").decode() == one for one in (text, after, item_id)):
             raise InputError("the parameters are not UTF-8. Percent-encode their UTF-8.")
         query.rule()
         return query

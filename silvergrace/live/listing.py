@@ -21,7 +21,7 @@ from silvergrace.layers.eligibility.bloom import BloomIndex
 from silvergrace.live.catalog import LiveCatalog
 from silvergrace.live.item_pages import ID, OUT_OF_FLIGHT, SERVING, UNLISTED, ItemPage, PageQuery
 from silvergrace.live.stopped_items import StoppedTable
-from silvergrace.rules.parser import Rule, Test
+from silvergrace.rules.parser import Rule
 from silvergrace.rules.values import unicode_forms
 from silvergrace.runtime.encoding.filters import FilterPrograms
 from silvergrace.runtime.encoding.text_index import TextIndex
@@ -44,6 +44,8 @@ def list_items(catalog: LiveCatalog, query: PageQuery) -> ItemPage:
     for part in _parts(catalog, query):
         chosen = functools.reduce(np.logical_or, (part.statuses == status for status in query.statuses))
         chosen &= _verdicts(rule, part)
+        if query.item_id:
+            chosen &= _having_ids([query.item_id], part)
         count, columns = count + int(np.count_nonzero(chosen)), columns + part.columns
         if query.limit:
             first = _first_ids(first, id_array(part.ids), chosen, query)
@@ -82,16 +84,17 @@ def _verdicts(rule: Rule, part: _Part) -> np.ndarray:
         elif step != "test":
             stack.append(np.full((size + 7) // 8, 0xFF * (step == "true"), np.uint8))
         elif (test := next(tests)).attribute == ID:
-            stack.append(np.packbits(_having_ids(test, part), bitorder="little"))
+            named = _having_ids([form for key in test.values for form in unicode_forms(key)], part)
+            stack.append(np.packbits((named | (test.kind == "present")) != test.negated, bitorder="little"))
         else:
             stack.append(part.passing(rule._replace(tests=[test], postfix=[step]))[: (size + 7) // 8])
     return np.unpackbits(stack.pop(), count=size, bitorder="little").view(bool)
 
 
-def _having_ids(test: Test, part: _Part) -> np.ndarray:
-    found = np.full(len(part.statuses), test.kind == "present")
-    found[part.ids.known([form for key in test.values for form in unicode_forms(key)])] = True
-    return found != test.negated
+def _having_ids(ids: list[str], part: _Part) -> np.ndarray:
+    found = np.zeros(len(part.statuses), bool)
+    found[part.ids.known(ids)] = True
+    return found
 
 
 def _in_table(table: StoppedTable, rule: Rule) -> np.ndarray:

@@ -102,7 +102,8 @@ def test_an_item_is_found_by_its_id_whatever_became_of_it(path, device):
         "deleted": ["gone", "item-2", "never"],
     }
     for id in (id for some in by_status.values() for id in some):
-        assert ids(model, filter=f"item_id = '{id}'") == [id]
+        assert ids(model, filter=f"item_id = '{id}'") == ids(model, id=id) == [id]
+    assert ids(model, id="item-1", status="serving") == ids(model, id="unknown") == []
     assert ids(model, filter="item_id IN (7, 'x') OR campaign_id = 'c'") == ["7", "item-4", "item-5"]
     assert ids(model, filter="NOT item_id = 'item-3' AND campaign_id = 'b'") == ["item-2"]
     model.delete(["007", "7", "cafe\u0301"])
