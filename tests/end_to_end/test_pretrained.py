@@ -19,6 +19,7 @@ from tests.bare import recommend_call, run_bare
 from tests.checkpoints import sid_names, tiny_model, tiny_tokenizer
 from tests.custom_modules import Plain
 from tests.editing import Recorded
+from tests.serving.stage import Stage
 from tests.worlds import MODES, TINY, WIDTH, World, assert_alike, assert_promises, events_for
 
 transformers = pytest.importorskip("transformers")
@@ -167,6 +168,19 @@ def test_every_back_end_agrees_with_transformers_before_and_after_edits(own, loa
     if not interpreted:
         check_exhaustive(own, model, 8, edited=False)
     check_exhaustive(own, model, 1 if interpreted else 8)
+
+
+def test_a_hosts_front_end_makes_prompts_of_published_and_upserted_items(owns):
+    own = owns("t5")
+    stage, (first, second, *_) = Stage(silvergrace.load(own.path, "cpu")), own.sids
+
+    async def steps():
+        stage.upsert({"item_id": "new", "sid": list(NEW[0]), "text": "new"})
+        for given in ({"history": [first, "new", second]}, {"prompt_ids": [3, 4, 5]}):
+            assert await stage.assert_as_retrieve(given | {"time": 0})
+            assert stage.received == [(True, False)]
+
+    stage.run(steps)
 
 
 def test_the_scripted_file_agrees_with_transformers(own, device):
