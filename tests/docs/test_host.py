@@ -23,7 +23,8 @@ def unnamed(path):
 
 def routes_shown():
     """A route without a method has that of the one before it, and a part in brackets may be left out."""
-    for row in re.findall(r"^\| (`[A-Z]+ /.*?) \|", prose("docs/serving.md") + prose("docs/experiments.md"), re.M):
+    text = "".join(prose(f"docs/{page}.md") for page in ("serving", "experiments", "replicas"))
+    for row in re.findall(r"^\| (`[A-Z]+ /.*?) \|", text, re.M):
         method = None
         for named, path in re.findall(r"`(?:([A-Z]+) )?(/[^`?]*)", row):
             method = named or method

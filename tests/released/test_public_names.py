@@ -117,7 +117,7 @@ def test_commands():
         "compare": "model! --events! --users --exclude-seen --validation --after --until --against "
         "--fail-below --out! --device",
         "export": "model! --out! --k --mode --cap --device",
-        "serve": "path! --state --host --port --management-port --metrics-port --device",
+        "serve": "path! --state --max-stale --host --port --management-port --metrics-port --device",
         "state copy": "source! target!",
         "state move": "state! old! new!",
         "state drop": "state! name!",

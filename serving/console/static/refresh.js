@@ -13,8 +13,9 @@ export async function change(status, doing, done, act) {
   lastStatus = null;
   fill(status, notice(doing));
   try {
-    await act();
-    fill(status, notice(done, "good"));
+    const behind = (await act())?.behind ?? [];
+    const warning = `${done} These replicas have not applied it yet: ${behind.join(", ")}.`;
+    fill(status, behind.length ? notice(warning, "warn") : notice(done, "good"));
   } catch (error) {
     fill(status, notice(error.message, "bad"));
   }

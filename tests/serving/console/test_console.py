@@ -170,6 +170,9 @@ def test_campaigns_and_advertisers_are_paused_by_id(operator):
         operator.press("Resume")
         expect(operator.panel("Pauses")).to_contain_text("Nothing is paused")
         expect_ids(operator, TITLES)
+    page.route("**/catalog/ads/pause", lambda route: route.fulfill(json={"status": "paused", "behind": ["b:80/1f"]}))
+    operator.press("Pause")
+    expect(operator.panel("Pauses").locator(".notice.warn")).to_contain_text("have not applied it yet: b:80/1f")
 
 
 def test_a_version_is_loaded_tried_promoted_and_rolled_back(operator, host):
