@@ -16,13 +16,13 @@ from silvergrace.serving.http.ports import application, json_reply
 from silvergrace.serving.limits import HttpError
 from silvergrace.serving.monitoring.shared_metrics import CHILDREN
 from silvergrace.serving.storage.model_repository import parse_url, version_order
-from silvergrace.serving.supervisor import traffic
 from silvergrace.serving.supervisor.catalog_routes import CatalogRoutes
 from silvergrace.serving.supervisor.children import RESTARTS
 from silvergrace.serving.supervisor.experiment_routes import ExperimentRoutes
 from silvergrace.serving.supervisor.replica_status import ReplicaList
 from silvergrace.serving.supervisor.replicas import Replicas
 from silvergrace.serving.supervisor.rollouts import Rollouts
+from silvergrace.serving.supervisor.traffic import TrafficRoutes
 from silvergrace.serving.supervisor.versions import Versions
 from silvergrace.text.messages import shown
 
@@ -44,10 +44,12 @@ def management_application(versions: Versions, replicas: Replicas, results: Expe
             access.check_site(request, bool(tokens))
             access.check_token(request, tokens)
 
-    rollouts = Rollouts(versions, replicas)
+    rollouts, traffic = Rollouts(versions, replicas), TrafficRoutes(versions)
     experiments = ExperimentRoutes(versions, rollouts, results)
-    owners = VersionRoutes(versions, rollouts, replicas), CatalogRoutes(versions, replicas), experiments
-    return application(routes_of("silvergrace management", *owners, strict=True) + console.routes(), admit)
+    owners = VersionRoutes(versions, rollouts, replicas), CatalogRoutes(versions, replicas), experiments, traffic
+    app = application(routes_of("silvergrace management", *owners, strict=True) + console.routes(), admit)
+    app.cleanup_ctx.append(traffic.recording)
+    return app
 
 
 def metrics_application() -> web.Application:
@@ -145,13 +147,6 @@ class VersionRoutes:
     async def list_replicas(self, request: web.Request) -> web.Response:
         """The hosts that share this one's state, with their versions, lag and last contact."""
         return json_reply(await self._replicas.report())
-
-    @route("GET", "/traffic")
-    async def count_traffic(self, request: web.Request) -> web.Response:
-        """Running totals of the inference calls, and of each loaded version."""
-        workers = sorted(self._versions.workers.items())
-        versions = [(name, version) for name, held in workers for version in sorted(held, key=version_order)]
-        return json_reply(await asyncio.to_thread(traffic.totals, versions))
 
     def _edits(self, name: str, version: str) -> dict[str, int | None]:
         client = self._versions.coordinators[name].clients.get(version)  # which a later call may have unloaded

@@ -1,50 +1,60 @@
-"""The metrics' running totals, as the console reads them."""
+"""The routes that give the inference port's traffic as JSON, on the management port."""
 
-import math
+import asyncio
 import time
 from collections import Counter
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import AsyncIterator
 
+from aiohttp import web
+
+from silvergrace.serving.http.openapi import route
+from silvergrace.serving.http.ports import json_reply
+from silvergrace.serving.limits import uptime
+from silvergrace.serving.monitoring import history
+from silvergrace.serving.monitoring.history import STEP_SECONDS, History, Reading, Readings
 from silvergrace.serving.monitoring.shared_metrics import CHILDREN
-
-_TOTALS = {  # of a version: the metric, and the labels that its samples must have
-    "batches": ("batch_size_count", {}),
-    "requests": ("batch_size_sum", {}),
-    "queue_depth": ("queue_depth", {}),
-    "wanted": ("results_wanted_total", {}),
-    "results": ("results_total", {}),
-    "hybrid_results": ("results_total", {"mode": "hybrid"}),
-    "hybrid_fallback": ("results_total", {"mode": "hybrid", "source": "ann"}),
-}
+from silvergrace.serving.storage.model_repository import version_order
+from silvergrace.serving.supervisor.versions import Versions
 
 
-def _is_inference(labels: dict[str, str]) -> bool:
-    """Whether a sample is of a route that answers requests. Health probes would hide their latency."""
-    return labels["route"].startswith("/predictions") or labels["route"].endswith("/infer")
+def _read() -> Reading:
+    samples = (sample for family in CHILDREN.collect() for sample in family.samples)
+    return Reading(time.time(), uptime(), history.add_up(samples))
 
 
-def totals(versions: Iterable[tuple[str, str]]) -> dict[str, Any]:
-    samples = [sample for family in CHILDREN.collect() for sample in family.samples]
+class TrafficRoutes:
+    """The handlers of /traffic."""
 
-    def of(metric: str) -> list[tuple[dict[str, str], int]]:
-        return [(one.labels, int(one.value)) for one in samples if one.name == f"silvergrace_{metric}"]
+    def __init__(self, versions: Versions) -> None:
+        self._versions, self._start = versions, Reading(time.time(), uptime(), Counter())
+        self._readings, self._in_order = Readings(self._start), asyncio.Lock()
 
-    def by(metric: str, label: str) -> Counter[str]:
-        return sum((Counter({labels[label]: n}) for labels, n in of(metric) if _is_inference(labels)), Counter())
+    async def recording(self, app: web.Application) -> AsyncIterator[None]:
+        """Takes readings for as long as the application runs, whether or not anybody watches."""
+        task = asyncio.create_task(self._record())
+        yield
+        task.cancel()
 
-    def total(metric: str, wanted: dict[str, str]) -> int:
-        return sum(n for labels, n in of(metric) if wanted.items() <= labels.items())
+    @route("GET", "/traffic")
+    async def count_traffic(self, request: web.Request) -> web.Response:
+        """Running totals of the inference calls, and of each loaded version."""
+        total = history.between(self._start, now := await asyncio.to_thread(_read))
+        versions = [
+            {"model": name, "version": version} | history.of_version(now, name, version)
+            for name, held in sorted(self._versions.workers.items())
+            for version in sorted(held, key=version_order)
+        ]
+        calls = {"responses": total.responses, "latency_buckets": total.latency_buckets, "slower": total.slower}
+        return json_reply({"time": now.time, **calls, "shed": sum(total.shed.values()), "versions": versions})
 
-    buckets = by("http_seconds_bucket", "le")
-    bounds = sorted({labels["le"] for labels, _ in of("http_seconds_bucket")}, key=float)
-    named = [{"model": name, "version": version} for name, version in versions]
-    return {
-        "time": time.time(),
-        "responses": by("http_responses_total", "status"),
-        "shed": total("shed_total", {}),
-        "latency_buckets": [[float(le), buckets[le]] for le in bounds if math.isfinite(float(le))],
-        "versions": [
-            one | {field: total(metric, one | labels) for field, (metric, labels) in _TOTALS.items()} for one in named
-        ],
-    }
+    @route("GET", "/traffic/history", gives=History)
+    async def recall_traffic(self, request: web.Request) -> web.Response:
+        """The inference calls of the last hour, by minute and status."""
+        async with self._in_order:
+            return json_reply(await asyncio.to_thread(lambda: self._readings.until(_read())))
+
+    async def _record(self) -> None:
+        while True:
+            await asyncio.sleep(STEP_SECONDS - time.time() % STEP_SECONDS)
+            async with self._in_order:
+                self._readings.add(await asyncio.to_thread(_read))
