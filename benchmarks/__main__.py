@@ -21,6 +21,7 @@ GENERATED = {
     "http": "the system suite's model behind `silvergrace serve`, under load",
     "live": "the same model with 100,000 upserted ads, and pauses and upserts over HTTP",
     "replicas": "three replicas on PostgreSQL: how soon a pause reaches all, and their rate beside a folder's",
+    "experiments": "simulated A/B tests that are read 100 times: false winners, and power beside a fixed test",
 }
 FRESH_SETS = ["globo", "retail", "beauty", "bids"]
 # The options that each suite's `run` takes before the device. The others take `small`.

@@ -14,6 +14,8 @@ from silvergrace.serving.storage.interface import Connection
 from silvergrace.serving.storage.model_repository import is_name
 from silvergrace.text.messages import shown
 
+# To choose these after seeing the results would make false winners. A change of weights may leave them out.
+_FIXED = "salt", "ratios", "caps", "primary"
 _SAVE = "INSERT INTO experiments VALUES (?, ?) ON CONFLICT (id) DO UPDATE SET definition = excluded.definition"
 
 
@@ -27,6 +29,18 @@ def _moment(unix_microseconds: int) -> str:
 
 def _unweighted(arms: list[Arm]) -> list[Arm]:
     return [replace(arm, weight=0) for arm in arms]
+
+
+def _check_metrics(proposal: Proposal) -> None:
+    ratios = proposal.ratios or {}
+    for name, parts in ratios.items():
+        if parts[0] == parts[1] or ratios.keys() & parts:
+            raise InputError(
+                f"field ratios: {shown(name)} must divide two different metrics that are not ratios, as in "
+                '"ctr": ["clicks", "impressions"].'
+            )
+        if name in (proposal.caps or {}):
+            raise InputError(f"field caps: {shown(name)} is a ratio, which has no total to cap. Cap its two metrics.")
 
 
 class ExperimentRegistry:
@@ -66,14 +80,16 @@ class ExperimentRegistry:
             raise InputError("field arms: two arms have the same name. Give each its own.")
         if max(period.weights) < 1e-15:
             raise InputError("field arms: no arm has any weight. Give weights such as 50 and 50.")
+        _check_metrics(proposal)
+        given = {field: value for field in _FIXED if (value := getattr(proposal, field)) is not None}
         if (earlier := self._all.get((model, name))) is None:
             if running := self.running(model):
                 raise HttpError(409, f"Experiment {running.name} is running on this model. Stop it first.")
             # The salt is not random, so that hosts agree. The id is, so that it never meets another's old rows.
-            return Experiment(secrets.randbits(47), model, name, proposal.salt or f"{model}/{name}", arms, [period])
+            return replace(Experiment(secrets.randbits(47), model, name, f"{model}/{name}", arms, [period]), **given)
         if earlier.stopped is not None:
             raise HttpError(409, f"Experiment {name} has stopped, and its results are kept. Choose a new name.")
-        if _unweighted(arms) != _unweighted(earlier.arms) or proposal.salt not in (None, earlier.salt):
+        if _unweighted(arms) != _unweighted(earlier.arms) or replace(earlier, **given) != earlier:
             raise HttpError(409, "Only the weights of a running experiment can change. Stop it, and start another.")
         return earlier if arms == earlier.arms else replace(earlier, arms=arms, periods=[*earlier.periods, period])
 

@@ -6,12 +6,15 @@ from msgspec import Meta, Struct
 
 from silvergrace.serving.rpc.channel import Command
 
-MOST_ARMS, MOST_OUTCOMES = 16, 10_000
+MOST_ARMS, MOST_RATIOS, MOST_METRICS, MOST_OUTCOMES = 16, 16, 100, 10_000
 LATENCY_STEP = 1.02  # bucket n of the histogram is this to the power of n, in milliseconds
 
 Name = Annotated[str, Meta(min_length=1, max_length=128)]
 Id = Annotated[str, Meta(min_length=1)] | int
 Interval = tuple[float, float]
+Verdict = Literal["winner", "inconclusive"]
+Ratios = Annotated[dict[Name, tuple[Name, Name]], Meta(max_length=MOST_RATIOS)]  # a numerator and a denominator
+Caps = Annotated[dict[Name, Annotated[float, Meta(gt=0, le=1)]], Meta(max_length=MOST_METRICS)]  # quantiles
 
 
 class Arm(Struct, forbid_unknown_fields=True):
@@ -40,19 +43,25 @@ class Experiment(Struct):
     arms: list[Arm]
     periods: list[Period]
     stopped: str | None = None
+    ratios: Ratios = {}
+    caps: Caps = {}
+    primary: str | None = None
 
 
 class Proposal(Struct, forbid_unknown_fields=True):
-    """The arms of a new experiment, or new weights for a running one."""
+    """The arms and metrics of a new experiment, or new weights for a running one."""
 
     arms: Annotated[list[Arm], Meta(min_length=2, max_length=MOST_ARMS)]
     salt: Name | None = None
+    ratios: Ratios | None = None
+    caps: Caps | None = None
+    primary: Name | None = None
 
 
 class Exposures(Command[None]):
     """Stores what one front end has counted since its last call. It is answered once that is on disk."""
 
-    users: list[tuple[int, int, int, int]]  # experiment, user, period, arm
+    users: list[tuple[int, int, int, int, float]]  # experiment, user, period, arm, and when by `time.monotonic`
     counts: list[tuple[int, int, str, int, int]]  # experiment, arm, name, bucket, count
 
 
@@ -63,6 +72,7 @@ class Outcome(Struct, forbid_unknown_fields=True):
     metric: Name
     value: Annotated[float, Meta(ge=-1e15, le=1e15)] = 1.0
     id: Name | int | None = None
+    time: Name | int | float | None = None
 
 
 class Outcomes(Struct, forbid_unknown_fields=True):
@@ -90,6 +100,9 @@ class Definition(Struct):
     salt: str
     arms: list[Arm]
     periods: list[Period]
+    ratios: Ratios
+    caps: Caps
+    primary: str | None
 
 
 class ChangedDefinition(Definition):
@@ -134,22 +147,32 @@ class Estimate(Struct):
     interval: Interval | None = None
     difference: float | None = None
     difference_interval: Interval | None = None
+    detectable_difference: float | None = None  # a true one of this size would be found 4 times in 5 by now
+    detectable_lift: float | None = None  # that, as a share of the control's mean
 
 
 class Metric(Struct):
     """The verdict on one metric."""
 
     name: str
-    verdict: Literal["winner", "inconclusive"]
+    verdict: Verdict
     winner: str | None
     reason: str
+    secondary: bool
+    ratio: tuple[str, str] | None
+    cap: float | None
+    capped_users: int
     unexposed_users: int
+    early_outcomes: int
     arms: list[Estimate]
 
 
 class Analysis(Struct):
-    """An experiment's traffic and verdicts."""
+    """An experiment's traffic and verdicts. Its own verdict is that of its primary metric, or of its only one."""
 
+    verdict: Verdict
+    winner: str | None
+    reason: str
     arms: list[Traffic]
     dropped_exposures: int
     sample_ratio: SampleRatio

@@ -40,7 +40,7 @@ class ExposureLog:
     """A buffer of exposures. One batch at a time is on its way to the disk, so a slow disk fills only this."""
 
     def __init__(self) -> None:
-        self._users: dict[tuple[int, int], tuple[int, int]] = {}
+        self._users: dict[tuple[int, int], tuple[int, int, float]] = {}
         self._counts: Counter[tuple[int, int, str, int]] = Counter()
         self._sending = asyncio.Lock()
 
@@ -51,7 +51,7 @@ class ExposureLog:
         key = user_key(experiment.salt, request.user_id)
         position = assign(key, experiment.periods[-1].weights)
         if len(self._users) < limits.BUFFERED_USERS or (experiment.id, key) in self._users:
-            self._users.setdefault((experiment.id, key), (len(experiment.periods) - 1, position))
+            self._users.setdefault((experiment.id, key), (len(experiment.periods) - 1, position, began))
         else:
             self._drop(experiment.id, position)
         arm = experiment.arms[position]

@@ -82,4 +82,7 @@ class ExperimentRoutes:
             salt=experiment.salt,
             arms=experiment.arms,
             periods=experiment.periods,
+            ratios=experiment.ratios,
+            caps=experiment.caps,
+            primary=experiment.primary,
         )

@@ -19,6 +19,17 @@ from tests.serving.hosts import serving
 from tests.worlds import assert_alike
 
 
+def take_intervals(found, recorded):
+    """Takes the intervals and p-values for one look out of a record. Those that hold at any look must be wider."""
+    now, then = found["analysis"], recorded["analysis"]
+    assert (now["sample_ratio"]["p_value"] or 0) >= (then["sample_ratio"].pop("p_value") or 0)
+    for metric, earlier in zip(now["metrics"], then["metrics"], strict=True):
+        for arm, old in zip(metric["arms"], earlier["arms"], strict=True):
+            for field in [field for field in ("interval", "difference_interval") if old[field]]:
+                low, high = old.pop(field)
+                assert arm[field][0] < low < high < arm[field][1]
+
+
 def assert_holds(found, recorded):
     """Asserts that all that was recorded is found. A later release may add fields."""
     if isinstance(recorded, dict):
@@ -47,7 +58,10 @@ def test_the_host_answers_as_recorded_and_its_edits_outlive_a_publish(version, t
         for case in cases:
             if "call" in case:
                 method, route, body = case["call"]
-                assert_holds(host.manage(method, route, body=body).json, case["reply"])
+                found = host.manage(method, route, body=body).json
+                if version == 1 and "analysis" in case["reply"]:
+                    take_intervals(found, case["reply"])
+                assert_holds(found, case["reply"])
             else:
                 found, expected = host.predict(case["request"]).json, case["response"]
                 assert_alike(found, expected)

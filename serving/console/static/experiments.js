@@ -46,7 +46,6 @@ function reportView({ model, experiment, status, problem, started, stopped, arms
     armsTable(arms, analysis),
     moved > 0 && hint(`The metrics leave out ${plural(moved, "user")} whom a change of weights moved.`),
     metrics.length ? metrics.map(metricView) : empty("No outcomes have been posted yet."),
-    metrics.length > 0 && !stopped && hint("Looking early makes false winners. Read the verdict at the end that you planned."),
   ];
 }
 

@@ -42,14 +42,20 @@ CREATE TABLE number_edits (
 );
 CREATE INDEX number_edits_by_time ON number_edits (model, at);
 """,
-    # A user is a `user_key`, and an arm or a period is its position. An exposure is the user's first.
+    # A user is a `user_key`, and an arm or a period is its position. An exposure is the user's first. A row of
+    # `outcomes` has the sum of some and the number that are not 0, and counts unless its `at` is before the exposure's.
+    # Times are Unix microseconds by the state's clock. Outcomes that are known to count share the row at 2 ** 62.
     EXPERIMENTS: """
-CREATE TABLE exposures (experiment INT, user INT, period INT, arm INT, PRIMARY KEY (experiment, user)) WITHOUT ROWID;
+CREATE TABLE exposures (
+    experiment INT, user INT, period INT, arm INT, at INT, PRIMARY KEY (experiment, user)
+) WITHOUT ROWID;
 CREATE TABLE counts (
     experiment INT, arm INT, name TEXT, bucket INT, count INT, PRIMARY KEY (experiment, arm, name, bucket)
 ) WITHOUT ROWID;
 CREATE TABLE metrics (id INTEGER PRIMARY KEY, experiment INT, name TEXT, UNIQUE (experiment, name));
-CREATE TABLE outcomes (metric INT, user INT, total REAL, PRIMARY KEY (metric, user)) WITHOUT ROWID;
+CREATE TABLE outcomes (
+    metric INT, user INT, at INT, total REAL, count INT, PRIMARY KEY (metric, user, at)
+) WITHOUT ROWID;
 CREATE TABLE outcome_ids (metric INT, user INT, id TEXT, PRIMARY KEY (metric, user, id)) WITHOUT ROWID;
 """,
 }

@@ -92,13 +92,34 @@ def _by_column(text: str | None, at: int) -> str:
     )
 
 
+def _time_outcomes(database: sqlite3.Connection) -> None:
+    """Dates every exposure before any outcome and every outcome after any exposure, so that all still count."""
+    execute_all(
+        database,
+        """
+ALTER TABLE exposures RENAME TO old;
+CREATE TABLE exposures (
+    experiment INT, user INT, period INT, arm INT, at INT, PRIMARY KEY (experiment, user)
+) WITHOUT ROWID;
+INSERT INTO exposures SELECT *, 0 FROM old;
+DROP TABLE old;
+ALTER TABLE outcomes RENAME TO old;
+CREATE TABLE outcomes (
+    metric INT, user INT, at INT, total REAL, count INT, PRIMARY KEY (metric, user, at)
+) WITHOUT ROWID;
+INSERT INTO outcomes SELECT metric, user, 1 << 62, total, total != 0 FROM old;
+DROP TABLE old;
+""",
+    )
+
+
 # By the version that they convert, and then by file.
 UPGRADES: dict[int, dict[str, list[Step]]] = {
     1: {
         STATE: [_count_commits, _key_versions_by_model, _time_switches],
         PAUSES: [_count_commits, _note_listed_columns, _log_pauses],
         EDITS: [_count_commits, _keep_edits_by_column],
-        EXPERIMENTS: [_count_commits],
+        EXPERIMENTS: [_count_commits, _time_outcomes],
     },
 }
 

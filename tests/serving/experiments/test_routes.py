@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing
 from types import SimpleNamespace
@@ -86,7 +87,8 @@ def test_each_request_is_answered_by_its_users_arm(host, trial):
 
 def test_from_outcomes_to_a_winner_that_outlives_the_stop(host, trial):
     old, new = trial.users(0, 40), trial.users(1, 40)
-    clicks = [{"user_id": int(user), "metric": "<b>é", "id": 1} for user in old[:4] + new[:30]]
+    soon = time.time() + 600  # so that they count, though they come first
+    clicks = [{"user_id": int(user), "metric": "<b>é", "id": 1, "time": soon} for user in old[:2] + new[:32]]
     assert trial.post(*clicks).json == {"recorded": 34, "duplicates": 0}
     (early,) = trial.analysis()["metrics"]
     assert (early["verdict"], early["unexposed_users"]) == ("inconclusive", 34)
@@ -106,10 +108,47 @@ def test_from_outcomes_to_a_winner_that_outlives_the_stop(host, trial):
     assert all(0 < arm["latency_p50_ms"] <= arm["latency_p99_ms"] for arm in found["arms"])
     (metric,) = found["metrics"]
     assert (metric["name"], metric["winner"], metric["unexposed_users"]) == ("<b>é", "new", 0)
-    assert [arm["mean"] for arm in metric["arms"]] == pytest.approx([8 / 40, 30 / 40])
+    assert [arm["mean"] for arm in metric["arms"]] == pytest.approx([6 / 40, 32 / 40])
     newest = host.manage("GET", "/experiments/ads").json["experiments"][0]
     assert newest | {"analysis": found} == host.manage("GET", trial.path).json
     assert (newest["status"], trial.put().status) == ("stopped", 409)
+
+
+def test_ratios_caps_and_a_primary_metric_are_fixed_at_the_start(host):
+    trial = Trial(host, "metrics")
+    metrics = {"ratios": {"ctr": ["clicks", "views"]}, "caps": {"views": 0.5}, "primary": "ctr"}
+    for bad, word in [
+        ({"ratios": {"ctr": ["clicks"]}}, "ratios"),
+        ({"ratios": {"ctr": ["clicks", "clicks"]}}, "two different"),
+        ({"ratios": {"ctr": ["ctr", "views"]}}, "not ratios"),
+        ({"caps": {"views": 99}}, "<= 1"),
+        ({"caps": {"ctr": 0.9}}, "is a ratio"),
+    ]:
+        reply = trial.put(**metrics | bad)
+        assert (reply.status, word in reply.json["message"]) == (400, True), reply.json
+    try:
+        for given in (metrics, {}, metrics):
+            assert metrics.items() <= trial.put(**given).json.items()
+        assert [trial.put(**other).status for other in ({"primary": "views"}, {"caps": {}}, {"ratios": {}})] == [
+            409
+        ] * 3
+        users = trial.users(0, 3)
+        assert trial.post({"user_id": users[0], "metric": "clicks", "value": 100}).status == 200
+        host.infer(of(*users))
+        views = [{"user_id": user, "metric": "views", "value": value} for user, value in zip(users, (1, 2, 90))]
+        assert trial.post(*views, {"user_id": users[0], "metric": "clicks"}).status == 200
+        assert "is a ratio" in trial.post({"user_id": "u", "metric": "ctr"}).json["message"]
+        found = [
+            (one["name"], one["secondary"], one["cap"], one["early_outcomes"], one["arms"][0]["mean"])
+            for one in trial.analysis(3)["metrics"]
+        ]
+        assert found == [
+            ("ctr", False, None, 1, pytest.approx(1 / 5)),
+            ("clicks", True, None, 1, pytest.approx(1 / 3)),
+            ("views", True, 2, 0, pytest.approx(5 / 3)),
+        ]
+    finally:
+        trial.stop()
 
 
 def test_raising_a_share_keeps_its_users(host, trial):
@@ -147,7 +186,7 @@ def test_what_a_running_experiment_refuses(host, trial):
     assert "Stop the experiment" in host.manage("DELETE", "/models/ads/10").json["message"]
     assert host.manage("POST", f"{trial.path}/stop", headers={"Origin": "https://other.example"}).status == 403
     good = {"user_id": "u", "metric": "click"}
-    for bad in ({"value": "1"}, {"value": 1e300}, {"user_id": ""}, {"metric": "\ud800"}, {"vaule": 2}):
+    for bad in ({"value": "1"}, {"value": 1e300}, {"user_id": ""}, {"metric": "\ud800"}, {"vaule": 2}, {"time": "x"}):
         assert trial.post(good, good | bad).status == 400, bad
     assert trial.post(*(good | {"metric": f"m{index}"} for index in range(101))).status == 400
     assert host.manage("POST", f"{trial.path}/outcomes", body=iter([b" " * (limits.BODY_BYTES + 1)])).status == 413

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from types import SimpleNamespace
@@ -36,7 +37,7 @@ ROWS = {  # a table of each partition, and a row for it
     STATE: ("loaded", ("ads", ODD)),
     PAUSES: ("pauses", ("ads", "item_ids", ODD, 1)),
     EDITS: ("edits", ("ads", ODD, 2**62, None, "{}")),
-    EXPERIMENTS: ("outcomes", (1, 2**63 - 1, 0.1 + 0.2)),
+    EXPERIMENTS: ("outcomes", (1, 2**63 - 1, -1, 0.1 + 0.2, 1)),
 }
 
 
@@ -116,7 +117,7 @@ def test_transactions_take_turns(state):
     def add_one(_):
         with state.transaction(EXPERIMENTS) as database:
             (count,) = database.execute("SELECT count(*) FROM outcomes").fetchone()
-            database.execute("INSERT INTO outcomes VALUES (1, ?, 0)", (count,))
+            database.execute("INSERT INTO outcomes VALUES (1, ?, 0, 0, 0)", (count,))
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(add_one, range(20)))
@@ -261,9 +262,9 @@ def test_experiments(state):
 
     async def run():
         for period, arm in [(1, 1), (0, 0), (1, 1)]:  # the earliest exposure holds, in whatever order they come
-            users = [(experiment.id, user_key(experiment.salt, user), period, arm) for user in "uv"]
+            users = [(experiment.id, user_key(experiment.salt, user), period, arm, time.monotonic()) for user in "uv"]
             batch = SimpleNamespace(users=users, counts=[(experiment.id, 0, "requests", 0, 2)])
-            await state.commit(EXPERIMENTS, lambda database, batch=batch: store._add_exposures(batch, database))
+            await state.commit(EXPERIMENTS, lambda database, batch=batch: results._add_exposures(batch, database))
         outcomes = [Outcome("u", "views", 1), Outcome("u", "clicks", 2, id=1), Outcome("v", "clicks", 3)]
         assert [await results.record(experiment, outcomes) for _ in range(2)] == [Receipt(3, 0), Receipt(2, 1)]
         return await results.analyse(experiment)
