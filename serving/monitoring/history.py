@@ -26,7 +26,7 @@ _VERSION = {
 }
 
 
-class Period(Struct):
+class TrafficPeriod(Struct):
     """The traffic between two moments."""
 
     start: float  # in Unix seconds
@@ -41,9 +41,9 @@ class Period(Struct):
 class History(Struct):
     """The last minute and the last hour, or as much of them as the host has run."""
 
-    minute: Period
-    hour: Period
-    minutes: list[Period]  # the hour by the clock's minutes, oldest first
+    minute: TrafficPeriod
+    hour: TrafficPeriod
+    minutes: list[TrafficPeriod]  # the hour by the clock's minutes, oldest first
 
 
 class Reading(NamedTuple):
@@ -79,8 +79,8 @@ def of_version(reading: Reading, model: str, version: str) -> dict[str, int]:
     return {field: reading.totals["version", model, version, field] for field in _VERSION}
 
 
-def between(earlier: Reading, later: Reading) -> Period:
-    period = Period(earlier.time, later.uptime - earlier.uptime, {}, {}, [], 0, {})
+def between(earlier: Reading, later: Reading) -> TrafficPeriod:
+    period = TrafficPeriod(earlier.time, later.uptime - earlier.uptime, {}, {}, [], 0, {})
     within: dict[float, int] = {}
     for key, total in later.totals.items():
         (kind, label, *rest), gain = key, total - earlier.totals[key]
