@@ -16,8 +16,8 @@ class Handler(BaseHTTPRequestHandler):
         try:
             arguments = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             with torch.no_grad(), torch.jit.optimized_execution(False):
-                ids, scores = module.recommend(**arguments)
-            status, answer = 200, {"ids": ids, "scores": scores.tolist()}
+                ids, scores, *fields = module.recommend(**arguments)
+            status, answer = 200, dict(zip(["ids", "scores", "fields"], [ids, scores.tolist(), *fields]))
         except (torch.jit.Error, RuntimeError, TypeError, ValueError) as error:
             status, answer = 400, {"message": str(error).strip()}
         self.send_response(status)

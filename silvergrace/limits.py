@@ -5,7 +5,9 @@ Scripted code reads these as `limits.NAME`, as TorchScript takes a constant from
 
 MAX_JSON_BYTES = 8 * 2**20  # of one request or a config, once it is unzipped
 MAX_K = 16_384
-MAX_IDS = 1_000_000  # in `history`, and in `exclude`
+MAX_IDS = 1_000_000  # in each of a request's lists of ids
+MAX_FIELDS = 256
+MAX_BEAM = 16_384
 MAX_USER_VALUES = 100_000
 MAX_WIDTH = 8192  # of a vector
 MAX_PROMPT = 16_384  # tokens

@@ -1,6 +1,7 @@
 """A catalog under pauses and edits, as dicts and sets. It shares no code with the package."""
 
 import math
+import random
 from typing import NamedTuple
 
 from tests.histories import topic_texts
@@ -106,7 +107,22 @@ class PlainCatalog(World):
         requests = [request | {"mode": mode} for request, mode in zip(requests, ("ann", "generative"))]
         return requests, list(map(self.eligible, requests, filters))
 
+    def auction_requests(self, seed, count):
+        """As `requests`, with candidates and spent campaigns and advertisers, alone and together."""
+        rng, (requests, passing) = random.Random(seed), self.requests(seed, count)
+        for request in requests:
+            lists = {
+                "candidates": rng.choices([*self.ids, "unknown"], k=rng.choice([0, 1, 30, 60, 300])),
+                "exclude_campaigns": rng.choices(["c0", " c1", "c2", "c4", "c9"], k=rng.choice([0, 1, 2]))
+                * rng.choice([1, 200]),
+                "exclude_advertisers": [rng.choice([str, int])(rng.randrange(6)) for _ in range(rng.randint(1, 2))],
+            }
+            request |= {field: lists[field] for field in rng.sample(sorted(lists), rng.choice([0, 1, 2, 3, 3]))}
+        return requests, [ids & self.eligible(request) for request, ids in zip(requests, passing)]
+
     def eligible(self, request, filter=None):
+        listed = request.get("candidates")
+        spent = {(field, str(id).strip()) for field in OWNERS for id in request.get(f"exclude_{field[:-4]}s", [])}
         return {
             id
             for id, (rule, start, end, attributes) in self.ads.items()
@@ -115,4 +131,6 @@ class PlainCatalog(World):
             and (rule is None or verdict(rule, request.get("user", {})))
             and (filter is None or verdict(filter, attributes))
             and id not in request.get("exclude", [])
+            and (listed is None or id in listed)
+            and not self.names_of(id) & spent
         }

@@ -46,7 +46,7 @@ def _calls(pipeline: Pipeline, batch: Batch, stages: Stages) -> dict[str, Callab
         return generator.expand(beams, eligible, items, codes, budgets.decoded, budgets.most)
 
     def rank() -> object:
-        scores = pipeline._score(batch, stages, user, found)
+        scores, _ = pipeline._score(batch, stages, user, found)
         return pick_results(found.rows, scores, found.sources, batch.k, stages.k, False)
 
     return {

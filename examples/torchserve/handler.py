@@ -28,7 +28,12 @@ DEFAULTS = {
     "rank": True,
     "cap": None,
     "prompt_ids": None,
+    "candidates": None,
+    "fields": None,
+    "exclude_campaigns": None,
+    "exclude_advertisers": None,
 }
+LISTS = ["candidates", "fields", "exclude_campaigns", "exclude_advertisers"]
 SOURCES = ["", "ann", "generative", "both"]
 MOST_IN_PASS, MOST_RESULTS = 16, 2**16  # the file's operations take memory for each request and each result
 
@@ -54,12 +59,15 @@ class Handler:
         with torch.no_grad(), torch.jit.optimized_execution(False):
             for index, parts in enumerate(batch):
                 try:
-                    request = self.encode(parts.get("body", parts.get("data")) if len(parts) == 1 else None)
+                    request, fields = self.encode(parts.get("body", parts.get("data")) if len(parts) == 1 else None)
                 except (ValueError, RecursionError) as error:
                     responses[index] = {"code": 400, "type": "BadRequestException", "message": str(error)}
                 else:  # a pass costs what its dearest request does, so only like ones share it
-                    groups[max(request.k - 1, 127).bit_length(), request.decode, request.cap > 0][index] = request
-            for (bits, _, capped), requests in groups.items():
+                    # Candidates widen the beam where nothing is searched. Format 1 has none.
+                    alone = not request.search and getattr(request, "has_candidates", False)
+                    kind = max(request.k - 1, 127).bit_length(), request.cap > 0, request.decode, index if alone else -1
+                    groups[kind][index] = request, fields
+            for (bits, capped, *_), requests in groups.items():
                 indices, size = list(requests), min(MOST_IN_PASS, max(MOST_RESULTS >> (bits + 2 * capped), 1))
                 for first in range(0, len(indices), size):
                     part = indices[first : first + size]
@@ -70,8 +78,8 @@ class Handler:
                 context.set_response_status(response["code"], HTTPStatus(response["code"]).phrase, index)
         return [json.dumps(responses[index]) for index in range(len(batch))]  # TorchServe would indent it, slowly
 
-    def encode(self, body: Any) -> Any:
-        """Raises ValueError for everything that can be wrong with a request."""
+    def encode(self, body: Any) -> tuple[Any, list[str] | None]:
+        """The encoded request, and its fields. Raises ValueError for everything that can be wrong with a request."""
         given = json.loads(body, object_pairs_hook=distinct) if isinstance(body, bytes | bytearray | str) else body
         if not isinstance(given, dict):
             raise ValueError("Send one JSON object, with Content-Type: application/json.")
@@ -81,8 +89,12 @@ class Handler:
         for name, default in DEFAULTS.items():
             if name != "user_id" and default is not None and type(request[name]) is not type(default):
                 raise ValueError(f"field {name}: expected a value such as {json.dumps(default)}.")
+        if wrong := [name for name in LISTS if not isinstance(request[name], list | None)]:
+            raise ValueError(f"field {wrong[0]}: expected a list.")
+        later = {name: spell_all(request[name]) for name in LISTS if request[name] is not None}
+        later |= {} if request["prompt_ids"] is None else {"prompt_ids": request["prompt_ids"]}
         try:
-            return self.module.codec(
+            encoded = self.module.codec(
                 spell_all(request["history"]),
                 {name: spell_all(held) for name, held in request["user"].items() if held is not None},
                 request["k"],
@@ -93,12 +105,13 @@ class Handler:
                 None if request["vector"] is None else torch.tensor(request["vector"], dtype=torch.float32),
                 request["rank"],
                 request["cap"],
-                *([] if request["prompt_ids"] is None else [request["prompt_ids"]]),  # which format 1 does not take
+                **later,  # which format 1 does not take
             )
         except torch.jit.Error as error:
             raise ValueError(str(error).strip().splitlines()[-1]) from None
         except (RuntimeError, TypeError, OverflowError) as error:  # an argument of the wrong type
             raise ValueError(str(error).splitlines()[0]) from None
+        return encoded, later.get("fields")
 
     def attempt(self, requests: list[Any]) -> list[dict[str, Any]]:
         """Answers the requests together, or if that fails, each alone."""
@@ -113,20 +126,21 @@ class Handler:
     def respond(self, requests: list[Any]) -> list[dict[str, Any]]:
         batch = tuple(
             torch.cat(parts) if parts[0].dim() == 1 else pad_sequence([part[0] for part in parts], True, -1)
-            for parts in zip(*map(self.module.tensors, requests))
+            for parts in zip(*(self.module.tensors(request) for request, _ in requests))
         )
         responses = []
-        for request, rows, scores, sources in zip(requests, *(found.cpu() for found in self.module(batch))):
-            rows = rows[rows >= 0].long()
+        for (request, fields), rows, scores, sources in zip(requests, *(found.cpu() for found in self.module(batch))):
+            rows, scores = rows[rows >= 0].long(), scores[rows >= 0]
             spans = zip(self.id_offsets[rows].tolist(), self.id_offsets[rows + 1].tolist())
             responses.append(
                 {
                     "ids": [self.id_bytes[start:end].decode() for start, end in spans],
-                    "scores": scores[: len(rows)].tolist(),
+                    "scores": (scores if scores.dim() == 1 else scores[:, 0]).tolist(),
                     "sources": [SOURCES[code] for code in sources[: len(rows)].tolist()],
                     "mode": "ann" if not request.decode else "hybrid" if request.search else "generative",
                     "model_version": self.version,
                 }
+                | ({} if fields is None else {"fields": self.module.read_fields(fields, rows, scores)})
             )
         return responses
 

@@ -10,8 +10,7 @@ from torch import Tensor
 from silvergrace.kernels.ann.list_choice import SPARSE_WORDS, ScanProgress
 from silvergrace.kernels.eligibility.admission import Admission
 from silvergrace.kernels.eligibility.bloom_triton import filter_words, stack_for
-from silvergrace.kernels.eligibility.eligible import eligible_items
-from silvergrace.kernels.eligibility.targeting_words import targeted_items
+from silvergrace.kernels.eligibility.eligible import eligible_items, targeted_candidates
 from silvergrace.kernels.quant.int8 import Boosts, Int8, boost_arguments, dot_shape, score_items
 from silvergrace.kernels.runtime.backend import INTERPRETED, launch, surely, tl, triton
 from silvergrace.kernels.select.bitmap import TILE_WORDS, clip_words, list_items
@@ -32,12 +31,12 @@ class AdmissionArguments(NamedTuple):
 
 def arguments_of(admission: Admission) -> AdmissionArguments:
     """Decides targeting for all items, as one such pass serves 32 requests. The rest waits until a tile is read."""
-    facts, literals, programs, arrays, exclude = admission
+    programs, arrays, exclude = admission.programs, admission.arrays, admission.exclude
     excluded, word_total = exclude.size(1), arrays.planes.size(1)
     if surely(excluded > _MOST_EXCLUDED):
         within, stride, excluded = eligible_items(admission), word_total, 0
-    elif literals.size(0) > 0:
-        within, stride = targeted_items(facts, literals, arrays.planes[0], programs.size(0)), word_total
+    elif (targeted := targeted_candidates(admission)) is not None:
+        within, stride = targeted, word_total
     else:
         within, stride = arrays.planes, 0
     sources = within, stride, exclude.contiguous(), excluded, programs.contiguous(), programs.size(1)

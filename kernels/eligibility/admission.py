@@ -23,3 +23,4 @@ class Admission(NamedTuple):
     programs: Tensor  # int32 [B, any]: the compiled filters
     arrays: FilterArrays
     exclude: Tensor  # int32 [B, any]: positions, and then -1
+    allowed: Tensor | None = None  # int32 [B, NW]: where some request names its candidates, the bits of those

@@ -33,12 +33,13 @@ class AdmissionBlocks(NamedTuple):
     programs: np.ndarray
     filters: Arrays  # `FilterArrays`, with each NW split into [blocks, BLOCK]
     exclude: np.ndarray  # each row sorted
+    allowed: np.ndarray  # int32 [B or 0, blocks, BLOCK]
     targeted: np.ndarray  # int32 [blocks, B, BLOCK], written only where read
     decided: np.ndarray  # uint8 [groups, blocks]: flags for `targeted`
 
 
 def in_blocks(admission: Admission) -> AdmissionBlocks:
-    facts, literals, programs, arrays, exclude = admission
+    facts, literals, programs, arrays, exclude, allowed = admission
     filters, blocks = arrays_of(arrays), arrays.planes.size(1) // BLOCK
 
     def split(array: np.ndarray) -> np.ndarray:
@@ -50,6 +51,7 @@ def in_blocks(admission: Admission) -> AdmissionBlocks:
         array_of(programs),
         filters._replace(planes=split(filters.planes), cells=split(filters.cells)),
         np.sort(array_of(exclude)),
+        np.empty((0, blocks, BLOCK), np.int32) if allowed is None else split(array_of(allowed)),
         np.empty((blocks if literals.size(0) else 0, programs.size(0), BLOCK), np.int32),
         np.zeros((facts.size(0), blocks), np.uint8),
     )
@@ -98,6 +100,13 @@ def _decide_targeting(admission: AdmissionBlocks, group: int, block: int, worksp
 @inlined
 def admit_block(admission: AdmissionBlocks, request: int, block: int, words: np.ndarray, workspace: np.ndarray) -> None:
     """Narrows one block's `words` to the eligible items. `workspace` is int32 [WORKSPACE, BLOCK]."""
+    if len(admission.allowed) > 0:
+        left = 0
+        for at in range(len(words)):
+            words[at] &= admission.allowed[request, block, at]
+            left |= words[at]
+        if left == 0:  # as in most blocks
+            return
     and_words(words, admission.filters.planes[0, block])
     if len(admission.literals) > 0:
         if not flag_is_up(admission.decided[request >> 5], block):
@@ -116,6 +125,8 @@ def admits_item(admission: AdmissionBlocks, by_word: Arrays, request: int, item:
     """Whether one item is eligible. `by_word` is the filters in blocks of one word, as is the `workspace`."""
     word, bit = item >> 5, item & 31
     verdict = by_word.planes[0, word, 0] >> bit
+    if len(admission.allowed) > 0:
+        verdict &= admission.allowed[request, word // BLOCK, word % BLOCK] >> bit
     for stream in range(len(admission.literals)):
         literal = admission.literals[stream, bit, word // BLOCK, word % BLOCK]
         verdict &= (admission.facts[request >> 5, literal >> 1] ^ -(literal & 1)) >> (request & 31)

@@ -29,6 +29,13 @@ def pick_results(
     return picked(rows, top, -1), top.scores, picked(sources, top, 0)
 
 
+def of_results(values: Tensor, candidates: Tensor, results: Tensor) -> Tensor:
+    """The `values` [B, C, any] of the rows `candidates` [B, C], for those that are the `results` [B, k]."""
+    ordered, places = candidates.sort(dim=1)
+    places = places.gather(1, torch.searchsorted(ordered, results).clamp(max=candidates.size(1) - 1))
+    return values.gather(1, places.unsqueeze(2).expand(-1, -1, values.size(2)))
+
+
 @triton.jit(do_not_specialize=["size", "k"])
 def _pick_kernel(
     candidates: tl.tuple,

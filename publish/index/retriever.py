@@ -16,7 +16,7 @@ from silvergrace.indexing.cache import build_cache
 from silvergrace.indexing.eligibility import Rules, build_eligibility
 from silvergrace.indexing.strings import string_table
 from silvergrace.indexing.trie import build_trie
-from silvergrace.indexing.value import build_value
+from silvergrace.indexing.value import build_value, estimate_names
 from silvergrace.layers.ann.basis import Basis
 from silvergrace.layers.ann.cache import EmbeddingCache
 from silvergrace.layers.codec.requests import Codec
@@ -158,6 +158,7 @@ def build_retriever(
         valued=value is not None,
         prompt=pretrained.encoder(order) if pretrained else None,
         searchable=searchable,
+        estimates=estimate_names(config)[1:] if layers else [],
     )
     module = Retriever(codec, pipeline, layers.item_encoder if layers else None, texts, build_source(items, orders[0]))
     sizes |= {"codes": module.codes()} if generator else {}

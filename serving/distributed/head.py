@@ -17,7 +17,7 @@ from silvergrace.serving.distributed.world import World
 from silvergrace.serving.limits import HttpError
 from silvergrace.serving.rpc.channel import Caller, Failure, unwrap
 from silvergrace.serving.worker.batcher import Batcher, QueuedRequest, RunningBatch
-from silvergrace.serving.worker.commands import Infer, InferResult, Load
+from silvergrace.serving.worker.commands import Infer, InferResult, Load, encode_fields
 from silvergrace.serving.worker.edit_handler import EditHandler
 from silvergrace.serving.worker.process import WarmVersion, describe, serve
 from silvergrace.sharding.group import card_of
@@ -53,12 +53,13 @@ class ShardedBatcher(Batcher):
     def _merge(self, batch: list[Prepared], replies: asyncio.Future[list]) -> Iterator[InferResult | Failure]:
         for one, *parts in zip(batch, *map(unwrap, replies.result()), strict=True):
             try:
-                scores, sources, ids = self._catalog.merge(one, parts)
+                scores, sources, ids, _ = merged = self._catalog.merge(one, parts)
             except HttpError as error:
                 yield Failure.of(error)
             else:
                 names = ids.tobytes() if ids.ndim == 2 else ids.tolist()
-                yield InferResult(mode_of(one), scores.tobytes(), sources.tobytes(), names)
+                fields = encode_fields(merged.listed_fields())
+                yield InferResult(mode_of(one), scores.tobytes(), sources.tobytes(), names, False, fields)
 
 
 async def run(control: socket.socket, device: str | None, world: World, model_version: str, listener: int) -> None:

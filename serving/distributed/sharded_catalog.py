@@ -82,7 +82,8 @@ class ShardedCatalog:
     def _answer(self, request: Request) -> Response:
         prepared, version = self.columns.prepare(request), self._engine.manifest["shard"]["model_version"]
         merged = self.merge(prepared, [parts[0] for parts in self._shards.broadcast(Search([request]))])
-        return Response(merged.names(), merged.scores, SOURCE_NAMES[merged.sources], mode_of(prepared), version)
+        sources, fields = SOURCE_NAMES[merged.sources], merged.listed_fields()
+        return Response(merged.names(), merged.scores, sources, mode_of(prepared), version, fields)
 
     def _titles(self, ids: list[str]) -> list[str]:
         return ["".join(titles) for titles in zip(*self._shards.broadcast(Titles(ids)))]

@@ -37,7 +37,7 @@ def count_sources(answer: InferResult) -> dict[str, int]:
 
 
 def to_json(answer: InferResult, model_version: str, tables: Sequence[json_arrays.Table] = (), **more: str) -> bytes:
-    """The JSON of `Response.to_dict`, followed by the fields `more`. An answer with rows needs the `id_tables`."""
+    """The JSON of `Response.to_dict`, with the keys `more` too. An answer with rows needs the `id_tables`."""
     count = len(answer.sources)
     ids: bytes | memoryview = b""
     if isinstance(answer.ids, list):
@@ -52,6 +52,7 @@ def to_json(answer: InferResult, model_version: str, tables: Sequence[json_array
         sources = (b'"%b",' % answer.mode.encode() * count)[:-1]
     scores = json_arrays.numbers(answer.scores)
     rest = msgspec.json.encode({"mode": answer.mode, "model_version": model_version, **more})
+    rest = b'%b,"fields":%b}' % (rest[:-1], answer.fields) if answer.fields else rest
     return b"".join([b'{"ids":[', ids, b'],"scores":[', scores, b'],"sources":[', sources, b"],", rest[1:]])
 
 

@@ -13,12 +13,13 @@ from silvergrace.errors import InputError, StaleError
 from silvergrace.limits import WARMED_K
 from silvergrace.model import load
 from silvergrace.runtime.engine import Pending, mode_of
+from silvergrace.runtime.fields import read_fields
 from silvergrace.runtime.index import Prepared
 from silvergrace.serving import limits
 from silvergrace.serving.frontend.answers import to_json, warm_up
 from silvergrace.serving.http.bodies import check_size, decode_body
 from silvergrace.serving.limits import HttpError
-from silvergrace.serving.worker.commands import InferResult
+from silvergrace.serving.worker.commands import InferResult, encode_fields
 
 Body = bytes | bytearray | str | dict[str, Any]  # TorchServe decodes a body, unless it is told not to
 Result = bytes | HttpError
@@ -109,7 +110,8 @@ def _responses(pending: Pending) -> list[bytes]:
     responses = []
     for request, hits in zip(pending.requests, pending.running.wait(), strict=True):
         ids = pending.ids(hits) if hits.slots is None else hits.slots.tobytes()
-        result = InferResult(mode_of(request), hits.scores.tobytes(), hits.sources.tobytes(), ids)
+        fields = encode_fields(read_fields(pending.snapshot, request.encoded, hits))
+        result = InferResult(mode_of(request), hits.scores.tobytes(), hits.sources.tobytes(), ids, False, fields)
         responses.append(to_json(result, pending.model_version))
     return responses
 

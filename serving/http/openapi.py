@@ -9,7 +9,7 @@ import msgspec
 from aiohttp import web
 
 from silvergrace.errors import InputError
-from silvergrace.limits import MAX_K, MAX_PROMPT
+from silvergrace.limits import MAX_FIELDS, MAX_K, MAX_PROMPT
 from silvergrace.request.parsing import DEFAULT_K, MODES
 from silvergrace.request.response import source_names
 from silvergrace.serving import limits
@@ -38,6 +38,10 @@ REQUEST = _object(
     user={"type": "object"},
     filter=_TEXT | {"maxLength": limits.FILTER},
     exclude=_list(_ID, maxItems=limits.EXCLUDE),
+    exclude_campaigns=_list(_ID, maxItems=limits.EXCLUDE),
+    exclude_advertisers=_list(_ID, maxItems=limits.EXCLUDE),
+    candidates=_list(_ID, maxItems=limits.EXCLUDE),
+    fields=_list(_TEXT, maxItems=MAX_FIELDS),
     vector=_list(_NUMBER),
     prompt_ids=_list(_INTEGER, minItems=1, maxItems=MAX_PROMPT),
     k=_INTEGER | {"minimum": 1, "maximum": MAX_K, "default": DEFAULT_K},
@@ -52,6 +56,7 @@ RESPONSE = _object(
     sources=_list({"enum": source_names()[1:]}),
     mode={"enum": MODES},
     model_version=_TEXT,
+    fields={"type": "object", "additionalProperties": {"type": "array"}},
     experiment=_TEXT,
     arm=_TEXT,
 )

@@ -15,15 +15,16 @@ from silvergrace.errors import InputError
 from silvergrace.request.parsing import Request
 from silvergrace.runtime.encoding.packed import PackedRequest
 from silvergrace.runtime.engine import Engine
-from silvergrace.runtime.executor import Running
+from silvergrace.runtime.fields import read_fields
 from silvergrace.runtime.index import IndexSnapshot, Prepared
+from silvergrace.runtime.running import Running
 from silvergrace.serving import limits
 from silvergrace.serving.monitoring import metrics
 from silvergrace.serving.monitoring.logs import log
 from silvergrace.serving.monitoring.metrics import series
 from silvergrace.serving.rpc.channel import Caller, Failure
 from silvergrace.serving.worker.attributes import KnownAttributes
-from silvergrace.serving.worker.commands import Infer, InferResult, Stale
+from silvergrace.serving.worker.commands import Infer, InferResult, Stale, encode_fields
 from silvergrace.serving.worker.fair_queue import FairQueue, Queued
 
 Reply = InferResult | Stale | Failure
@@ -103,10 +104,13 @@ class Batcher:
         return len(self._running) < _ON_DEVICE and self._queue.may_follow(len(self._running[-1].requests))
 
     def _prompt_length(self, command: Infer) -> int:
-        if command.packed is not None:
-            return len(command.packed.tokens)
-        assert command.request is not None
-        return 0 if command.request.mode == "ann" else len(command.request.prompt_ids or ()) or self._usual_prompt
+        """The tokens that a pretrained decoder reads: its prompt, and a beam for each candidate unless it searches."""
+        if (packed := command.packed) is not None:
+            return len(packed.tokens) + (len(packed.candidates) if packed.wide and not packed.search else 0)
+        request = command.request
+        assert request is not None
+        prompt = len(request.prompt_ids or ()) or self._usual_prompt
+        return 0 if request.mode == "ann" else prompt + len(request.candidates or ())
 
     def _is_late(self, one: QueuedRequest) -> bool:
         """Whether it has waited too long, not counting one slice of heavy requests, which a CPU may take seconds over.
@@ -208,7 +212,10 @@ def _replies(
             ids = hits.rows.astype(np.int32).tobytes()
         else:
             ids = snapshot.read_ids(hits.rows) if hits.slots is None else hits.slots.tobytes()
-        yield InferResult(request.mode, hits.scores.tobytes(), hits.sources.tobytes(), ids, one.prepared is None)
+        fields = b"" if request.fields is None else encode_fields(read_fields(snapshot, request, hits))
+        yield InferResult(
+            request.mode, hits.scores.tobytes(), hits.sources.tobytes(), ids, one.prepared is None, fields
+        )
 
 
 def request_failure(error: Exception) -> Failure:

@@ -5,8 +5,9 @@ then runs it on every rank, and takes its `merge` of their results.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
+import msgspec
 import numpy as np
 
 from silvergrace.catalog.settings import Columns
@@ -61,6 +62,12 @@ class InferResult(Message):
     sources: bytes  # int8
     ids: bytes | list[str]  # rows of `id_slots`, where the model has them
     are_rows: bool = False  # whether `ids` are int32 rows instead, for the codec that packed the request
+    fields: bytes = b""  # by `encode_fields`
+
+
+def encode_fields(fields: dict[str, list[Any]] | None) -> bytes:
+    """A response's `fields` as JSON, or nothing if it has none."""
+    return b"" if fields is None else msgspec.json.encode(fields)
 
 
 class Stale(Message):

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from silvergrace.catalog.column_names import column_name
+
 Manifest = dict[str, Any]
 
 
@@ -58,6 +60,8 @@ def _layers_from_1(root: Layer, manifest: Manifest) -> None:
         pipeline.arguments |= {"boost": None, "prompt_column": -1, "searchable": True}
         for codec in root.every("Codec"):
             codec.arguments["valued"] = "value" in pipeline.children
+            tasks = map(column_name, manifest["config"]["ranker"]["tasks"])
+            codec.arguments["estimates"] = ["relevance", *tasks] if "tasks" in pipeline.children else []
     for summary in root.every("EventSummary"):
         summary.tensors["totals"] = summary.tensors["statistics"].new_zeros(0, 0)
     for trie in root.every("Trie"):

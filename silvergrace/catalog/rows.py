@@ -4,7 +4,9 @@ A host's state and a folded model hold these, so a change of form is a change of
 """
 
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +14,7 @@ from msgspec import Struct
 
 from silvergrace.catalog.column_names import RESERVED
 from silvergrace.catalog.columns import Attribute, ContentColumns, Items
+from silvergrace.rules.canonical import canonicalize
 from silvergrace.text.messages import shown
 
 Value = tuple[str, ...] | None  # an attribute's canonical keys, or one text for a rule or a time; None is null
@@ -22,6 +25,7 @@ CONTENT, PRESENCE = "text", "item_id"
 PRESENT: Value = ("",)
 
 _TEXT = pa.large_string()
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]{1,40})?")
 
 
 class ItemContent(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -65,6 +69,22 @@ def time_value(seconds: float) -> Value:
 
 def content_value(digest: int) -> Value:
     return (str(digest),)
+
+
+def typed_key(key: str) -> Any:
+    """A key as JSON would hold it. To rules, a number or a boolean equals its text, so nothing is lost."""
+    if key in ("true", "false"):
+        return key == "true"
+    if not _NUMBER.fullmatch(key):
+        return key
+    number = float(key) if "." in key else int(key)
+    return number if canonicalize(number) == key else key
+
+
+def typed_value(value: Value, as_text: bool) -> Any:
+    """A cell as JSON would hold it, where a list of one is that value."""
+    cells = None if value is None else list(value if as_text else map(typed_key, value))
+    return cells[0] if cells and len(cells) == 1 else cells
 
 
 def split_cells(values: Values, marks: Mapping[str, str]) -> Values:

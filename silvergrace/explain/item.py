@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from silvergrace.indexing.read_back import read_attributes, read_flights
-from silvergrace.layers.pipeline import constraints_of
+from silvergrace.kernels.eligibility.admission import Admission
+from silvergrace.layers.pipeline import candidates_of, constraints_of
 from silvergrace.runtime.index import IndexSnapshot, Prepared
 
 
@@ -51,18 +52,17 @@ class Verdicts:
     def holds(self, literal: int) -> bool:
         return bool((int(self._facts[0, literal >> 1]) ^ literal) & 1)
 
-    def admits(self, excluding: bool) -> bool:
-        """Whether the item is eligible. Unless `excluding`, the request excludes nothing."""
-        item, exclude, generator = self._item, self._batch.exclude, self._pipeline.generator
-        exclude = exclude if excluding else exclude.new_full(exclude.shape, -1)
+    def admits(self) -> bool:
+        """Whether the item is eligible."""
+        item, generator = self._item, self._pipeline.generator
+        given = self._facts, self._constraints, self._batch.exclude, candidates_of(self._batch, self._stages.candidates)
         if item.segment.lists is None:
-            return _bit(item.segment.eligibility(self._facts, self._constraints, exclude)[0], item.position)
+            return _bit(item.segment.eligibility(*given)[0], item.position)
         if generator is not None and self._stages.decode:
-            words = generator.eligible(self._facts, self._constraints, exclude).words
-            return _bit(words[0], int(generator.trie.positions[item.row]))
-        return self._is_found_alone(exclude)
+            return _bit(generator.eligible(*given).words[0], int(generator.trie.positions[item.row]))
+        return self._is_found_alone(item.segment.eligibility.admission(*given))
 
-    def _is_found_alone(self, exclude: Tensor) -> bool:
+    def _is_found_alone(self, admission: Admission) -> bool:
         """Searches lists that hold this item and no other, since a search makes no bitmap but decides as it reads."""
         item, lists, cache, query = self._item, self._pipeline.lists, self._pipeline.cache, self._batch.vector
         budgets = item.snapshot.executor.pipeline.budgets(self._batch, self._stages)
@@ -70,7 +70,6 @@ class Verdicts:
         starts[0] = item.row
         alone = copy.copy(lists)
         alone._buffers = lists._buffers | {"starts": starts}
-        admission = item.segment.eligibility.admission(self._facts, self._constraints, exclude)
         found = alone(cache.int8(), query, cache.quantize(query), admission, budgets.searched, budgets.most)
         return int(found.indices[0, 0]) == item.row
 

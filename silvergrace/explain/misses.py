@@ -12,7 +12,7 @@ from silvergrace.indexing.sid_tokens import spelled
 from silvergrace.kernels.decode.beams import Beams, root_beams
 from silvergrace.kernels.quant.int8 import boosts_at, dot_reference
 from silvergrace.layers.generative.generator import Generator
-from silvergrace.layers.pipeline import Trace
+from silvergrace.layers.trace import Trace
 
 
 class Miss(NamedTuple):

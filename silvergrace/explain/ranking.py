@@ -8,7 +8,7 @@ from silvergrace.explain.misses import decoder_miss, place_of, search_miss
 from silvergrace.explain.wording import Explanation, against, counted, cut, finite, value
 from silvergrace.kernels.quant.int8 import boosts_at
 from silvergrace.layers.codec.plan import wanted_cap
-from silvergrace.layers.pipeline import Trace
+from silvergrace.layers.trace import Trace
 from silvergrace.request.response import source_names
 from silvergrace.runtime.index import Prepared
 

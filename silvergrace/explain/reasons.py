@@ -1,12 +1,14 @@
 """Explains an item for a request, by the first reason that holds."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from silvergrace.catalog.column_names import OWNERS
 from silvergrace.explain.failures import filter_failure, targeting_failure
 from silvergrace.explain.item import IndexedItem, Verdicts
 from silvergrace.explain.ranking import explain_eligible
 from silvergrace.explain.wording import Explanation, listed
+from silvergrace.layers.codec.owners import owner_fields
 from silvergrace.live.engine import LiveEngine
 from silvergrace.request.parsing import Request
 from silvergrace.runtime.index import Prepared
@@ -36,13 +38,33 @@ def explain_prepared(engine: LiveEngine, prepared: Prepared, item_id: str) -> Ex
         if (flight := item.flight()) is not None and not verdicts.holds(flight[0]):
             return _out_of_flight(*flight[1:], request.time)
         targeted = all(map(verdicts.holds, item.literals()))
-        if targeted and verdicts.admits(excluding=True):
+        if targeted and verdicts.admits():
             return explain_eligible(item, prepared)
-        if targeted and verdicts.admits(excluding=False):
-            return {"reason": "excluded", "detail": "The request's exclude list names the item."}
+        if targeted and (left_out := _left_out(item, request)) is not None:
+            return left_out
         attributes = item.attributes() if targeted else {}  # which a feed may change once the lock is free
     # Serving need not wait while a long rule is read.
     return filter_failure(attributes, request.filter) if targeted else targeting_failure(item, request.user)
+
+
+def _left_out(item: IndexedItem, request: Request) -> Explanation | None:
+    """Which of the request's lists keep out a targeted item, unless its filter does."""
+
+    def admits(changed: Request) -> bool:
+        return Verdicts(item, item.snapshot.encode(changed, lenient=True)).admits()
+
+    if request.candidates is not None and admits(request := replace(request, candidates=None)):
+        return {"reason": "not_a_candidate", "detail": "The request's candidates do not include the item."}
+    if not admits(replace(request, exclude=[], exclude_campaigns=None, exclude_advertisers=None)):
+        return None
+    attributes, by = item.attributes(), {"exclude": [item.id]} if item.id in request.exclude else {}
+    for field, column in owner_fields():
+        if keys := sorted({*(attributes.get(column) or ())}.intersection(getattr(request, field) or ())):
+            by[field] = keys
+    if by.keys() == {"exclude"}:
+        return {"reason": "excluded", "detail": "The request's exclude list names the item."}
+    words = [f"{shown(key)} in {field}" for field, keys in by.items() for key in keys]
+    return {"reason": "excluded", "detail": f"The request names {listed(words)}.", "by": by}
 
 
 def _absent(item_id: str, cause: str, words: str) -> Explanation:

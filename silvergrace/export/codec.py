@@ -13,12 +13,13 @@ from silvergrace.runtime.executor import graph_widths
 class PackageCodec(nn.Module):
     """Encodes requests for a package, and refuses those that its graph was not compiled for and does not check."""
 
-    def __init__(self, codec: Codec, stages: Stages, most_requests: int, device: str) -> None:
+    def __init__(self, codec: Codec, stages: Stages, most_requests: int, device: str, beam: int = 0) -> None:
+        """`beam` is the number of candidates that the decoder is sure to reach."""
         super().__init__()
         self.codec = codec
         self.k, self.decode, self.search, self.cap = stages.k, stages.decode, stages.search, stages.cap
         self.most_requests = most_requests
-        self.device = device
+        self.device, self.beam = device, beam
         widths = graph_widths(codec)
         self.widths = [widths.history, widths.features, widths.tokens]
 
@@ -35,9 +36,23 @@ class PackageCodec(nn.Module):
         vector: Tensor | list[float] | None = None,
         cap: dict[str, int] | None = None,
         rank: bool = True,
+        candidates: list[str] | None = None,
+        fields: list[str] | None = None,
+        exclude_campaigns: list[str] | None = None,
+        exclude_advertisers: list[str] | None = None,
     ) -> Encoded:
         """Encodes the arguments of `recommend`. All that can be wrong with a request is raised here."""
-        request = self.codec(history, user, k, mode, time, filter, exclude, as_vector(vector), rank, cap)
+        if fields is not None:
+            raise InputError("field fields: a package gives only ids and scores. Load the .pt file to read fields.")
+        request = self.codec(
+            history, user, k, mode, time, filter, exclude, as_vector(vector), rank, cap, None, candidates, None,
+            exclude_campaigns, exclude_advertisers,
+        )  # fmt: skip
+        if not request.search and len(request.candidates) > self.beam:
+            raise InputError(
+                f"field candidates: a package cannot widen its beam, so in 'generative' it scores at most {self.beam}. "
+                "Use 'hybrid' or 'ann'."
+            )
         if k > self.k:
             raise InputError(f"field k: this package gives at most {self.k} results. Export it with --k {k}.")
         if (request.decode and not self.decode) or (request.search and not self.search):

@@ -56,7 +56,8 @@ def simplify(pipeline: Pipeline, stages: Stages) -> Pipeline:
 def trace(pipeline: Pipeline, stages: Stages, example: Batch) -> ExportedProgram:
     """Traces the pipeline on the current back end. Only the encoder's inputs keep their widths in `example`."""
     requests = Dim("requests", min=1, max=most_requests(example.k.device))
-    widths = {name: Dim(name, min=1, max=_MOST_ENTRIES) for name in ("exclude", "values", "numbers", "filter")}
+    lists = "exclude", "candidates", "values", "numbers", "filter"
+    widths = {name: Dim(name, min=1, max=_MOST_ENTRIES) for name in lists}
     widths["number_slots"] = widths["numbers"]
     shapes = tuple({0: requests} | ({1: widths[name]} if name in widths else {}) for name in Batch._fields)
     # A width of 1 in the example would be taken for a constant.

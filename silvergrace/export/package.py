@@ -16,6 +16,7 @@ from torch.utils import cpp_extension
 from silvergrace.artifact import read
 from silvergrace.artifact.archive import seal
 from silvergrace.artifact.scratch import partial_file, writing
+from silvergrace.config import DEFAULT_BEAM
 from silvergrace.errors import InputError
 from silvergrace.export.codec import PackageCodec
 from silvergrace.export.compiler import compile_package
@@ -46,7 +47,7 @@ def export(model: Path, out: Path, k: int, mode: str, cap: bool, device: str | t
     stages = _stages(retriever, k, mode, cap)
     _check_fp8(retriever, stages, target)
     pipeline = simplify(retriever.pipeline, stages).to(target)
-    codec = PackageCodec(retriever.codec, stages, most_requests(target), target.type)
+    codec = PackageCodec(retriever.codec, stages, most_requests(target), target.type, _sure_beam(manifest))
     manifest["export"] = {
         "device": target.type,
         "hardware": _hardware(target),
@@ -97,13 +98,21 @@ def _stages(module: Retriever, k: int, mode: str, cap: bool) -> Stages:
         raise InputError("--mode generative: this model was published without events, so it has no decoder.")
     if cap and not module.codec.constraints.compiler.names:
         raise InputError("--cap: this catalog has no column to cap by. Leave the option out.")
-    return Stages(k, trained and mode != "ann", mode != "generative", trained or pipeline.value is not None, cap)
+    ranks = trained or pipeline.value is not None
+    return Stages(k, trained and mode != "ann", mode != "generative", ranks, cap, candidates=True)
+
+
+def _sure_beam(manifest: dict[str, Any]) -> int:
+    """How many candidates the published beam reaches for certain. A matcher does not know of them."""
+    retrieval = manifest["config"]["retrieval"]
+    return min(retrieval["beams"] or [DEFAULT_BEAM]) if retrieval["matcher"] == "exact" else 0
 
 
 def _with_fixed_widths(forward: dict[str, dict[str, str]], codec: PackageCodec) -> dict[str, dict[str, str]]:
     batch, found = dict(forward["batch"]), dict(forward["found"])
     for name, width in zip(("history", "features", "tokens"), codec.widths):
         batch[name] = batch[name].replace("*", str(width))
+    batch["estimates"], found["scores"] = "int32 [B]: unused", found["scores"].partition(";")[0]
     found["rows"] = found["rows"].replace("greatest k", str(codec.k))
     return {"batch": batch, "found": found}
 

@@ -10,13 +10,13 @@ from torch import Tensor
 from silvergrace.export.codec import PackageCodec
 from silvergrace.layers.codec.batch import Batch, Found, Stages
 from silvergrace.layers.codec.requests import Encoded
-from silvergrace.layers.pipeline import Pipeline, constraints_of
+from silvergrace.layers.pipeline import Pipeline, candidates_of, constraints_of
 
 _FILTER = "(`{}` NOT IN (1, 2) AND `{}` IS NOT NULL) OR (`{}` > 3 AND `{}` != 5)"
 
 
 def sample_requests(codec: PackageCodec, count: int) -> list[Encoded]:
-    """Requests whose users have random values among those that rules name. Every second one has a filter."""
+    """Requests whose users have random values among those that rules name. Some have a filter, or candidates."""
     rng, inner, named = random.Random(0), codec.codec, codec.codec.constraints.values
     rows, values = range(inner.ids.size()), range(named.table.size() - len(named.aliases))
     columns = [name.replace("`", "``") for name in inner.constraints.compiler.names]
@@ -27,7 +27,8 @@ def sample_requests(codec: PackageCodec, count: int) -> list[Encoded]:
         vector = None if inner.features is not None else [rng.gauss() for _ in range(inner.width)]
         request = codec.encode([], {}, rng.randint(1, codec.k), mode, time.time(), rule, None, vector)
         history, held = rng.choices(rows, k=min(inner.max_history, 5)), rng.sample(values, min(len(values), 20))
-        requests.append(request._replace(history=history, values=held))
+        listed = rng.sample(rows, min(len(rows), 50)) if turn % 4 == 2 else []
+        requests.append(request._replace(history=history, values=held, has_candidates=bool(listed), candidates=listed))
     return requests
 
 
@@ -36,7 +37,8 @@ def try_package(model: Callable[..., Sequence[Tensor]], pipeline: Pipeline, stag
     batch = batch._replace(exclude=pipeline(batch, stages).rows[:, :1].int())
     found, expected = Found(*model(*batch)), pipeline(batch, stages)
     constraints, held = constraints_of(batch), found.rows.clamp(min=0)
-    bitmap = pipeline.eligibility(pipeline.targeting(constraints), constraints, batch.exclude)
+    only = candidates_of(batch, stages.candidates)
+    bitmap = pipeline.eligibility(pipeline.targeting(constraints), constraints, batch.exclude, only)
     eligible = (bitmap.gather(1, held >> 5) >> (held & 31)) & 1
     assert not ((found.rows >= 0) & (eligible == 0)).any(), "the package returns an item that is not eligible"
     # Not all: a beam in bfloat16 may round an item over its edge.

@@ -71,13 +71,13 @@ def formula_names(config: Config) -> set[str]:
     return {step.name for step in _steps(config) if step.kind == "name"}
 
 
-def _estimates(config: Config) -> list[str]:
+def estimate_names(config: Config) -> list[str]:
     """The names of what `TaskHeads` gives."""
     return [*ESTIMATES, *map(column_name, config.ranker.tasks)]
 
 
 def formula_columns(config: Config) -> list[FormulaStep]:
-    estimates = _estimates(config)
+    estimates = estimate_names(config)
     return [step for step in dict.fromkeys(_steps(config)) if step.kind == "name" and step.name not in estimates]
 
 
@@ -88,7 +88,7 @@ def _steps(config: Config) -> list[FormulaStep]:
 
 def _estimate(name: str, items: Items, config: Config) -> int | None:
     """A name's place among what `TaskHeads` gives, or None for a column."""
-    estimates = _estimates(config)
+    estimates = estimate_names(config)
     if name in estimates and name in items.attributes:
         raise InputError(
             f"{_KEY}: {shown(name)} is both an estimate of the ranker's and a column of {items.name}. "

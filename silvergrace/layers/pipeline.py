@@ -1,24 +1,23 @@
 """Retrieval from end to end, as tensors. Shapes are static, and on the Triton back end nothing waits for the host."""
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor, nn
 
+from silvergrace import limits
 from silvergrace.kernels.decode.beams import Beams
 from silvergrace.kernels.eligibility.admission import Admission
 from silvergrace.kernels.quant.int8 import Boosts
 from silvergrace.kernels.select.cap import over_cap
 from silvergrace.kernels.select.fusion import fuse_ranks
 from silvergrace.kernels.select.merge import interleave, merge
-from silvergrace.kernels.select.results import pick_results
+from silvergrace.kernels.select.results import of_results, pick_results
 from silvergrace.kernels.select.top_k import Top
 from silvergrace.layers.ann.cache import Cached, EmbeddingCache
 from silvergrace.layers.ann.ivf import InvertedLists
 from silvergrace.layers.codec.batch import Batch, Found, Stages
 from silvergrace.layers.codec.plan import cap_scale
 from silvergrace.layers.dataclass_layer import dataclass_layer
-from silvergrace.layers.eligibility.index import Eligibility
+from silvergrace.layers.eligibility.index import Candidates, Eligibility
 from silvergrace.layers.eligibility.targeting import Constraints, Targeting
 from silvergrace.layers.generative.beam_decoder import prompt_of
 from silvergrace.layers.generative.decoder_interface import Prompt
@@ -29,44 +28,16 @@ from silvergrace.layers.ranking.tasks import TaskHeads
 from silvergrace.layers.ranking.value import ValueModel
 from silvergrace.layers.towers.custom import CustomPart, state_of
 from silvergrace.layers.towers.encoder import Encoding, UserEncoder
-
-
-class Budgets(NamedTuple):
-    """How many candidates each request [B] may have: in all, and from each retriever."""
-
-    most: int  # C
-    whole: Tensor
-    searched: Tensor
-    decoded: Tensor
-
-
-class User(NamedTuple):
-    """What the layers know of each request's user. Without our encoder, its lengths and states mean nothing."""
-
-    history: Tensor  # [B, T, D]
-    lengths: Tensor  # [B]
-    encoding: Encoding
-
-
-class Trace(NamedTuple):
-    """What each step gave. Serving takes the results, and `explain` reads the rest."""
-
-    user: User
-    budgets: Budgets
-    searches: list[Top]  # by the main query, and then by any others
-    levels: list[Beams]
-    decoded: Top | None
-    candidates: Found  # [B, C], with their last scores
-    kept: Tensor  # their rows, with -1 for those over a cap
-    results: Found
-    boosts: Boosts | None
-    steering: Tensor  # the queries that the main search used
-    prompt: Prompt | None
-    planes: Tensor | None  # of the boosts that steered the beam
+from silvergrace.layers.trace import Budgets, Trace, User
 
 
 def constraints_of(batch: Batch) -> Constraints:
     return Constraints(batch.values, batch.number_slots, batch.numbers, batch.filter)
+
+
+def candidates_of(batch: Batch, named: bool) -> Candidates | None:
+    """The batch's lists of candidates, if some request has `named` any."""
+    return Candidates(batch.has_candidates, batch.candidates) if named else None
 
 
 @dataclass_layer
@@ -103,10 +74,18 @@ class Pipeline(nn.Module):
         if stages.k == 0:
             nothing = batch.k.new_empty([batch.k.size(0), 0])
             return Found(nothing, nothing, nothing)
-        return self.trace(batch, stages).results
+        return self.results(self.trace(batch, stages), stages)
+
+    def results(self, trace: Trace, stages: Stages) -> Found:
+        """The trace's results, with their estimates if those are wanted."""
+        found, estimates = trace.results, trace.estimates
+        if estimates is None or not stages.estimates:
+            return found
+        chances = of_results(estimates[:, :, 1:], trace.candidates.rows, found.rows)
+        return Found(found.rows, torch.cat([found.scores.unsqueeze(2), chances], 2), found.sources)
 
     def trace(self, batch: Batch, stages: Stages) -> Trace:
-        constraints = constraints_of(batch)
+        constraints, only = constraints_of(batch), candidates_of(batch, stages.candidates)
         user, budgets, facts = self._encode(batch), self.budgets(batch, stages), self.targeting(constraints)
         items, query = self.cache.int8(), user.encoding.query
         boosts, steering = self.steering(batch, query)
@@ -114,7 +93,7 @@ class Pipeline(nn.Module):
         searches: list[Top] = []
         searched: Top | None = None
         if stages.search:
-            admission = self.eligibility.admission(facts, constraints, batch.exclude)
+            admission = self.eligibility.admission(facts, constraints, batch.exclude, only)
             main = self.lists(items, steering, queries, admission, budgets.searched, budgets.most, boosts)
             searches, searched = [main], main
             if self.vectors > 1 and stages.rank:
@@ -127,10 +106,10 @@ class Pipeline(nn.Module):
         planes: Tensor | None = None
         if self.generator is not None:
             if stages.decode:
-                eligible = self.generator.eligible(facts, constraints, batch.exclude)
+                eligible = self.generator.eligible(facts, constraints, batch.exclude, only)
                 given, steers = self._prompt(batch, user), boosts if self.steers_beam() else None
                 prompt, planes = given, None if steers is None else steers.planes
-                levels = self.generator.steps(given, eligible, constraints, budgets.decoded, planes)
+                levels = self.generator.steps(given, eligible, constraints, budgets.decoded, planes, stages.beam)
                 decoded = self.generator.expand(
                     levels[-1], eligible, items, queries, budgets.decoded, budgets.most, steers
                 )
@@ -139,7 +118,7 @@ class Pipeline(nn.Module):
                         trend = self.boost.trend_of(decoded.indices)
                         decoded = Top(torch.add(decoded.scores, trend, alpha=self.boost.beam_gain), decoded.indices)
         found = _candidates(decoded, searched, budgets.whole)
-        scores = self._score(batch, stages, user, found)
+        scores, estimates = self._score(batch, stages, user, found)
         if decoded is not None and searched is not None and self.ranker is None:
             unranked = ((batch.decode > 0) & (batch.search > 0) & (batch.rank <= 0))[:, None]
             scores = torch.where(unranked, fuse_ranks(found.rows, [decoded.indices, searched.indices]), scores)
@@ -156,7 +135,9 @@ class Pipeline(nn.Module):
             offset = offset.masked_fill((batch.rank > 0) | (batch.decode > 0), 0.0)[:, None]
             scores, scored = scores + offset, Found(scored.rows, scored.scores + offset, scored.sources)
         results = Found(rows, scores, sources)
-        return Trace(user, budgets, searches, levels, decoded, scored, kept, results, boosts, steering, prompt, planes)
+        return Trace(
+            user, budgets, searches, levels, decoded, scored, kept, results, boosts, steering, prompt, planes, estimates
+        )
 
     def steers_beam(self) -> bool:
         """Whether boosts reach the decoder. A pretrained one has learned popularity itself, so no trend does."""
@@ -182,6 +163,14 @@ class Pipeline(nn.Module):
             return Budgets(most, whole, whole, whole)
         searched = whole * batch.search
         return Budgets(most, whole, searched, (whole - (searched * self.ann_share).ceil().int()) * batch.decode)
+
+    def beam_for(self, candidates: int, k: int, cap: bool) -> int:
+        """The `Stages.beam` of a request that decodes so many `candidates`, and has no search to find the rest."""
+        budget = max(k * self.candidates_per_result, self.min_candidates) * (cap_scale() if cap else 1)
+        beam = 16
+        while beam < min(candidates, budget) and beam < limits.MAX_BEAM:
+            beam *= 2
+        return beam
 
     def _history(self, batch: Batch) -> Tensor:
         """The history's vectors [B, T, D]. Only this and the next read its items, which a shard holds elsewhere."""
@@ -227,9 +216,10 @@ class Pipeline(nn.Module):
                 others.append(self.lists(self.cache.int8(), query, codes, admission, shares, size, boosts))
         return others
 
-    def _score(self, batch: Batch, stages: Stages, user: User, found: Found) -> Tensor:
-        """The ranker's scores where asked for, else the retriever's own."""
+    def _score(self, batch: Batch, stages: Stages, user: User, found: Found) -> tuple[Tensor, Tensor | None]:
+        """The ranker's scores or a formula's values where asked for, else the retriever's own; and any estimates."""
         scores = found.scores
+        estimates: Tensor | None = None
         vectors = self.cache(found.rows) if stages.rank else None
         rescore = self.rescore and stages.search
         trend: Tensor | None = None
@@ -240,11 +230,18 @@ class Pipeline(nn.Module):
             dense = self.cache.scores(found.rows, user.encoding.query, vectors)
             scores = torch.where(batch.decode[:, None] > 0, scores, dense if trend is None else dense + trend)
         if vectors is not None:
-            scores = torch.where(batch.rank[:, None] > 0, self._rank(batch, user, found, vectors, trend), scores)
-        return scores
+            ranked = self._rank(batch, user, found, vectors, trend)
+            if self.tasks is not None:
+                if stages.estimates or self.value is not None:
+                    candidates = self.cache.describe(found.rows, vectors)
+                    estimates = self.tasks(ranked, user.encoding.last, batch.features.long(), candidates)
+            if self.value is not None:
+                ranked = self.value(ranked[:, :, None] if estimates is None else estimates, found.rows)
+            scores = torch.where(batch.rank[:, None] > 0, ranked, scores)
+        return scores, estimates
 
     def _rank(self, batch: Batch, user: User, found: Found, vectors: Tensor, trend: Tensor | None) -> Tensor:
-        """The ranker's scores, or the values that a formula makes of them."""
+        """The `score` of a formula: the ranker's, or else the dot product."""
         scores, encoding = found.scores, user.encoding
         if self.own_ranker is not None:
             scores = self.own_ranker.rank(batch, self._history(batch), encoding.query, vectors, trend)
@@ -255,12 +252,6 @@ class Pipeline(nn.Module):
                 scores = scores + trend
         elif self.value is not None and self.searchable:
             scores = (vectors @ encoding.query[:, :, None])[:, :, 0]
-        if self.value is not None:
-            estimates = scores[:, :, None]
-            if self.tasks is not None:
-                candidates = self.cache.describe(found.rows, vectors)
-                estimates = self.tasks(scores, encoding.last, batch.features.long(), candidates)
-            scores = self.value(estimates, found.rows)
         return scores
 
 

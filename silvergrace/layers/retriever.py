@@ -1,13 +1,17 @@
 """The module that an artifact holds."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from silvergrace.layers.codec.batch import Batch, Found, Stages
 from silvergrace.layers.codec.collate import as_vector, collate
+from silvergrace.layers.codec.fields import field_name, typed_cells
+from silvergrace.layers.codec.filter_rules import FilterColumn
+from silvergrace.layers.codec.owners import owner_fields
 from silvergrace.layers.codec.requests import Codec, Encoded
+from silvergrace.layers.codec.strings import join_slices
 from silvergrace.layers.dataclass_layer import dataclass_layer
 from silvergrace.layers.items.source import SourceTable
 from silvergrace.layers.items.texts import ItemTexts
@@ -59,9 +63,13 @@ class Retriever(nn.Module):
         # the pipeline that takes minutes, and again for each new shape. So its first call is one that does nothing.
         pipelines: list[Opaque] = [self.pipeline]  # type: ignore[list-item]
         pipeline = pipelines[int(decode) % len(pipelines)]  # a constant index would be seen through
-        pipeline.forward(batch, Stages(0, False, False, False, False))
-        cap = bool((batch.cap > 0).any())
-        return pipeline.forward(batch, Stages(max(int(batch.k.max()), 1), decode, search, rank, cap))
+        pipeline.forward(batch, Stages(0, False, False, False, False, False, 0, False))
+        k, cap, named = max(int(batch.k.max()), 1), bool((batch.cap > 0).any()), batch.has_candidates > 0
+        beam, estimates = 0, bool((batch.estimates > 0).any())
+        for row in (named & (batch.search <= 0)).nonzero()[:, 0]:
+            count = int((batch.candidates[row] >= 0).sum())
+            beam = max(beam, self.pipeline.beam_for(count, int(batch.k[row]), bool(batch.cap[row] > 0)))
+        return pipeline.forward(batch, Stages(k, decode, search, rank, cap, bool(named.any()), beam, estimates))
 
     @torch.jit.export
     def recommend(
@@ -76,23 +84,79 @@ class Retriever(nn.Module):
         vector: Tensor | list[float] | None = None,
         cap: dict[str, int] | None = None,
         prompt_ids: list[int] | None = None,
-    ) -> tuple[list[str], Tensor]:
-        """One request's ids and scores. Every value of `user` is a list of text, and `time` is Unix seconds."""
-        request = self.codec(history, user, k, mode, time, filter, exclude, as_vector(vector), True, cap, prompt_ids)
-        answer = self.answer(request)
-        return answer.ids, answer.scores
+        candidates: list[str] | None = None,
+        fields: list[str] | None = None,
+        exclude_campaigns: list[str] | None = None,
+        exclude_advertisers: list[str] | None = None,
+    ) -> tuple[list[str], Tensor] | tuple[list[str], Tensor, dict[str, list[Any]]]:
+        """One request's ids and scores, and its `fields` if it names any.
+
+        Every value of `user` is a list of text, and `time` is Unix seconds.
+        """
+        request = self.codec(
+            history, user, k, mode, time, filter, exclude, as_vector(vector), True, cap, prompt_ids, candidates, fields,
+            exclude_campaigns, exclude_advertisers,
+        )  # fmt: skip
+        rows, scores, _ = self._alone(request)
+        if fields is None:
+            return self.codec.ids.read(rows), scores
+        return self.codec.ids.read(rows), _plain(scores), self.read_fields(fields, rows, scores)
 
     @torch.jit.export
     def answer(self, request: Encoded) -> Answer:
-        """All of a response, for a request from `codec`."""
+        """All of a response but its fields, for a request from `codec`."""
+        rows, scores, codes = self._alone(request)
+        sources: list[int] = codes.long().tolist()
+        names = source_names()
+        return Answer(self.codec.ids.read(rows), _plain(scores), [names[source] for source in sources])
+
+    @torch.jit.export
+    def read_fields(self, names: list[str], rows: Tensor, scores: Tensor) -> dict[str, list[Any]]:
+        """A response's `fields`, from its request's part of what `forward` gave, without the padding."""
+        fields: dict[str, list[Any]] = {}
+        for written in names:
+            name = field_name(written)
+            values: list[Any] = []
+            if name in self.codec.estimates:
+                chances: list[float] = scores[:, 1 + self.codec.estimates.index(name)].double().tolist()
+                for chance in chances:  # as TorchScript takes no list of floats for a list of anything
+                    values.append(chance)
+            elif name in self.codec.constraints.compiler.names:
+                values = self._read_column(name, rows)
+            else:  # of the rest, the codec takes only item_id
+                values = typed_cells(self.codec.ids.read(rows), [1] * rows.size(0), True)
+            fields[written] = values
+        return fields
+
+    def _read_column(self, name: str, rows: Tensor) -> list[Any]:
+        index, bloom = self.codec.constraints.compiler.names.index(name), self.pipeline.eligibility.bloom
+        rows = rows.to(bloom.cells.device, torch.int64)
+        column: FilterColumn = self.codec.constraints.compiler._read_column(index)
+        cells = self.pipeline.eligibility.cells_at([index], rows)[0].long()
+        counts, lists = (cells >= 0).long(), -2 - cells[cells < -1]
+        listed, _ = join_slices(bloom.list_codes, bloom.list_offsets, lists)
+        counts[cells < -1] = bloom.list_offsets[lists + 1] - bloom.list_offsets[lists]
+        codes = cells.repeat_interleave(counts)
+        codes[codes < 0] = listed
+        if column.present > 0:
+            counts.masked_fill_((bloom.planes[column.present][rows >> 5] >> (rows & 31)) & 1 == 0, -1)
+        texts = self.codec.constraints.compiler.values.table.read(codes + column.first)
+        lengths: list[int] = counts.tolist()
+        as_text = name in [pair[1] for pair in owner_fields()]
+        return typed_cells([text.partition("=")[2] for text in texts], lengths, as_text)
+
+    def _alone(self, request: Encoded) -> Found:
+        """One request's results, without the batch's dimension or any padding."""
         found = self.forward(self.tensors(request))
         count = int((found.rows[0] >= 0).sum())
-        sources: list[int] = found.sources[0, :count].long().tolist()
-        names = source_names()
-        ids = self.codec.ids.read(found.rows[0, :count])
-        return Answer(ids, found.scores[0, :count], [names[source] for source in sources])
+        return Found(found.rows[0, :count], found.scores[0, :count], found.sources[0, :count])
 
     @torch.jit.export
     def tensors(self, request: Encoded) -> Batch:
         """A batch of one request from `codec`."""
         return collate([request], self.codec.width, [1, 1, 1], self.pipeline.cache.scales.device)
+
+
+def _plain(scores: Tensor) -> Tensor:
+    """One request's scores, without any estimates."""
+    return scores if scores.dim() == 1 else scores[:, 0]

@@ -1,14 +1,13 @@
 """A call's upserts as edits, and an item's status, from what the default version says. This does not import torch."""
 
 import itertools
-import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from silvergrace.catalog.column_names import OWNERS
 from silvergrace.catalog.digests import content_digests
-from silvergrace.catalog.rows import CONTENT, PRESENCE, ItemContent, Row, Value
+from silvergrace.catalog.rows import CONTENT, PRESENCE, ItemContent, Row, typed_value
 from silvergrace.errors import InputError
 from silvergrace.live.edits import (
     Change,
@@ -24,12 +23,10 @@ from silvergrace.live.edits import (
 )
 from silvergrace.live.pauses import Names
 from silvergrace.live.times import VersionTimes
-from silvergrace.rules.canonical import canonicalize
 from silvergrace.text.messages import shown
 from silvergrace.text.times import moment
 
 _NO_CONTENT = ItemContent(int(content_digests(1, None, None, None)[0]))
-_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]{1,40})?")
 
 
 class Upserts(NamedTuple):
@@ -134,7 +131,7 @@ def _describe(row: Row, edit: Edit, merged: MergedItem, found: ItemState, is_pau
         "targeting": row.targeting or None,
         "start": moment(start),
         "end": moment(end),
-        **{name: _typed(row.values[name], name in OWNERS) for name in row.attributes()},
+        **{name: typed_value(row.values[name], name in OWNERS) for name in row.attributes()},
     }
     edited = [column for column in merged.held if column not in (CONTENT, PRESENCE)]
     if CONTENT in merged.held and (content := edit.content) is not None:
@@ -142,18 +139,3 @@ def _describe(row: Row, edit: Edit, merged: MergedItem, found: ItemState, is_pau
         edited += [name for name, part in parts.items() if part]
     status = next(status for status, holds in reasons.items() if holds)
     return {"status": status, "item": item, "edited": sorted(edited)}
-
-
-def _typed(value: Value, is_id: bool) -> Any:
-    """A value as JSON would hold it. To rules, a number or a boolean equals its text, so nothing is lost."""
-
-    def typed(key: str) -> Any:
-        if key in ("true", "false"):
-            return key == "true"
-        if not _NUMBER.fullmatch(key):
-            return key
-        number = float(key) if "." in key else int(key)
-        return number if canonicalize(number) == key else key
-
-    cells = None if value is None else list(value if is_id else map(typed, value))
-    return cells[0] if cells and len(cells) == 1 else cells

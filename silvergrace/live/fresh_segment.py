@@ -2,13 +2,16 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from silvergrace.catalog.column_names import OWNERS
 from silvergrace.catalog.columns import null_column
 from silvergrace.catalog.reader.feeds import cell_numbers
+from silvergrace.catalog.rows import typed_value
 from silvergrace.config import Config
 from silvergrace.indexing.boosts import range_lifts
 from silvergrace.indexing.eligibility import build_eligibility
@@ -31,6 +34,7 @@ from silvergrace.runtime.encoding.text_index import TextIndex
 from silvergrace.runtime.encoding.users import UserValues
 from silvergrace.runtime.id_slots import id_slots
 from silvergrace.runtime.index import Segment
+from silvergrace.text.times import moment
 
 
 def columns_after(previous: Segment, items: FreshItems) -> list[str]:
@@ -77,7 +81,7 @@ class FreshSegment(Segment):
         attributes = {name: items.table.attributes.get(name, nulls) for name in columns_after(previous, items)}
         table = dataclasses.replace(items.table, attributes=attributes)
         built = build_eligibility(table, items.rules.rules(items.rule_of), [order.numpy()], config)
-        self.items, self.replaced = items, np.zeros(len(order), bool)
+        self.items, self.replaced, self._published = items, np.zeros(len(order), bool), published
         self.first, self.end = previous.end, previous.end + 32 * built.views[0].words  # with its bitmap's spare bits
         self.ids = string_table(table.ids)
         self.positions, self.slots = TextIndex(self.ids), id_slots(self.ids, device, self.end - self.first)
@@ -101,6 +105,15 @@ class FreshSegment(Segment):
     def read_column(self, name: str, positions: np.ndarray) -> list[str | None]:
         cells = [self.items.rows[position].values.get(name) for position in positions.tolist()]
         return [keys[0] if keys else None for keys in cells]
+
+    def read_field(self, name: str, positions: np.ndarray) -> list[Any]:
+        rows = [self.items.rows[position] for position in positions.tolist()]
+        if name in ("start", "end"):
+            return [moment(row.flight()[name == "end"]) for row in rows]
+        if name == "title":
+            titles = self._published.titles([row.item_id for row in rows if row.content is None])
+            return [(row.content.text if row.content else titles.get(row.item_id)) or None for row in rows]
+        return [typed_value(row.values.get(name), name in (*OWNERS, "targeting")) for row in rows]
 
     def read_sids(self, positions: np.ndarray) -> list[list[int]]:
         return self.items.encodings.sids.numpy()[positions].tolist()

@@ -8,12 +8,12 @@ from torch import Tensor
 from silvergrace.indexing.number_column import rewritten_columns
 from silvergrace.kernels.runtime.backend import power_of_two
 from silvergrace.layers.codec.batch import Batch
-from silvergrace.layers.pipeline import constraints_of
+from silvergrace.layers.pipeline import candidates_of, constraints_of
 from silvergrace.live.fresh_buffers import FreshBuffers
 from silvergrace.live.fresh_segment import FreshSegment
 from silvergrace.runtime.encoding.packed import PackedRequest
 from silvergrace.runtime.encoding.requests import RequestEncoding
-from silvergrace.runtime.executor import Executor
+from silvergrace.runtime.executor import Executor, names_candidates, widened
 from silvergrace.runtime.id_slots import concat_slots
 from silvergrace.runtime.index import IndexSnapshot, Segment
 from silvergrace.runtime.staging import Staging, Widths
@@ -58,27 +58,29 @@ class FreshEligibility:
     def __init__(self, segment: FreshSegment, buffers: FreshBuffers, executor: Executor) -> None:
         self._segment, self._buffers, self._executor = segment, buffers, executor
         self._widths = executor.widths._replace(history=1, features=1, tokens=1)
-        self._replays: dict[int, tuple[Staging, Callable[[], Tensor]]] = {}
+        self._replays: dict[tuple[int, Widths], tuple[Staging, Callable[[], Tensor]]] = {}
         if executor.captures:  # compiles any kernel that this segment is the first to need, and writes nothing
-            self._eligible(Staging(1, 1, self._widths, executor.device).upload([]))
+            self._eligible(Staging(1, 1, self._widths, executor.device).upload([]), False)
 
     def admit(self, packed: Sequence[PackedRequest]) -> None:
         executor, requests = self._executor, list(map(self._segment.constrain, packed))
-        if not executor.captures or not all(map(self._widths.hold, requests)):
-            self._mark(Staging(len(requests), 1, Widths.of(requests), executor.device).upload(requests))
+        widths, named = widened(self._widths, requests), names_candidates(requests)
+        if not executor.captures or not all(map(widths.hold, requests)):
+            self._mark(Staging(len(requests), 1, Widths.of(requests), executor.device).upload(requests), named)
             return
         size = power_of_two(len(requests))
-        if size not in self._replays:
-            staging = Staging(size, 1, self._widths, executor.device)
-            self._replays[size] = staging, self._buffers.capture(functools.partial(self._mark, staging.upload([])))
-        staging, replay = self._replays[size]
+        if (size, widths) not in self._replays:
+            staging = Staging(size, 1, widths, executor.device)
+            work = functools.partial(self._mark, staging.upload([]), named)
+            self._replays[size, widths] = staging, self._buffers.capture(work)
+        staging, replay = self._replays[size, widths]
         staging.upload(requests)
         replay()
 
-    def _eligible(self, batch: Batch) -> Tensor:
-        constraints = constraints_of(batch)
-        return self._segment.eligibility(self._segment.targeting(constraints), constraints, batch.exclude)
+    def _eligible(self, batch: Batch, named: bool) -> Tensor:
+        constraints, only = constraints_of(batch), candidates_of(batch, named)
+        return self._segment.eligibility(self._segment.targeting(constraints), constraints, batch.exclude, only)
 
-    def _mark(self, batch: Batch) -> Tensor:
-        words, first = self._eligible(batch), (self._segment.first - self._buffers.first) // 32
+    def _mark(self, batch: Batch, named: bool) -> Tensor:
+        words, first = self._eligible(batch, named), (self._segment.first - self._buffers.first) // 32
         return self._buffers.bitmap[: len(words), first : first + words.size(1)].copy_(words)

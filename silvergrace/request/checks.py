@@ -20,6 +20,11 @@ def check_id_count(count: int, field: str) -> None:
         raise InputError(f"field {field}: {_commas(count)} ids are too many. Send at most {_commas(limits.MAX_IDS)}.")
 
 
+def check_field_count(count: int) -> None:
+    if count > limits.MAX_FIELDS:
+        raise InputError(f"field fields: {_commas(count)} names are too many. Send at most {limits.MAX_FIELDS}.")
+
+
 def check_value_count(count: int) -> None:
     """Refuses a user with too many values. An attribute counts as one at least."""
     if count > limits.MAX_USER_VALUES:

@@ -38,6 +38,10 @@ class Request:
     cap: dict[str, int] | None  # column -> the most results that may share a value
     time: float  # Unix seconds
     prompt_ids: list[int] | None = None  # for a pretrained decoder, in place of its prompt
+    candidates: list[str] | None = None  # None for the whole catalog
+    fields: list[str] | None = None  # distinct, and as they were written
+    exclude_campaigns: list[str] | None = None  # canonical keys
+    exclude_advertisers: list[str] | None = None
 
 
 _SCALARS = {str, int, float, bool}
@@ -54,6 +58,8 @@ def parse_request(raw: Mapping[str, Any]) -> Request:
     get = raw.get
     user_id = get("user_id")
     mode = _mode(get("mode"))
+    candidates, names = get("candidates"), get("fields")
+    campaigns, advertisers = get("exclude_campaigns"), get("exclude_advertisers")
     return Request(
         user_id=None if user_id is None else read_id(user_id, "user_id"),
         history=_ids(get("history"), "history"),
@@ -67,6 +73,10 @@ def parse_request(raw: Mapping[str, Any]) -> Request:
         cap=_cap(get("cap")),
         time=_time(get("time")),
         prompt_ids=_prompt_ids(get("prompt_ids")),
+        candidates=None if candidates is None else _ids(candidates, "candidates", ordered=False),
+        fields=None if names is None else _fields(names),
+        exclude_campaigns=None if campaigns is None else _owners(campaigns, "exclude_campaigns"),
+        exclude_advertisers=None if advertisers is None else _owners(advertisers, "exclude_advertisers"),
     )
 
 
@@ -101,7 +111,22 @@ def _ids(values: Any, field: str, ordered: bool = True) -> list[str]:
     if type(values) is list and len(values) <= MAX_IDS and _are_plain(values):
         return values
     checks.check_id_count(size_of(values), field)
+    if type(values) is list and set(map(type, values)) == {int} and max(max(values), -min(values)) < 2**64:
+        return list(map(str, values))
     return _within_length(read_ids(values, field, ordered), field)
+
+
+def _owners(values: Any, field: str) -> list[str]:
+    """Ids of campaigns or advertisers. They are an attribute's values too, and are canonicalized as a pause's are."""
+    ids = _ids(values, field, ordered=False)
+    return ids if ids is values or "".join(ids).isascii() else [read_key(one, field) for one in ids]
+
+
+def _fields(names: Any) -> list[str]:
+    checks.check_field_count(size_of(names))
+    if not isinstance(listed := plain(names), list | tuple):
+        raise InputError(f'field fields: expected a list of names such as ["bid"], not {shown(names)}.')
+    return list(dict.fromkeys([_name(name, "fields") for name in listed]))
 
 
 def _user(user: Any) -> dict[str, list[str]]:

@@ -15,6 +15,7 @@ class Response:
     sources: np.ndarray  # read-only, of "ann", "generative" or "both"
     mode: str  # the one used
     model_version: str
+    fields: dict[str, list[Any]] | None = None  # if the request named any: a value for each id, in JSON's types
 
     def to_dict(self) -> dict[str, Any]:
         """The response in JSON's types."""
@@ -24,6 +25,7 @@ class Response:
             "sources": self.sources.tolist(),
             "mode": self.mode,
             "model_version": self.model_version,
+            **({} if self.fields is None else {"fields": self.fields}),
         }
 
 

@@ -20,11 +20,13 @@ from silvergrace.machine.devices import choose_backend, choose_device, require_o
 from silvergrace.request.parsing import Request, parse_request
 from silvergrace.request.response import SOURCE_NAMES, Response
 from silvergrace.runtime.encoding.requests import RequestEncoding
-from silvergrace.runtime.executor import Executor, Hits, Running
+from silvergrace.runtime.executor import Executor
 from silvergrace.runtime.fallbacks import warn_of_fallbacks
+from silvergrace.runtime.fields import read_fields
 from silvergrace.runtime.id_slots import read_slots
 from silvergrace.runtime.index import IndexSnapshot, Prepared
 from silvergrace.runtime.published import PublishedIndex
+from silvergrace.runtime.running import Hits, Running
 
 _SOLE_SOURCE = {name: np.broadcast_to(np.array(name, dtype=object), MAX_K) for name in ("ann", "generative")}
 
@@ -55,7 +57,8 @@ class Pending(NamedTuple):
             sources.flags.writeable = False
         else:
             sources = _SOLE_SOURCE[mode][: len(ids)]
-        return Response(ids, hits.scores.copy(), sources, mode, self.model_version)
+        fields = read_fields(self.snapshot, request.encoded, hits)
+        return Response(ids, hits.scores.copy(), sources, mode, self.model_version, fields)
 
 
 class Engine:

@@ -6,7 +6,7 @@ An index is a list of segments, whose rows follow one another. The published seg
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -18,14 +18,15 @@ from silvergrace.layers.codec.constraints import ConstraintEncoder
 from silvergrace.layers.codec.strings import StringTable
 from silvergrace.layers.eligibility.index import Eligibility
 from silvergrace.layers.eligibility.targeting import Targeting
-from silvergrace.layers.pipeline import Trace
 from silvergrace.layers.retriever import Retriever
+from silvergrace.layers.trace import Trace
 from silvergrace.request.parsing import Request
 from silvergrace.runtime.encoding.filters import FilterPrograms
 from silvergrace.runtime.encoding.packed import PackedRequest
 from silvergrace.runtime.encoding.requests import RequestEncoding
 from silvergrace.runtime.encoding.text_index import TextIndex, joined
-from silvergrace.runtime.executor import Executor, Running
+from silvergrace.runtime.executor import Executor
+from silvergrace.runtime.running import Running
 
 T = TypeVar("T")
 
@@ -65,6 +66,10 @@ class Segment(ABC):
     @abstractmethod
     def read_column(self, name: str, positions: np.ndarray) -> list[str | None]:
         """Each item's canonical value, or None, in a column that holds no lists. It is read on the host."""
+
+    @abstractmethod
+    def read_field(self, name: str, positions: np.ndarray) -> list[Any]:
+        """Each item's value as `Model.item` gives it. A pass reads the published attributes itself."""
 
     @abstractmethod
     def read_sids(self, positions: np.ndarray) -> list[list[int]]:

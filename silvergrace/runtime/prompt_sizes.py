@@ -29,7 +29,7 @@ class PromptSizes:
         table = decoder.vocabulary.embeddings
         self._token_bytes = (kept + 2 * max(outputs.values())) * (4 if table.is_cpu else table.itemsize)
         self._pair_bytes = 0 if on_triton else 12 * int(decoder.heads)  # the references store attention's scores
-        self._beams, self._logit_bytes = sum(widths[:-1]), (12 if on_triton else 40) * max(widths) * size
+        self._widths, self._logit_bytes = widths, (12 if on_triton else 40) * size
 
     def padded(self, request: PackedRequest) -> int:
         """The length to which the request's prompt is padded, or 0 if it has none."""
@@ -44,13 +44,15 @@ class PromptSizes:
         length = self.padded(request)
         return max([length, *(usual for usual in self.usual if length and usual <= SHORT)])
 
-    def request_bytes(self, length: int) -> int:
-        """About how much memory a request takes while its pass runs."""
-        return (length + self._beams) * (self._token_bytes + length * self._pair_bytes) + self._logit_bytes
+    def request_bytes(self, length: int, beam: int = 0) -> int:
+        """About how much memory a request takes while its pass runs, with a beam of that width at least."""
+        widths = [max(width, beam) for width in self._widths]
+        tokens = length + sum(widths[:-1])
+        return tokens * (self._token_bytes + length * self._pair_bytes) + self._logit_bytes * max(widths)
 
-    def pass_size(self, length: int, waiting: int) -> int:
+    def pass_size(self, length: int, waiting: int, beam: int = 0) -> int:
         """How many of the `waiting` requests go in the next pass. A graph's spare rows would cost as much as real."""
-        most = _power_below(max(PASS_BYTES // self.request_bytes(length), 1))
+        most = _power_below(max(PASS_BYTES // self.request_bytes(length, beam), 1))
         return min(most, waiting if length <= SHORT else _power_below(waiting))
 
     def may_capture(self, new: tuple[int, int], held: list[tuple[int, int]]) -> bool:

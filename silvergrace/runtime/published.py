@@ -1,19 +1,22 @@
 """The index interface over a file's own items."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
 
 from silvergrace.indexing.number_column import rewritten_columns
-from silvergrace.indexing.read_back import read_keys, read_sids, read_texts
+from silvergrace.indexing.read_back import read_flights, read_keys, read_sids, read_texts
 from silvergrace.layers.codec.filter_rules import FilterColumn
 from silvergrace.layers.retriever import Retriever
+from silvergrace.runtime.column_values import ColumnValues
 from silvergrace.runtime.encoding.packed import PackedRequest
 from silvergrace.runtime.encoding.requests import RequestEncoding
 from silvergrace.runtime.executor import Executor
 from silvergrace.runtime.id_slots import id_slots
 from silvergrace.runtime.index import IndexSnapshot, Segment
+from silvergrace.text.times import moment
 
 
 class PublishedSegment(Segment):
@@ -28,6 +31,7 @@ class PublishedSegment(Segment):
         self.targeting, self.eligibility, self.lists = pipeline.targeting, pipeline.eligibility, pipeline.lists
         self._generator, self._texts = pipeline.generator, module.texts
         self._cells: dict[int, np.ndarray] = {}  # by column, as reading the device would wait for the next batch
+        self._compiler, self._values = codec.constraints.compiler, dict[str, ColumnValues]()
 
     def constrain(self, request: PackedRequest) -> PackedRequest:
         return request
@@ -43,6 +47,22 @@ class PublishedSegment(Segment):
         codes, first = self._cells[column][positions], FilterColumn(*compiler.columns[column].tolist()).first
         keys = iter(read_keys(compiler, torch.from_numpy(codes[codes >= 0]).long() + first))
         return [next(keys) if code >= 0 else None for code in codes.tolist()]
+
+    def column_values(self, name: str) -> ColumnValues:
+        if name not in self._values:
+            self._values[name] = ColumnValues(self._compiler, self.eligibility.bloom, name)
+        return self._values[name]
+
+    def read_field(self, name: str, positions: np.ndarray) -> list[Any]:
+        texts, places = self._texts, torch.from_numpy(positions).long()
+        if name in ("start", "end"):
+            flights = read_flights(self.targeting, self.eligibility, places)
+            return [flight and moment(flight[1] if name == "start" else flight[2]) for flight in flights]
+        if name == "title" and texts is not None and texts.titles is not None:
+            return [title or None for title in read_texts(texts.titles, positions.tolist())]
+        if name == "targeting" and texts is not None and texts.rules is not None:
+            return [rule.strip() or None for rule in read_texts(texts.rules, texts.rule_of[places].tolist())]
+        return [None] * len(positions)
 
     def read_sids(self, positions: np.ndarray) -> list[list[int]]:
         assert self._generator is not None

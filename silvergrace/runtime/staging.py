@@ -21,6 +21,7 @@ class Widths(NamedTuple):
     features: int
     tokens: int
     exclude: int
+    candidates: int
     values: int
     number_slots: int
     numbers: int

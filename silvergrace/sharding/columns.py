@@ -4,12 +4,14 @@ from collections.abc import Iterable
 
 from silvergrace.errors import InputError
 from silvergrace.indexing.read_back import read_columns
+from silvergrace.layers.codec.fields import check_fields
 from silvergrace.layers.codec.filter import FilterCompiler
 from silvergrace.layers.codec.filter_program import Fragment, constant
 from silvergrace.layers.codec.filter_rules import FilterColumn
 from silvergrace.layers.codec.plan import wanted_cap
 from silvergrace.request.parsing import Request
 from silvergrace.rules.parser import Test
+from silvergrace.runtime.encoding.owners import excluded_owners
 from silvergrace.runtime.engine import Engine
 from silvergrace.runtime.index import Prepared
 
@@ -24,7 +26,7 @@ def columns_in(engine: Engine) -> dict[str, bool]:
 
 
 class SetColumns(FilterCompiler):
-    """Refuses the filters and caps that one catalog with all the shards' columns would. It compiles nothing."""
+    """Refuses the requests that one catalog with all the shards' columns would. It compiles nothing."""
 
     def __init__(self, engine: Engine, shards: Iterable[dict[str, bool]]) -> None:
         local, lists = engine.module.codec.constraints.compiler, dict[str, bool]()
@@ -45,6 +47,9 @@ class SetColumns(FilterCompiler):
                 raise InputError(f"field filter: {error}") from None
         if request.cap:
             self.single_valued(wanted_cap(request.cap, request.k)[1])
+        if request.fields:
+            check_fields(request.fields, self.names, self._engine.encoding.estimates, prepared.encoded.rank, False)
+        excluded_owners(request, self.names)
         return prepared
 
     def _test(self, test: Test) -> Fragment:

@@ -12,7 +12,8 @@ from torch import Tensor
 from silvergrace.kernels.quant.int8 import dot_reference
 from silvergrace.layers.ann.cache import Cached
 from silvergrace.layers.codec.batch import Batch, Found, Stages
-from silvergrace.layers.pipeline import Pipeline, Trace
+from silvergrace.layers.pipeline import Pipeline
+from silvergrace.layers.trace import Trace
 from silvergrace.runtime.executor import Executor
 from silvergrace.sharding.group import Group
 
@@ -63,7 +64,7 @@ class ShardPipeline(Pipeline):
 
     def forward(self, batch: Batch, stages: Stages) -> Found:
         trace = self.trace(batch, stages)
-        return self.with_matches(trace.results, trace, stages)
+        return self.with_matches(self.results(trace, stages), trace, stages)
 
     def with_matches(self, found: Found, trace: Trace, stages: Stages) -> Found:
         """Adds what a merge needs to break ties, so that unranked, decoded scores become [B, any, 2].

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -20,6 +20,7 @@ class ShardHits(msgspec.Struct, array_like=True, tag=True, gc=False):
     ids: bytes | list[str]  # rows of `id_slots`, where the shard has them
     matches: bytes | None  # float32: what orders items that tie, if anything does
     groups: list[str | None] | None  # under a cap, each item's value in its column
+    fields: dict[str, list[Any]] | None = None
 
 
 class MergedHits(NamedTuple):
@@ -28,9 +29,14 @@ class MergedHits(NamedTuple):
     scores: np.ndarray
     sources: np.ndarray
     ids: np.ndarray  # rows of `id_slots` as uint8 [any, bytes], or else objects [any]
+    fields: dict[str, np.ndarray] | None  # of objects
 
     def pick(self, places: np.ndarray) -> "MergedHits":
-        return MergedHits(*(field[places] for field in self))
+        fields = None if self.fields is None else {name: values[places] for name, values in self.fields.items()}
+        return MergedHits(self.scores[places], self.sources[places], self.ids[places], fields)
+
+    def listed_fields(self) -> dict[str, list[Any]] | None:
+        return None if self.fields is None else {name: values.tolist() for name, values in self.fields.items()}
 
     def names(self) -> list[str]:
         return read_slots(self.ids) if self.ids.ndim == 2 else self.ids.tolist()
@@ -55,7 +61,8 @@ def in_order(parts: Sequence[ShardHits]) -> tuple[MergedHits, list[str | None] |
     if any(part.groups for part in parts):
         every = [group for part in parts for group in part.groups or [None] * len(part.sources)]
         groups = [every[at] for at in order.tolist()]
-    return MergedHits(scores, sources[order], _ids(parts)[order]), groups
+    fields = None if parts[0].fields is None else {name: _field(parts, name)[order] for name in parts[0].fields}
+    return MergedHits(scores, sources[order], _ids(parts)[order], fields), groups
 
 
 def within_cap(groups: list[str | None] | None, count: int, cap: int) -> np.ndarray:
@@ -68,6 +75,10 @@ def within_cap(groups: list[str | None] | None, count: int, cap: int) -> np.ndar
         if group is None or seen[group] <= cap:
             places.append(place)
     return np.array(places, np.int64)
+
+
+def _field(parts: Sequence[ShardHits], name: str) -> np.ndarray:
+    return np.fromiter((value for part in parts for value in (part.fields or {})[name]), object)
 
 
 def _ids(parts: Sequence[ShardHits]) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The engine of one shard. Every rank is given the same requests in the same order, and each answers for its items."""
 
+import dataclasses
 import functools
 import os
 from collections.abc import Callable, Sequence
@@ -13,8 +14,10 @@ from silvergrace.layers.codec.plan import wanted_cap
 from silvergrace.layers.pipeline import Pipeline
 from silvergrace.live.engine import LiveEngine
 from silvergrace.request.parsing import Request
-from silvergrace.runtime.executor import Executor, Hits
+from silvergrace.runtime.executor import Executor
+from silvergrace.runtime.fields import read_fields
 from silvergrace.runtime.index import Prepared
+from silvergrace.runtime.running import Hits
 from silvergrace.sharding.group import Group
 from silvergrace.sharding.histories import Histories, ShardPipeline
 from silvergrace.sharding.merging import ShardHits
@@ -47,7 +50,7 @@ class Shard(LiveEngine):
 
     def examine(self, request: Request, item_id: str | None) -> tuple[ShardHits, Explanation | None] | Exception:
         """All of the request's candidates here, and for an item of this shard what this shard alone would explain."""
-        (prepared,) = self._prepare_together([request])
+        (prepared,) = self._prepare_together([dataclasses.replace(request, fields=None)])
         if isinstance(prepared, Exception):
             return prepared
         try:
@@ -105,4 +108,5 @@ def _shard_hits(prepared: Prepared, hits: Hits) -> ShardHits:
         snapshot.read_ids(hits.rows) if hits.slots is None else hits.slots.tobytes(),
         matches.tobytes() if matches is not None and encoded.decode else None,
         groups,
+        read_fields(snapshot, encoded, hits),
     )

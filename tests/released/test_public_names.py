@@ -15,6 +15,8 @@ from silvergrace.export.codec import PackageCodec
 from silvergrace.layers.retriever import Retriever
 from silvergrace.request.parsing import Request
 
+LISTS = ["candidates", "fields", "exclude_campaigns", "exclude_advertisers"]
+
 
 def signature(function):
     """A signature, without its annotations."""
@@ -82,8 +84,10 @@ def test_recommend(path):
         ("vector", "Union[Tensor, List[float], NoneType]", True),
         ("cap", "Optional[Dict[str, int]]", True),
         ("prompt_ids", "Optional[List[int]]", True),
+        *((name, "Optional[List[str]]", True) for name in LISTS),
     ]
-    assert [one.type.annotation_str for one in schema.returns] == ["Tuple[List[str], Tensor]"]
+    ids, scores = torch.jit.load(path).recommend([], {}, 1, "ann", 1772366400.0, vector=[1.0, 0.0])
+    assert (ids, type(scores)) == (["a"], torch.Tensor)
 
 
 def test_a_packages_codec_takes_the_arguments_of_recommend():
@@ -92,7 +96,8 @@ def test_a_packages_codec_takes_the_arguments_of_recommend():
 
 def test_requests_and_responses(path):
     fields = {field.name for field in dataclasses.fields(Request)}
-    fields.remove("prompt_ids")
+    assert fields >= {"prompt_ids", *LISTS}
+    fields -= {"prompt_ids", *LISTS}
     assert fields == {"user_id", "history", "user", "filter", "exclude", "vector", "k", "mode", "rank", "cap", "time"}
     (response,) = silvergrace.load(path).retrieve([{"vector": [1, 0]}])
     assert [(name, type(getattr(response, name)).__name__) for name in response.to_dict()] == [

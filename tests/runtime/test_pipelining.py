@@ -12,6 +12,7 @@ from silvergrace.kernels.runtime.branches import Recorder, recording
 from silvergrace.layers.codec.batch import Found, Stages
 from silvergrace.live.engine import LiveEngine
 from silvergrace.runtime import executor, graphs
+from silvergrace.runtime.running import Running
 from tests.worlds import MODES, NOON, assert_all_alike, catalog, names
 
 ITEMS = 300
@@ -112,9 +113,9 @@ def test_threads_capture_submit_and_wait_at_once(path, open_engine):
 
 
 def test_a_large_call_submits_a_batch_before_it_waits_for_the_last(path, monkeypatch):
-    steps, submit, wait = [], executor.Executor.submit, executor.Running.wait
+    steps, submit, wait = [], executor.Executor.submit, Running.wait
     monkeypatch.setattr(executor.Executor, "submit", lambda *given: steps.append("submit") or submit(*given))
-    monkeypatch.setattr(executor.Running, "wait", lambda *given: steps.append("wait") or wait(*given))
+    monkeypatch.setattr(Running, "wait", lambda *given: steps.append("wait") or wait(*given))
     silvergrace.load(path, "cpu").retrieve(asking_for(range(130)))
     assert steps == ["submit", "submit", "wait", "submit", "wait", "wait"]
 

@@ -23,7 +23,8 @@ def collate(requests: list[Encoded], width: int, least: list[int], device: torch
     numbers = torch.zeros([len(requests), max([len(one.numbers) for one in requests])], dtype=torch.float64)
     for row, one in enumerate(requests):
         vector = one.vector
-        flags.append([one.k, int(one.decode), int(one.search), int(one.rank), one.cap, one.cap_column, 0])
+        steps = [one.k, int(one.decode), int(one.search), int(one.rank), one.cap, one.cap_column]
+        flags.append(steps + [int(one.estimates), int(one.has_candidates), 0])
         if vector is not None:
             vectors[row] = vector.detach()
             flags[row][-1] = 1
@@ -39,11 +40,14 @@ def collate(requests: list[Encoded], width: int, least: list[int], device: torch
         scalars[4],
         scalars[5],
         scalars[6],
+        scalars[7],
+        scalars[8],
         vectors.to(device),
         _rows([one.history for one in requests], least[0], device),
         _rows([one.features for one in requests], least[1], device),
         _rows([one.tokens for one in requests], least[2], device),
         _rows([one.exclude for one in requests], 1, device),
+        _rows([one.candidates for one in requests], 1, device),
         _rows([one.values for one in requests], 1, device),
         _rows([one.number_slots for one in requests], 1, device),
         numbers.to(device),

@@ -10,6 +10,9 @@ from silvergrace.errors import InputError
 from silvergrace.layers.codec.constraints import ConstraintEncoder
 from silvergrace.layers.codec.custom_tokenizer import CustomTokenizer
 from silvergrace.layers.codec.features import UserFeatures
+from silvergrace.layers.codec.fields import check_fields, field_name, reserved_fields
+from silvergrace.layers.codec.filter_rules import column_prefix
+from silvergrace.layers.codec.owners import check_owner_column, excluding, owner_fields
 from silvergrace.layers.codec.plan import Abilities, check_name, plan, quoted, wanted_cap
 from silvergrace.layers.codec.prompt import PromptEncoder
 from silvergrace.layers.codec.strings import StringTable, found_only
@@ -31,11 +34,14 @@ class Encoded(NamedTuple):
     rank: bool
     cap: int  # 0 for none
     cap_column: int
+    estimates: bool
+    has_candidates: bool
     vector: Tensor | None
     history: list[int]
     features: list[int]
     tokens: list[int]
     exclude: list[int]
+    candidates: list[int]
     values: list[int]
     number_slots: list[int]
     numbers: list[float]
@@ -60,6 +66,7 @@ class Codec(nn.Module):
     valued: bool = False  # whether the model has a value formula
     prompt: PromptEncoder | None = None  # for a pretrained decoder
     searchable: bool = True  # false where such a decoder came without vectors
+    estimates: list[str] = []  # noqa: RUF012 - `relevance` and the tasks, in a model that learned from events
 
     def forward(
         self,
@@ -74,6 +81,10 @@ class Codec(nn.Module):
         rank: bool,
         cap: dict[str, int] | None = None,
         prompt_ids: list[int] | None = None,
+        candidates: list[str] | None = None,
+        fields: list[str] | None = None,
+        exclude_campaigns: list[str] | None = None,
+        exclude_advertisers: list[str] | None = None,
     ) -> Encoded:
         if not checks.is_seconds(time):
             raise InputError(
@@ -91,6 +102,14 @@ class Codec(nn.Module):
         if self.prompt is not None:
             if prompt_ids is not None:
                 self.prompt.template.check(prompt_ids)
+        estimates = False
+        if fields is not None:
+            checks.check_field_count(len(fields))
+            for written in fields:
+                check_name(written, "fields")
+                if field_name(written) in reserved_fields()[1:]:
+                    raise InputError(f"field fields: torch alone cannot read {quoted(written)}. Use silvergrace.load.")
+            estimates = check_fields(fields, self.constraints.compiler.names, self.estimates, rank, False)
         if exclude is None:
             exclude = torch.jit.annotate(list[str], [])
         history, exclude = _ids(history, "history"), _ids(exclude, "exclude")
@@ -114,7 +133,25 @@ class Codec(nn.Module):
             if decode:
                 tokens += self.prompt(known, prompt_ids)
         excluded = found_only(rows[len(history) :])
-        return Encoded(k, decode, search, rank, most, column, vector, newest, features, tokens, excluded, *constraint)
+        listed: list[int] = []
+        if candidates is not None:
+            listed = found_only(self.ids.find(_ids(candidates, "candidates")))
+        program = self._without_owners(constraint.filter, [exclude_campaigns, exclude_advertisers])
+        return Encoded(
+            k, decode, search, rank, most, column, estimates, candidates is not None, vector, newest, features, tokens,
+            excluded, listed, constraint.values, constraint.number_slots, constraint.numbers, program,
+        )  # fmt: skip
+
+    def _without_owners(self, program: list[int], owners: list[list[str] | None]) -> list[int]:
+        for (field, name), ids in zip(owner_fields(), owners):
+            if ids is not None and len(ids) > 0:
+                keys, names = _ids(ids, field), self.constraints.compiler.names
+                check_owner_column(field, name, names)
+                column = names.index(name)
+                prefix, first = column_prefix(column), int(self.constraints.compiler.columns[column, 0])
+                values = found_only(self.constraints.compiler.values.find([prefix + key for key in keys]))
+                program = excluding(program, column, [value - first for value in values])
+        return program
 
     def tokens(self, history: list[str], user: dict[str, list[str]]) -> list[int]:
         """The tokens of a custom encoder, and then those of a custom ranker."""

@@ -37,24 +37,27 @@ class BeamSearch:
         matchers: Matchers | None = None,
         wanted: Tensor | None = None,
         planes: Tensor | None = None,
+        least: int = 0,
     ) -> list[Beams]:
         """The beams after each level. If some requests of a batch are verified and some are not, only the last holds.
 
         `bitmap` has the eligible items in the trie's order, and steers the beam unless `matchers` do. A request whose
-        `wanted` [B] is 0 may get no beams. `planes` [B] say which of the trie's lifts steer each request.
+        `wanted` [B] is 0 may get no beams. `planes` [B] say which of the trie's lifts steer each request. With a
+        `least` width above 0, no level is narrower unless it holds every child, and nothing is verified.
         """
         # TorchScript infers the state's type from the decoder, so no other function can be handed it.
-        state = self.decoder.prefill(prompt, self.cache_rows)
+        rows = self.cache_rows if least == 0 else sum([max(width, least) for width in self.widths[:-1]])
+        state = self.decoder.prefill(prompt, rows)
         beams = root_beams(prompt.lengths.size(0), prompt.lengths.device)
         levels: list[Beams] = []
-        verifies, done, final = max(self.tree_items) > 0, beams.nodes, beams
+        verifies, done, final = max(self.tree_items) > 0 and least == 0, beams.nodes, beams
         if verifies:
             done = (beams.nodes > 0) if wanted is None else (wanted <= 0).unsqueeze(1)
             dead = beams.nodes.new_full([done.size(0), self.widths[-1]], -1)
             final = Beams(torch.full_like(dead, -float("inf"), dtype=torch.float32), dead, dead.long(), dead.long())
         for level, width in enumerate(self.widths):
             limit = self.tree_items[level]
-            if limit > 0:
+            if verifies and limit > 0:
                 through = count_under(beams.nodes, self.trie.nodes(), bitmap)
                 counts = through[:, -1:].masked_fill(done, -1)
                 bounds = [-1, (limit + 3) // 4, limit, self.trie.rows.size(0)]  # a small pass, a large one, or a step
@@ -71,7 +74,8 @@ class BeamSearch:
                     return levels + below[:-1] + [final]
                 done = counts <= limit
             logits, state = self.decoder.step(state, beams.parents, beams.codes)
-            beams = self.trie.step(logits, beams, bitmap, matchers, level, width, planes)
+            kept = width if least == 0 else max(width, min(least, logits.size(1) * logits.size(2)))
+            beams = self.trie.step(logits, beams, bitmap, matchers, level, kept, planes)
             levels.append(beams)
         if verifies:
             _settle(final, beams, ~done)

@@ -10,7 +10,7 @@ from silvergrace.kernels.decode.expand import expand
 from silvergrace.kernels.quant.int8 import Boosts, Int8
 from silvergrace.kernels.select.counting import Counted, count_bits
 from silvergrace.kernels.select.top_k import Top
-from silvergrace.layers.eligibility.index import Eligibility
+from silvergrace.layers.eligibility.index import Candidates, Eligibility
 from silvergrace.layers.eligibility.targeting import Constraints
 from silvergrace.layers.generative.beam_decoder import prompt_of
 from silvergrace.layers.generative.beam_search import BeamSearch
@@ -47,10 +47,16 @@ class Generator(BeamSearch, nn.Module):
         self.items_per_sid = items_per_sid
         self.most_decoded = most_decoded
 
-    def eligible(self, facts: Tensor, constraints: Constraints, exclude: Tensor) -> Counted:
-        """Each request's eligible positions. `exclude` holds rows."""
-        positions = torch.where(exclude >= 0, self.trie.positions[exclude], exclude)
-        return count_bits(self.eligibility(facts, constraints, positions))
+    def eligible(
+        self, facts: Tensor, constraints: Constraints, exclude: Tensor, only: Candidates | None = None
+    ) -> Counted:
+        """Each request's eligible positions. `exclude` and `only` hold rows."""
+        if only is not None:
+            only = Candidates(only.named, self._positions(only.positions))
+        return count_bits(self.eligibility(facts, constraints, self._positions(exclude), only))
+
+    def _positions(self, rows: Tensor) -> Tensor:
+        return torch.where(rows >= 0, self.trie.positions[rows], rows)
 
     def decode(self, encoding: Encoding, lengths: Tensor, bitmap: Counted, constraints: Constraints) -> Beams:
         """The likeliest SIDs that hold an eligible item. `lengths` [B] are those of the histories."""
@@ -63,12 +69,14 @@ class Generator(BeamSearch, nn.Module):
         constraints: Constraints,
         wanted: Tensor | None = None,
         planes: Tensor | None = None,
+        least: int = 0,
     ) -> list[Beams]:
-        """The beams after each level, as `search` gives them."""
+        """The beams after each level, as `search` gives them. Only the bitmap steers a beam that has a `least`."""
         matchers: Matchers | None = None
         if self.matcher is not None:
-            matchers = self.matcher(constraints)
-        return self.search(prompt, bitmap, matchers, wanted, planes)
+            if least == 0:
+                matchers = self.matcher(constraints)
+        return self.search(prompt, bitmap, matchers, wanted, planes, least)
 
     def expand(
         self,
@@ -81,6 +89,7 @@ class Generator(BeamSearch, nn.Module):
         boosts: Boosts | None = None,
     ) -> Top:
         """Up to `budgets` [B] <= size eligible rows under the beams, in the beams' order."""
-        trie = self.trie
-        leaves = Leaves(beams.scores, beams.nodes, trie.starts, trie.rows, self.items_per_sid, self.most_decoded)
+        trie, widened = self.trie, (beams.nodes.size(1) + self.widths[-1] - 1) // self.widths[-1]
+        most = max(min(widened * self.most_decoded, trie.rows.size(0)), self.most_decoded)
+        leaves = Leaves(beams.scores, beams.nodes, trie.starts, trie.rows, self.items_per_sid, most)
         return expand(items, queries, bitmap, leaves, budgets, size, boosts)

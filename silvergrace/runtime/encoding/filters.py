@@ -13,7 +13,7 @@ from silvergrace.layers.codec.filter_rules import FilterColumn, FilterRules, col
 from silvergrace.rules.parser import Rule, Test, parse
 from silvergrace.runtime.encoding.numbers import SortedNumbers
 from silvergrace.runtime.encoding.parts import Cache, Part
-from silvergrace.runtime.encoding.text_index import TextIndex
+from silvergrace.runtime.encoding.text_index import TextIndex, joined
 
 if TYPE_CHECKING:
     from silvergrace.layers.codec.filter import FilterCompiler
@@ -41,6 +41,10 @@ class FilterTables(FilterRules, Part):
         index = self.names.index(name)
         prefix = column_prefix(index)
         return np.maximum(self._index.find([prefix + key for key in keys]) - self._columns[index].first, -1)
+
+    def known_codes(self, column: int, keys: list[str]) -> np.ndarray:
+        """The `codes` of the keys that the column at this place has."""
+        return self._index.known(joined(keys, column_prefix(column))) - self._columns[column].first
 
     def test(self, test: Test) -> Fragment:
         """Compiles a test. A filter that has never been seen is mostly made of tests that have."""
@@ -77,6 +81,10 @@ class FilterPrograms(Part):
 
     def codes(self, name: str, keys: list[str]) -> np.ndarray:
         return self.tables.codes(name, keys)
+
+    def numbers(self, name: str) -> SortedNumbers | None:
+        """What the column's codes stand for, if they have been renumbered in place."""
+        return self._rewritten.get(name)
 
     def rewritten(self, columns: Mapping[str, SortedNumbers]) -> "FilterPrograms":
         """The programs for the same segment, once these columns too have been renumbered in place."""

@@ -15,11 +15,11 @@ class SortedNumbers(Part):
     """The distinct numbers of a `NumberColumn`, on the host. A cell's code is a place among them."""
 
     def __init__(self, numbers: np.ndarray) -> None:
-        self._numbers = numbers
+        self.numbers = numbers
 
     def test(self, test: Test, column: int) -> Fragment:
         """Compiles a test of this column, which has the place `column` among the cells."""
-        known, count = 0 if test.negated else -1, len(self._numbers)  # plane 0 has every item that can be served
+        known, count = 0 if test.negated else -1, len(self.numbers)  # plane 0 has every item that can be served
 
         def span(low: int, stop: int, known: int = -1) -> Fragment:
             if stop <= low and known < 0:
@@ -33,10 +33,10 @@ class SortedNumbers(Part):
             if not codes:
                 return constant(False)
             return instruction(layout.SEARCH, known, column, [], [], codes, [codes[0], codes[-1]])
-        low, stop = self._numbers.searchsorted([test.low, math.nextafter(test.high, math.inf)]).tolist()
+        low, stop = self.numbers.searchsorted([test.low, math.nextafter(test.high, math.inf)]).tolist()
         return join(span(0, low), span(stop, count), layout.OR) if test.negated else span(low, stop)
 
     def _codes(self, keys: list[str]) -> list[int]:
         wanted = [number for key in keys if (number := value_number((key,))) is not None]
-        places = self._numbers.searchsorted(wanted)
-        return sorted(set(places[places < self._numbers.searchsorted(wanted, "right")].tolist()))
+        places = self.numbers.searchsorted(wanted)
+        return sorted(set(places[places < self.numbers.searchsorted(wanted, "right")].tolist()))

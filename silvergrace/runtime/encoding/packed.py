@@ -11,13 +11,14 @@ from typing import Any
 import msgspec
 import numpy as np
 
-SCALARS = ("k", "decode", "search", "rank", "cap", "cap_column")
+SCALARS = ("k", "decode", "search", "rank", "cap", "cap_column", "estimates", "has_candidates")
 LISTS = {  # and the type of their elements, as `array` and NumPy both name it
     "vector": "f",
     "history": "i",
     "features": "i",
     "tokens": "i",
     "exclude": "i",
+    "candidates": "i",
     "values": "i",
     "number_slots": "i",
     "numbers": "d",
@@ -41,6 +42,8 @@ class PackedRequest(msgspec.Struct, array_like=True, gc=False):
     data: bytes
     generation: int = 0  # of the `RequestEncoding` that made it, for which alone it is right
     fresh: "list[PackedRequest]" = []
+    wide: bool = False  # whether it names candidates, or excludes campaigns or advertisers
+    fields: list[str] | None = None
 
     @property
     def mode(self) -> str:
@@ -52,7 +55,12 @@ class PackedRequest(msgspec.Struct, array_like=True, gc=False):
 
     def replace(self, **changed: Any) -> "PackedRequest":
         packed = pack(*[changed[name] if name in changed else getattr(self, name) for name in _PLACES])
-        packed.generation, packed.fresh = self.generation, self.fresh
+        packed.generation, packed.fresh, packed.wide, packed.fields = (
+            self.generation,
+            self.fresh,
+            self.wide,
+            self.fields,
+        )
         return packed
 
     def __getattr__(self, name: str) -> Any:

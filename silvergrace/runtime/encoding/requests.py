@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from silvergrace.layers.codec.fields import check_fields
 from silvergrace.layers.codec.plan import plan, wanted_cap
 from silvergrace.layers.codec.user_keys import split_values
 from silvergrace.request.parsing import DEFAULT_MODE, Request
 from silvergrace.rules.schema import check_user
 from silvergrace.runtime.encoding.filters import CatalogFilters, FilterPrograms
+from silvergrace.runtime.encoding.owners import excluded_owners, without_owners
 from silvergrace.runtime.encoding.packed import PackedRequest, pack
 from silvergrace.runtime.encoding.parts import Part
 from silvergrace.runtime.encoding.prompts import PromptEncoding
@@ -22,7 +24,6 @@ from silvergrace.runtime.encoding.users import FeatureIds, UserValues, user_keys
 if TYPE_CHECKING:
     from silvergrace.layers.codec.requests import Codec
 
-_ELIGIBILITY_ALONE = (1, False, False, False, 0, 0, None, None, None, None)  # the fields before `exclude`
 _generations = itertools.count(1)
 
 
@@ -44,6 +45,7 @@ class RequestEncoding(Part):
         """The encoding of the published catalog."""
         self._model, self._max_history = codec.abilities(), codec.max_history
         self._marks, self._declared = codec.marks, codec.declared
+        self.estimates = codec.estimates
         self.ids = TextIndex(codec.ids)
         self._former_ids = [] if codec.former_ids is None else [(TextIndex(codec.former_ids), codec.ids.size())]
         self._users = UserValues(codec.constraints.values)
@@ -97,20 +99,32 @@ class RequestEncoding(Part):
         tokens = [] if self._tokenize is None else self._tokenize(request.history, user)
         if self._prompts is not None and decode:
             tokens += self._prompts.encode(history, given, [(one.first, one.sids) for one in self.fresh])
-        programs = self._filters.programs(request.filter, lenient)
+        programs, segments = self._filters.programs(request.filter, lenient), self._filters.segments
+        estimates, wide, listed = False, False, None
+        if request.fields:
+            estimates = check_fields(request.fields, segments[-1].names, self.estimates, rank, lenient)
+        if request.candidates is not None:
+            wide, listed = True, joined(request.candidates)
+        if request.exclude_campaigns or request.exclude_advertisers:
+            owners = excluded_owners(request, None if lenient else segments[-1].names)
+            wide, programs = True, [without_owners(*pair, owners) for pair in zip(programs, segments)]
         packed = pack(
-            *(request.k, decode, search, rank, *cap, vector),
+            *(request.k, decode, search, rank, *cap, estimates, listed is not None, vector),
             history[max(len(history) - self._max_history, 0) :],
             None if self._features is None else self._features.find(user),
             tokens,
             self.ids.known(exclude),
+            None if listed is None else self.ids.known(listed),
             *self._users.constrain(user, keys, request.time),
             programs[0],
         )
-        packed.generation = self.generation
+        packed.generation, packed.wide, packed.fields = self.generation, wide, request.fields
         for segment, program in zip(self.fresh, programs[1:]):
             values = segment.users.constrain(user, keys, request.time)
-            packed.fresh.append(pack(*_ELIGIBILITY_ALONE, segment.ids.known(exclude), *values, program))
+            lists = segment.ids.known(exclude), None if listed is None else segment.ids.known(listed)
+            unused = 1, False, False, False, 0, 0, False, listed is not None, None, None, None, None
+            packed.fresh.append(part := pack(*unused, *lists, *values, program))
+            part.wide = wide
         return packed
 
     def _cover(self, filters: FilterPrograms, fresh: Sequence[FreshEncoding]) -> None:

@@ -111,14 +111,15 @@ class Keys(NamedTuple):
 _NO_KEYS = Keys(b"", 0, 0)
 
 
-def joined(keys: list[str]) -> Keys:
-    """Joins keys, which must be valid Unicode, for a look-up."""
+def joined(keys: list[str], prefix: str = "") -> Keys:
+    """Joins keys, which must be valid Unicode, for a look-up. Each gains the `prefix`."""
     if not keys:
         return _NO_KEYS
-    text = "\0".join(keys).encode()
+    text = (prefix + ("\0" + prefix).join(keys)).encode()
     if text.count(0) < len(keys):
         return Keys(text, 0, len(keys))
-    return Keys(b"\xff".join(map(str.encode, keys)), 0xFF, len(keys))  # some key holds NUL, but no UTF-8 holds 0xFF
+    # Some key holds NUL, but no UTF-8 holds 0xFF.
+    return Keys(b"\xff".join([(prefix + key).encode() for key in keys]), 0xFF, len(keys))
 
 
 class TextIndex(Part):

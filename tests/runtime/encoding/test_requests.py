@@ -14,7 +14,7 @@ from silvergrace.indexing.strings import string_table
 from silvergrace.layers.codec.features import UserFeatures
 from silvergrace.layers.codec.requests import Encoded
 from silvergrace.layers.codec.user_keys import feature_key
-from silvergrace.limits import MAX_K, MAX_NAME, MAX_TEXT
+from silvergrace.limits import MAX_FIELDS, MAX_K, MAX_NAME, MAX_TEXT
 from silvergrace.live.engine import LiveEngine
 from silvergrace.request.parsing import Request
 from silvergrace.runtime.encoding.users import FeatureIds
@@ -31,6 +31,7 @@ POOLS = {
     "premium": [True, False],
 }
 DECLARED = {"age": "number", "score": "number", "country": "text", "interests": "text", "premium": "boolean"}
+OWNERS = ["7", "007", "c1", "caf\u00e9", "a=b"]
 SPACES = ["", "", "", " ", "\t\n", "\u00a0"]
 DEFAULTS = {"history": [], "user": {}, "k": 100, "mode": "hybrid", "time": float(NOON), "rank": True}
 # Each makes a request wrong in one way, as the two codecs may find two mistakes in either order.
@@ -41,7 +42,9 @@ MISTAKES = [
     {"vector": [1.0]},
     {"vector": [1e20] * WIDTH},
     *({"cap": cap} for cap in ({"age": 0}, {"age": 1, "zip": 1}, {"codes": 1}, {"zzz": 1}, {"n" * (MAX_NAME + 1): 1})),
-    *({field: ["a" * (MAX_TEXT + 1)]} for field in ("history", "exclude")),
+    *({field: ["a" * (MAX_TEXT + 1)]} for field in ("history", "exclude", "candidates", "exclude_campaigns")),
+    *({"fields": names} for names in (["zzz"], ["age"] * (MAX_FIELDS + 1), ["n" * (MAX_NAME + 1)])),
+    {"fields": ["relevance"], "mode": "ann", "rank": False},
     {"user": {"n" * (MAX_NAME + 1): []}},
     {"user": {"zip": ["1"], "Age": ["1"], "AGE": ["2"]}},
     *({"user": {"Country": ["US", text]}} for text in (' ["a"] ', "{a,b}", "a" * (MAX_TEXT + 1))),
@@ -65,7 +68,8 @@ class Codecs:
         given = DEFAULTS | request
         vector = torch.tensor(given["vector"]) if "vector" in given else None
         first = [given[name] for name in ("history", "user", "k", "mode", "time")]
-        return self.layer(*first, given.get("filter"), given.get("exclude"), vector, given["rank"], given.get("cap"))
+        named = {name: given[name] for name in given.keys() - {*DEFAULTS, "filter", "exclude", "vector"}}
+        return self.layer(*first, given.get("filter"), given.get("exclude"), vector, given["rank"], **named)
 
     def assert_alike(self, request):
         fast = self.fast(request)
@@ -80,6 +84,8 @@ def codecs(world, world_file, publish):
     rng, items = random.Random(0), world.items[:300]
     rules = [random_rule(rng, 2, POOLS, sql=True).text for _ in range(len(items))]
     items = items.drop_columns("targeting").append_column("targeting", [rules])
+    items = items.append_column("campaign_id", [[rng.choice([None, *OWNERS]) for _ in rules]])
+    items = items.append_column("advertiser_id", [[rng.sample(OWNERS, rng.randrange(3)) for _ in rules]])
     config = {"user_attributes": DECLARED, "columns": {"lists": {"interests": ";"}}}
     return Codecs(publish(items, PARTIAL | config, from_model=world_file))
 
@@ -93,6 +99,14 @@ def untidy(rng, request):
     user = as_keys(random_user(rng) | random_user(rng, POOLS))
     if "interests" in user:
         user["interests"] = [";".join(padded(user["interests"]))] * rng.choice([1, 40])
+    owners = [*OWNERS, "cafe\u0301", "unknown", ""]
+    lists = {
+        "candidates": padded([*request["exclude"][9:30], "unknown"][rng.randrange(2) :]),
+        "fields": rng.choice([[], [" Age", "item_id"], ["relevance"] * request["rank"]]),
+        "exclude_campaigns": padded(rng.choices(owners, k=rng.randrange(4))),
+        "exclude_advertisers": padded(rng.choices(owners, k=rng.randrange(4))),
+    }
+    request = request | {name: lists[name] for name in lists if rng.random() < 0.5}
     return request | {
         "history": padded(request["history"]),
         "exclude": padded(request["exclude"][:9]),
@@ -154,6 +168,8 @@ def test_awkward_names_values_and_filters(publish):
         "exclude": ["item-1\0item-2", "item-3", ""],
     }
     codecs = Codecs(path)
+    with pytest.raises(torch.jit.Error, match="field exclude_campaigns: the catalog has no column campaign_id"):
+        codecs.scripted(common | {"exclude_campaigns": ["c1"]})
     for user, text in zip(users, filters):
         codecs.assert_alike(common | {"user": user, "filter": text})
 
