@@ -15,6 +15,7 @@ GENERATED = {
     "growth": "the search at 1M, 10M and 80M vectors",
     "training": "one epoch over 1M items and 10M events",
     "system": "publishing from Parquet, loading, and whole requests",
+    "requests": "what candidates, excluded campaigns and fields add to the system suite's requests",
     "compression": "the decoder in FP8, INT4 and N:M, and parallel verification: time, bytes and recall",
     "pretrained": "a Qwen and a T5 of random weights under exact targeting, beside `generate` without it",
     "export": "the system suite's model at 1M ads, as a compiled package; even --small takes a minute to compile",

@@ -7,7 +7,6 @@ MAX_JSON_BYTES = 8 * 2**20  # of one request or a config, once it is unzipped
 MAX_K = 16_384
 MAX_IDS = 1_000_000  # in each of a request's lists of ids
 MAX_FIELDS = 256
-MAX_BEAM = 16_384
 MAX_USER_VALUES = 100_000
 MAX_WIDTH = 8192  # of a vector
 MAX_PROMPT = 16_384  # tokens

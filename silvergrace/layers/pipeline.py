@@ -168,7 +168,7 @@ class Pipeline(nn.Module):
         """The `Stages.beam` of a request that decodes so many `candidates`, and has no search to find the rest."""
         budget = max(k * self.candidates_per_result, self.min_candidates) * (cap_scale() if cap else 1)
         beam = 16
-        while beam < min(candidates, budget) and beam < limits.MAX_BEAM:
+        while beam < min([candidates, budget, limits.MAX_K]):
             beam *= 2
         return beam
 

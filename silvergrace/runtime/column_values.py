@@ -37,7 +37,7 @@ def _typed_numbers(numbers: np.ndarray) -> np.ndarray:
 def _reader(count: int, typed: Callable[[np.ndarray], np.ndarray]) -> Callable[[np.ndarray], np.ndarray]:
     """A faster `typed` for codes below `count`, which gives None for -1."""
     if count <= MOST_TABLED:
-        return np.append(typed(np.arange(count)), None).take
+        return np.append(typed(np.arange(count)), np.array([None])).take
 
     def read(codes: np.ndarray) -> np.ndarray:
         values = typed(np.maximum(codes, 0))

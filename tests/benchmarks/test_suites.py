@@ -18,6 +18,7 @@ ROWS = {
     "decoder": {"wide_ms", "small_ms", "wide_compiled_ms", "cross_attention_x", "self_attention_x", "beam_yield"},
     "ann": {"filtered_b16_ms", "filtered_b128_ms", "bloom_b16_ms", "recall_min", "recall_worst_ms", "cpu_vs_faiss_x"},
     "compression": {"wide_ms", "gemv_x", "tree_x", "weights_x", "recall_kept"},
+    "requests": {"plain_b16_ms", "candidates_x", "campaigns_x", "fields_x", "fields_b16_host_ms"},
     "training": {"towers_epoch_s", "decoder_epoch_s"},
     "growth": {"2k_build_s", "20k_buffers_mb", "20k_pass1_recall"},
 }
@@ -36,7 +37,7 @@ def test_a_small_suite_passes_its_checks_and_gives_its_rows(suite, monkeypatch, 
     result = json.loads((tmp_path / "rows.json").read_text())
     assert set(result) == {"device", "commit", "versions", "rows"}
     assert all(result["rows"][name] > 0 for name in ROWS[suite])
-    if suite in ("growth", "training", "compression"):
+    if suite in ("growth", "training", "compression", "requests"):
         with pytest.raises(SystemExit, match="2"):
             run(monkeypatch, plots.main, tmp_path / "rows.json", tmp_path / "plot.svg")
     else:

@@ -1,12 +1,15 @@
-"""The manual's routes and metrics are those of a real host."""
+"""The manual's routes and metrics are those of a real host, and its auction runs against one."""
 
+import json
 import re
+import runpy
+from collections import Counter
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.docs.pages import prose, table
-from tests.serving.hosts import serving
+from tests.serving.hosts import ROOT, serving
 
 pytestmark = pytest.mark.slow
 
@@ -55,3 +58,17 @@ def test_the_metrics(host):
     }
     assert served == {name: labels for name, labels in shown.items() if name in served}
     assert shown.keys() - served.keys() <= {"shed_total", "restarts_total"}  # which begin with their first event
+
+
+def test_the_auction_passes_no_budget_and_no_frequency_cap(host, demo, capsys):
+    example = runpy.run_path(ROOT / "examples/auction.py")
+    requests = [json.loads(line) for line in (demo / "requests.jsonl").read_text().splitlines()[:6]]
+    example["main"](f"http://{host.addresses['inference']}/predictions/model", requests)
+    spent, seen = Counter(), Counter()
+    for sale in map(json.loads, capsys.readouterr().out.splitlines()):
+        item = host.manage("GET", f"/catalog/model/items/{sale['id']}").json["item"]
+        assert example["RESERVE"] <= sale["price"] <= round(100 * item["bid"])
+        spent[item["campaign_id"]] += sale["price"]
+        seen[sale["user_id"], item["advertiser_id"]] += 1
+    assert example["BUDGET"] - example["RESERVE"] < max(spent.values()) <= example["BUDGET"]  # so both did bind
+    assert max(seen.values()) == example["FREQUENCY_CAP"]

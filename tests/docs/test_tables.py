@@ -77,6 +77,7 @@ def test_the_limits():
         [limits.MAX_K],
         [limits.MAX_IDS, host.HISTORY],
         [limits.MAX_IDS, host.EXCLUDE],
+        [limits.MAX_FIELDS, host.FIELD_VALUES, host._FIELD_WEIGHTS["title"], host._FIELD_WEIGHTS["end"]],
         [limits.MAX_USER_VALUES, host.USER_VALUES],
         [limits.MAX_WIDTH],
         [limits.MAX_PROMPT],

@@ -329,6 +329,11 @@ def test_from_keeps_the_decoder_folds_edits_and_takes_a_formula_of_its_scores(ow
     config = {"value": {"formula": "score + log(bid)"}, "retrieval": {"beams": [2, 2, 2]}}
     model = silvergrace.load(publish(Edited(table, host.edits()), config, from_model=own.path), "cpu")
     request, eligible = own.requests(2)[0]
+    chosen = [*sorted(eligible)[1:], "new"]  # which are all scored, though the beam is 2 wide
+    (listed,) = model.retrieve([request | {"candidates": chosen, "filter": None, "fields": ["item_id"]}])
+    assert_alike(listed.to_dict(), own.expected(request, chosen, sids), 1e-4)
+    assert len(listed.fields["item_id"]) > 2
+    request, eligible = own.requests(2)[0]
     request |= {"filter": None, "history": ["new"], "rank": True}
     eligible = own.world.eligible(request) | {"new"}
     (response,), scores = model.retrieve([request]), own.expected(request | {"k": 99}, eligible, sids)

@@ -54,6 +54,8 @@ def run_package(path, batches):
 )
 def test_a_package_answers_as_load_does(kind, world, publish, device, tmp_path, monkeypatch, capsys):
     items, modes = world.items.append_column("bid", pa.array(range(len(world.ids)))), MODES
+    campaigns = {id: [None, "c1", "c2", "c3"][at % 4] for at, id in enumerate(world.ids)}
+    items = items.append_column("campaign_id", [list(campaigns.values())])
     if CONFIGS[kind] is None:
         vectors = torch.randn(len(items), WIDTH, generator=torch.Generator().manual_seed(0))
         path, modes = publish(items.append_column("embedding", pa.array(vectors.tolist()))), ["ann"]
@@ -71,6 +73,12 @@ def test_a_package_answers_as_load_does(kind, world, publish, device, tmp_path, 
     for turn, request in enumerate(requests):
         request |= {"k": min(request["k"], K)} | ({"cap": {"country": 2}} if turn % 7 == 0 else {})
         request["history"] = request.get("history", []) + ENDED[turn % 50 :][:3]
+        if turn % 5 == 1:
+            request["exclude_campaigns"] = ["c1", "c3"]
+            eligible[turn] = {id for id in eligible[turn] if campaigns[id] in (None, "c2")}
+        if turn % 4 == 1 and request["mode"] != "generative":
+            request["candidates"] = world.ids[turn : 3 * turn - 2]
+            eligible[turn] &= set(request["candidates"])
     cuts = [0, 1, 2, 3, 5, 16, 48, 48 + most, len(requests)]
     batches = [requests[start:stop] for start, stop in zip(cuts, cuts[1:])]  # noqa: RUF007
     *answers, too_many = run_package(package, [*batches, requests[: most + 1]])
@@ -105,6 +113,7 @@ def test_a_package_answers_as_load_does(kind, world, publish, device, tmp_path, 
         ({"mode": "hybrid"}, "exported without 'hybrid'"),
         ({"mode": "generative"}, "exported without 'generative'"),
         ({"cap": {"country": 1}}, "Export it with --cap"),
+        ({"fields": ["age"]}, "gives only ids and scores"),
         ({"filter": "colour = 'red'"}, "no column"),
         ({"time": NOON * 1000.0}, "field time"),
     ],
@@ -115,6 +124,15 @@ def test_the_codec_refuses_what_was_not_compiled(world_file, fields, message):
     assert codec.encode(**request).k == 10
     with pytest.raises(InputError, match=message):
         codec.encode(**request | fields)
+
+
+def test_the_codec_refuses_more_candidates_than_the_beam_is_sure_of(world, world_file):
+    codec = PackageCodec(read(world_file)[1].codec, Stages(10, True, True, True, False), 32, "cpu", beam=5)
+    request = {"history": [], "user": {}, "k": 10, "mode": "generative", "time": float(NOON)}
+    assert len(codec.encode(**request, candidates=world.ids[:5]).candidates) == 5
+    assert len(codec.encode(**request | {"mode": "hybrid"}, candidates=world.ids[:6]).candidates) == 6
+    with pytest.raises(InputError, match="scores at most 5"):
+        codec.encode(**request, candidates=world.ids[:6])
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from silvergrace.kernels.eligibility.eligible import eligible_items
 from silvergrace.kernels.quant.int8 import quantize
 from silvergrace.kernels.runtime.backend import running_on
 from silvergrace.kernels.select.top_k import top_k
+from silvergrace.layers.eligibility.index import Candidates
 from silvergrace.layers.eligibility.targeting import Constraints
 from tests.bitmaps import admission_of, random_boosts, random_int8
 from tests.catalogs import Catalog, make_items, pad
@@ -32,7 +33,7 @@ def assert_as_reference(operation, *arguments):
 
 
 def random_admission(count, batch):
-    """Rules, flights, filters and exclusions together. Some requests have no filter, and one passes nothing."""
+    """Rules, flights, filters, exclusions and candidates. Some requests have no filter, and one passes nothing."""
     rng = random.Random(count)
     rules = rng.choices([random_rule(rng).text for _ in range(40)] + [None] * 40, k=count)
     rows = [dict.fromkeys(POOLS) | random_user(rng) for _ in range(count)]
@@ -44,7 +45,9 @@ def random_admission(count, batch):
     values, slots, numbers, programs = zip(*encoded)
     constraints = Constraints(pad(values), pad(slots), pad(numbers, torch.float64, 0), pad(programs))
     exclude = pad([rng.choices(range(count), k=rng.randrange(count // 4 + 1)) for _ in filters])
-    return layers.view.admission(layers.targeting(constraints), constraints, exclude)
+    listed = pad([rng.choices(range(count), k=rng.randrange(count + 1) // rng.choice([1, 500])) for _ in filters])
+    only = Candidates((torch.arange(batch) % 4 == 2).int(), listed) if count % 2 else None
+    return layers.view.admission(layers.targeting(constraints), constraints, exclude, only)
 
 
 def random_search(admission, count, lists, least, k):

@@ -59,6 +59,24 @@ def test_a_replay_equals_the_same_kernels_uncaptured(world, world_file, open_eng
     assert not launching.snapshot.executor._replays
 
 
+def test_long_lists_have_graphs_of_their_own(path, open_engine):
+    model = silvergrace.Model(engine := open_engine(path))
+    model.upsert([{"item_id": f"item-{n}", "campaign_id": f"c{n}"} for n in range(ITEMS - 20)])
+    plain = {"filter": "n >= 275", "mode": "ann"}
+    spent = plain | {"exclude_campaigns": [f"c{n}" for n in range(ITEMS)]}
+    listed = {"candidates": ["item-1", "item-299"], "mode": "ann"}
+    requests = [plain, spent, listed, listed | {"mode": "generative"}, spent | listed, listed | {"candidates": []}]
+    expected = [range(275, ITEMS), range(280, ITEMS), [1, 299], [1, 299], [299], []]
+    model.retrieve([plain])
+    (usual,) = engine.snapshot.executor._replays
+    for batch in [[0], [1], [2], [4], [5], range(6), [0]]:
+        found = model.retrieve([requests[at] | {"fields": ["n"]} for at in batch])
+        assert [sorted(one.fields["n"]) for one in found] == [list(expected[at]) for at in batch]
+    *others, last = engine.snapshot.executor._replays
+    assert last == usual
+    assert [widths.candidates for _, _, widths in others] == [executor.WIDE] * 3
+
+
 def test_batches_under_way_do_not_overwrite_each_other(path, open_engine):
     engine = open_engine(path)
     batches = [prepared(engine, asking_for(range(first, first + 4))) for first in range(0, 48, 4)]

@@ -2,8 +2,6 @@
 
 from array import array
 
-import numpy as np
-
 from silvergrace.layers.codec.owners import check_owner_column, exclusion_header, owner_fields
 from silvergrace.request.parsing import Request
 from silvergrace.runtime.encoding.filters import FilterPrograms
@@ -29,5 +27,5 @@ def without_owners(program: "array[int]", segment: FilterPrograms, owners: list[
         ):
             codes.sort()
             code.extend(exclusion_header(not code, column, len(codes), int(codes[0]), int(codes[-1])))
-            code.frombytes(codes.view(np.uint8))
+            code.frombytes(codes.tobytes())
     return array("i", [1 + len(code)]) + code if code else code

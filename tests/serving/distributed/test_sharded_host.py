@@ -79,6 +79,10 @@ def assert_same(found, requests, whole, tolerance=2e-5):
         np.testing.assert_allclose(answer["scores"], response.scores, 0, tolerance, err_msg=str(request))
         assert answer["mode"] == response.mode
         assert (answer["ids"], answer["sources"]) == (response.ids, response.sources.tolist()), request
+        assert answer.get("fields", {}).pop("relevance", 0) == pytest.approx(
+            (response.fields or {}).pop("relevance", 0), abs=1e-3
+        )
+        assert answer.get("fields") == response.fields, request
 
 
 def varied(world, seed, count, **fields):
@@ -99,6 +103,7 @@ def test_exhaustive_settings_give_the_unsharded_answer(host, store, world, whole
 
 def test_a_bad_request_fails_alone_and_as_without_shards(host, whole):
     bad = [{"filter": "brnad = 'b1'"}, {"filter": "brand ="}, {"cap": {"brnad": 1}}, {"vector": [1]}]
+    bad += [{"fields": ["brnad"]}, {"exclude_advertisers": ["a"]}]
     *errors, sound = host.infer([*bad, ANYONE])
     assert_same([sound], [ANYONE], whole)
     for request, error in zip(bad, errors):
@@ -168,11 +173,15 @@ def test_changes_reach_their_shards(host, world, whole):
     requests += [ANYONE | {"filter": text} for text in ("offer = true", "offer IS NULL", "NOT sizes = 3")]
     requests += [ANYONE | {"cap": {name: 1}} for name in ("brand", "offer")]
     requests += [ANYONE | {"history": new, "mode": "ann", "rank": False, "cap": {"campaign_id": 9}}]
+    auction = {"candidates": [*new, *world.ids[:99]], "exclude_campaigns": ["c1", "c3"], "k": 30}
+    requests += [ANYONE | auction | {"mode": mode, "fields": ["brand", "sizes", "relevance"]} for mode in MODES]
     assert_same(found := answers(host, requests), requests, whole)
     assert found[15]["ids"] == [lone["item_id"]]
     assert "several values" in host.infer([{"cap": {"sizes": 1}}])[0]["error"]
     reasons = {explained(host, whole, requests[turn], id) for turn in (15, 19) for id in [*new, *gone[2:4]]}
     assert reasons == {"returned", "filtered", "paused", "not_in_catalog"}
+    reasons = {explained(host, whole, requests[-1], id) for id in [*new[:2], *found[16]["ids"][:9]]}
+    assert reasons >= {"excluded", "not_a_candidate"}
     known = host.metric("user_attributes_total", known="true")
     host.infer([{"user": {"mood": 1}}])
     assert host.metric("user_attributes_total", known="true") == known + 1

@@ -14,9 +14,10 @@ from silvergrace.serving import limits
 from tests.released.models import REQUESTS
 from tests.serving.hosts import REQUEST, has_role, serving, tensor, wait_until
 
+FIELDS = ["price", "brand", "start", "item_id"]
 MIXED = [
     REQUEST | request | {"mode": mode, "k": k}
-    for request in [*REQUESTS, {"cap": {"brand": 1}}]
+    for request in [*REQUESTS, {"cap": {"brand": 1}}, {"candidates": ["sku-5", "sku-10", 'né"w-5'], "fields": FIELDS}]
     for mode, k in (("hybrid", 5), ("ann", 300), ("generative", 2))
 ]
 
@@ -88,6 +89,12 @@ def test_tritonclient_at_its_defaults(host, models):
         ({"history": [None] * (limits.HISTORY + 1)}, "the host's limit"),
         ({"filter": "(" * (limits.FILTER + 1)}, "characters are more than"),
         ({"exclude": ["a"] * (limits.EXCLUDE + 1)}, "field exclude"),
+        *(
+            ({field: [None] * (limits.EXCLUDE + 1)}, "the host's limit")
+            for field in ("candidates", "exclude_campaigns")
+        ),
+        ({"exclude_advertisers": ["a"]}, "no column advertiser_id"),
+        ({"k": 4096, "fields": ["title", "price"]}, "266,240 values"),
         ({"user": {"a": ["b"] * limits.USER_VALUES, "c": 1}}, "field user"),
     ],
 )

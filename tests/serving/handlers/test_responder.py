@@ -38,7 +38,7 @@ def spy(monkeypatch, version, handler, fails=lambda k: False):
     real, sizes = getattr(owner, name), []
 
     def run(requests):
-        if any(fails(getattr(one, "request", one).k) for one in requests):
+        if any(fails(one[0].k) for one in requests):
             raise RuntimeError("private")
         sizes.append(len(requests))
         return real(requests)
@@ -69,6 +69,21 @@ def test_a_request_on_which_the_model_fails_gets_500_alone(handlers, monkeypatch
     found, statuses = handle(handlers[version], [REQUEST | {"k": k} for k in (1, 2, 0, 3)] + [[], None, "\ud800"])
     assert statuses == {1: 500} | dict.fromkeys((2, 4, 5, 6), 400)
     assert (len(found[0]["ids"]), len(found[3]["ids"]), "private" in found[1]["message"]) == (1, 3, False)
+
+
+def test_an_auctions_request(handlers, files, models):
+    bare = runpy.run_path(str(EXAMPLE))["Handler"]()
+    bare.initialize(Context(files["10"], torch.device("cpu")))
+    auction = REQUEST | {"candidates": [f'né"w-{index}' for index in range(12)], "fields": ["price", "relevance"]}
+    requests = [auction, REQUEST, auction | {"mode": "generative", "fields": ["brand"]}]
+    for handler in (handlers["10"], bare):
+        found, statuses = handle(handler, [*requests, REQUEST | {"exclude_campaigns": [1]}, {"fields": "price"}])
+        assert statuses == {3: 400, 4: 400}
+        for one, response in zip(found, models["10"].retrieve(requests)):
+            assert_alike(one, response.to_dict())
+            assert one.keys() == response.to_dict().keys()
+            for name, values in (response.fields or {}).items():
+                assert one["fields"][name] == pytest.approx(values, abs=1e-4)
 
 
 def test_the_limits_are_our_hosts(handlers):

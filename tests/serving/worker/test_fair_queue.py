@@ -35,9 +35,12 @@ def test_batches_are_seldom_padded():
         ({"k": 4096, "cap": {"brand": 1}}, 4),
         ({"filter": RANGES}, 1),
         ({"exclude": ["a"] * 100_000}, 2),
+        ({"exclude_campaigns": ["a"] * 100_000}, 2),
+        ({"candidates": ["a"] * 8192, "mode": "generative", "k": 4096}, 2),
+        ({"fields": ["title", "targeting"], "k": 1024}, 3),
         (2 + limits.prompt_cost(5000), 3),
     ],
-    ids=["k", "cap", "filter", "exclude", "prompt"],
+    ids=["k", "cap", "filter", "exclude", "campaigns", "candidates", "fields", "prompt"],
 )
 def test_a_huge_call_goes_in_slices_and_a_small_one_waits_for_one(huge, most):
     queue = Calls()

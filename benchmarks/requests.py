@@ -1,0 +1,94 @@
+"""The `requests` suite: what an ad server's fields add to `hybrid_b16_ms`, on the `system` suite's catalog.
+
+Its ads also have a campaign and a bid. Each row that ends in `_x` is a time over that of the plain requests.
+"""
+
+import random
+import statistics
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from benchmarks.report import Rows, gathered, require
+from benchmarks.system.catalog import FULL, SMALL, Catalog, Size, generate_catalog, publish_seed, write_parquet
+from benchmarks.system.checks import eligible_ads
+from benchmarks.system.serving import host_ms
+from benchmarks.timing import WARM_UP, median_ms
+from benchmarks.workloads.ads import Request, generate_requests
+from silvergrace import Model
+from silvergrace.live.engine import LiveEngine
+from silvergrace.publish import build
+
+LISTED, ADS_IN_CAMPAIGN = 1000, 100
+FIELDS = ["bid", "campaign_id", "d"]
+_USER_BATCHES = 4
+
+Batches = list[list[Request]]
+
+
+def run(small: bool, device: torch.device) -> Rows:
+    with tempfile.TemporaryDirectory(prefix="silvergrace-") as folder:
+        return gathered(_measure(SMALL if small else FULL, Path(folder), device))
+
+
+def _measure(size: Size, folder: Path, device: torch.device) -> Iterator[Rows]:
+    publish_seed(size, folder / "seed.pt", device)
+    torch.manual_seed(0)
+    catalog, rng = generate_catalog(size.ads, device), np.random.default_rng(0)
+    catalog.ads.attributes["campaign_id"] = rng.integers(size.ads // ADS_IN_CAMPAIGN, size=size.ads)
+    catalog.ads.attributes["bid"] = rng.lognormal(size=size.ads).round(2)
+    write_parquet(catalog, folder / "ads")
+    build(folder / "ads", from_model=folder / "seed.pt", config=size.config(), out=folder / "model.pt", device=device)
+    engine = LiveEngine(folder / "model.pt", device)
+    requests = generate_requests(catalog.ads, _USER_BATCHES * size.batch, size.events, size.k)
+    eligible = [eligible_ads(catalog, request).nonzero()[:, 0].cpu().numpy() for request in requests]
+    kinds = workloads(requests, eligible, size)
+    for kind, batches in kinds.items():
+        _check(Model(engine), catalog, kind, batches[0], eligible)
+    plain = time_batches(engine, "plain", kinds.pop("plain"))
+    yield plain
+    for kind, batches in kinds.items():
+        rows = time_batches(engine, kind, batches)
+        yield rows | {f"{kind}_x": rows[f"{kind}_b16_ms"] / plain["plain_b16_ms"]}
+
+
+def workloads(requests: list[Request], eligible: list[np.ndarray], size: Size) -> dict[str, Batches]:
+    """A batch of each kind for every turn. No list repeats, and all candidates are eligible, so all are results."""
+    draw, campaigns = random.Random(0), size.ads // ADS_IN_CAMPAIGN
+    listed = min(LISTED, size.k)
+
+    def some(count: int) -> list[int]:
+        return draw.sample(range(count), min(listed, count))
+
+    kinds = {
+        "plain": lambda at: {},
+        "candidates": lambda at: {"candidates": list(map(str, eligible[at][some(len(eligible[at]))]))},
+        "campaigns": lambda at: {"exclude_campaigns": list(map(str, some(campaigns)))},
+        "fields": lambda at: {"fields": FIELDS},
+    }
+    turns = [range(first, first + size.batch) for first in range(0, len(requests), size.batch)]
+    turns = [turns[turn % len(turns)] for turn in range(WARM_UP + size.turns)]
+    return {kind: [[requests[at] | more(at) for at in turn] for turn in turns] for kind, more in kinds.items()}
+
+
+def time_batches(engine: LiveEngine, kind: str, batches: Batches) -> Rows:
+    """The whole call, and the host's own work."""
+    model = Model(engine)
+    whole = median_ms(lambda turn: [one.ids for one in model.retrieve(batches[turn])], len(batches) - WARM_UP)
+    return {f"{kind}_b16_ms": whole, f"{kind}_b16_host_ms": statistics.median(host_ms(engine, one) for one in batches)}
+
+
+def _check(model: Model, catalog: Catalog, kind: str, batch: list[Request], eligible: list[np.ndarray]) -> None:
+    cells, right = catalog.ads.attributes, []
+    for request, response, allowed in zip(batch, model.retrieve(batch), eligible):
+        allowed = allowed[~np.isin(cells["campaign_id"][allowed], np.array(request.get("exclude_campaigns", []), int))]
+        if "candidates" in request:
+            allowed = np.intersect1d(allowed, np.array(request["candidates"], int))
+        ads = np.array(response.ids, int)
+        right.append(np.isin(ads, allowed).all() and len(np.unique(ads)) == min(request["k"], len(allowed)))
+        for name in request.get("fields", []):
+            right.append(list(map(float, (response.fields or {})[name])) == cells[name][ads].tolist())
+    require(all(right), f"{kind} requests get min(k, eligible) ads that are eligible, with their own fields")
