@@ -108,7 +108,7 @@ def estimates(names: list[str], cells: Cells, skew: float, alpha: float) -> list
         means, lows, highs = _means(cells, skew, alpha / len(names))
         differences, margins, detectable = _differences(cells, alpha / (len(names) - 1))
         columns = means, lows, highs, differences, margins, detectable, detectable / abs(means[0])
-    found = []
+    found: list[Estimate] = []
     for name, users, row in zip(names, cells.users.sum(0).tolist(), np.array(columns).T.tolist()):
         mean, low, high, difference, margin, size, lift = (one if math.isfinite(one) else None for one in row)
         estimate = Estimate(name, users, mean, None if low is None or high is None else (low, high))
@@ -123,7 +123,7 @@ def _means(cells: Cells, skew: float, alpha: float) -> tuple[np.ndarray, np.ndar
     """Each arm's mean and the ends of its interval, as [A].
 
     An arm that has missed the rare or the large values shows too low a mean and too low a variance at once. So it is
-    given at least the variance of all arms, and on the skewed side a term for the range, as in Bernstein's inequality.
+    given at least the variance of all arms, and on the skewed side the range's term of an empirical Bernstein bound.
     """
     usable, sizes = cells.users > 1, np.maximum(cells.users, 1)  # one user gives no variance
     freedoms = sizes - 1
@@ -139,7 +139,7 @@ def _means(cells: Cells, skew: float, alpha: float) -> tuple[np.ndarray, np.ndar
     widths = boundary((shares * cells.outcomes.sum(1, keepdims=True)).sum(0), alpha)
     is_early = ((cells.active * usable).sum(0) < LEAST_USERS) | (cells.outcomes.sum() < _LEAST_OUTCOMES)
     widths[is_early | (errors <= _ROUNDING * abs(means))] = np.nan
-    margins, reaches = widths * errors, widths**2 * skew * spreads.sum(0) / y
+    margins, reaches = widths * errors, 1.5 * widths**2 * skew * spreads.sum(0) / y
     return means, means - margins + np.minimum(reaches, 0), means + margins + np.maximum(reaches, 0)
 
 
