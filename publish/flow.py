@@ -36,11 +36,19 @@ from silvergrace.publish.output.sharding import split_rows
 from silvergrace.publish.output.writing import ModelWriter
 from silvergrace.publish.pretrained.flow import check_settings, prepare_decoder
 from silvergrace.publish.pretrained.saved_model import SavedModel
-from silvergrace.publish.reindex.earlier import EarlierModel, find_former_items, limits_of, read_earlier, reuse
+from silvergrace.publish.reindex.earlier import (
+    EarlierModel,
+    as_content,
+    find_former_items,
+    limits_of,
+    read_earlier,
+    reuse,
+)
 from silvergrace.publish.reindex.folding import Edited
 from silvergrace.publish.reindex.new_events import new_events
 from silvergrace.publish.reindex.refresh import WarmStart, refresh
 from silvergrace.publish.tables import Source, read_events, read_items, read_users
+from silvergrace.publish.tables.dumps import declared_by
 from silvergrace.publish.tables.targeting import compile_targeting, warn_of_case_between
 from silvergrace.publish.training import distributed
 from silvergrace.publish.training.checkpoint import Checkpoint
@@ -100,6 +108,7 @@ def build(
             _refresh(catalog, events, users, earlier, find_former_items(earlier, catalog.ids), options, Checkpoint())
         elif events is not None:
             catalog, own = read_items(items, asked := load_config(config)), load_custom(encoder, None, {}, False)
+            asked = declared_by(catalog.dump, asked)
             _train(catalog, events, users, asked, options, Checkpoint(), _encoder_of(own), decodes=decoder is None)
         return {}
     check_out(out, shards, [items, events, users, config, encoder, ranker])
@@ -129,9 +138,12 @@ def build(
         catalog = read_items(items, settings)
     log.info("Read %s items from %s.", f"{len(catalog.ids):,}", catalog.name)
     earlier.check_columns(catalog)
+    settings = declared_by(catalog.dump, settings)
     times["publish"]["lacks"] = list(catalog.lacks)
     times["publish"] |= {"limits": limits_of(catalog), "owners": [one for one in OWNERS if one in catalog.attributes]}
     if fold is not None:
+        if catalog.dump is not None:
+            raise InputError(f"{catalog.name} is a dump. Leave out --fold: `dump --state` applies the edits itself.")
         with stage("fold", "Folding the edits"):
             catalog = fold.apply(catalog, VersionTimes.of(times), target)
     former = None if layers is None else find_former_items(earlier, catalog.ids)
@@ -254,7 +266,7 @@ def _refresh(
     settings, layers, report = earlier.refreshed(), earlier.layers, earlier.training
     assert layers is not None
     assert report is not None
-    catalog = catalog if layers.decoder else dataclasses.replace(catalog, sid=None)
+    catalog = as_content(catalog if layers.decoder else dataclasses.replace(catalog, sid=None), layers.item_encoder)
     untimed, recount = report["log"]["latest"] is None, not len(layers.ranker.summary.totals)
     rows = read_events(events, catalog, settings, settings.ranker.tasks, untimed, strings_of(layers.item_encoder.ids))
     given = new_events(rows, report["log"], settings.encoder.max_history, recount)

@@ -1,4 +1,4 @@
-"""Pauses and upserts through `silvergrace serve`, while it answers a light, steady load."""
+"""Pauses, upserts and listings through `silvergrace serve`, while it answers a light, steady load."""
 
 import gc
 import itertools
@@ -9,9 +9,10 @@ from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from http.client import HTTPException
+from urllib.parse import urlencode
 
 import numpy as np
-from msgspec.json import encode
+from msgspec.json import decode, encode
 
 from benchmarks.http.host import Host
 from benchmarks.live.ads import CAMPAIGN, Probe, Upserts
@@ -26,7 +27,7 @@ _MOST_CONNECTIONS = 128
 def time_changes(
     plan: Plan, host: Host, name: str, fresh: Upserts, later: list[Upserts], requests: list[Request]
 ) -> Iterator[Rows]:
-    """Times pauses and upserts. Bodies and answers are made beforehand, as this process also sends the load."""
+    """Times changes and listings. Bodies and answers are made beforehand, as this process also sends the load."""
 
     def change(action: str, body: bytes) -> float:
         """Milliseconds from sending it to its 200."""
@@ -54,6 +55,15 @@ def time_changes(
         change("resume", body)
         return taken
 
+    def page(count: int, **parameters: str) -> float:
+        """Times a page of the listing, whose query matches `count` ads."""
+        start = time.perf_counter()
+        status, answer = call(host.management_port, f"/catalog/{name}/items?{urlencode(parameters)}")
+        taken = 1000 * (time.perf_counter() - start)
+        if status != 200 or decode(answer)["count"] != count:
+            raise WrongAnswerError(f"the listing {parameters} did not count {count:,} ads: {answer[-200:]!r}")
+        return taken
+
     edges = [0, *range(plan.batch, plan.fresh, plan.bulk), plan.fresh]
     first, *bulk = _bodies(plan, fresh, edges, requests)
     timed = [_bodies(plan, one, [0, plan.batch], requests)[0] for one in later]
@@ -75,6 +85,16 @@ def time_changes(
     yield loaded
     with _steady_load(host, load, plan.load_qps, "upsert_") as loaded:
         yield _spread("upsert_1000", [upsert(*one) for one in timed])
+    yield loaded
+    for one in later:
+        campaign_of = np.pad(campaign_of, (0, max(0, one.ids.max() + 1 - len(campaign_of))))
+        campaign_of[one.ids] = one.catalog.ads.attributes[CAMPAIGN]
+    listed = np.union1d(np.arange(plan.size.ads), np.concatenate([one.ids for one in (fresh, *later)]))
+    turns = listed[:: len(listed) // plan.pauses][: plan.pauses]
+    wanted = [listed[campaign_of[listed] == campaign_of[ad]] for ad in turns]
+    with _steady_load(host, load, plan.load_qps, "list_") as loaded:
+        yield _spread("list", [page(len(listed), after=str(ad)) for ad in turns])
+        yield _spread("list_campaign", [page(len(ads), filter=f"{CAMPAIGN} = {campaign_of[ads[0]]}") for ads in wanted])
     yield loaded
 
 

@@ -18,13 +18,14 @@ from silvergrace.catalog.columns import Items
 from silvergrace.config import Config
 from silvergrace.errors import InputError
 from silvergrace.indexing.embedding.content import describe_content
-from silvergrace.indexing.embedding.items import embed_items
+from silvergrace.indexing.embedding.items import dumped_items, embed_items, weights_digest
 from silvergrace.indexing.read_back import read_texts
 from silvergrace.indexing.strings import strings_of
 from silvergrace.layers.ann.cache import EmbeddingCache
 from silvergrace.layers.codec.strings import StringTable
 from silvergrace.layers.ranking.event_summary import EventSummary
 from silvergrace.layers.retriever import Retriever
+from silvergrace.layers.towers.item_encoder import ItemEncoder
 from silvergrace.live.edits import Edit
 from silvergrace.live.times import VersionTimes
 from silvergrace.machine.devices import workspace
@@ -147,8 +148,17 @@ def reuse(layers: TrainedLayers, items: Items, config: Config, device: torch.dev
     """Encode another catalog without training."""
     encoder, items = layers.item_encoder, items if layers.decoder else dataclasses.replace(items, sid=None)
     space, codes, given = encoder.content, layers.decoder.codes if layers.decoder else [], items.sid is not None
-    vectors, sids, entries, content = embed_items(encoder, codes, items, config.content.model, device)
-    if len(encoder.codebooks) > 0 and given:
+    if (
+        is_dumped := items.dump is not None
+        and encoder.tower is not None
+        and items.dump.weights == weights_digest(encoder)
+    ):
+        vectors, sids, entries, content = dumped_items(encoder, codes, items)
+    else:
+        items = as_content(items, encoder)
+        given = items.sid is not None
+        vectors, sids, entries, content = embed_items(encoder, codes, items, config.content.model, device)
+    if len(encoder.codebooks) > 0 and given and not is_dumped:
         log.warning(
             "%s has a sid column, but the model learned SIDs of its own. Drop it unless they agree.", items.name
         )
@@ -161,6 +171,20 @@ def reuse(layers: TrainedLayers, items: Items, config: Config, device: torch.dev
     if codes:
         report["sids"] = describe_sids(sids.to(workspace(2 * sids.nbytes, device)), codes, None if given else content)
     return TrainedModel(layers, vectors, sids, entries, report)
+
+
+def as_content(items: Items, encoder: ItemEncoder) -> Items:
+    """The items without what some towers made of them, if they are a dump's and are to be encoded again."""
+    if items.dump is None or not items.dump.weights:
+        return items
+    if encoder.tower is None or encoder.content.source == "embedding":
+        raise InputError(
+            f"{items.name} is a dump, which has a model's retrieval vectors and not the embeddings that they were made "
+            "from. Give --from the model that was dumped, without --events, or publish the original table."
+        )
+    if encoder.content.source != "events":
+        log.warning("%s is a dump, so its items are encoded again from only the start of their text.", items.name)
+    return dataclasses.replace(items, embedding=None, sid=None if len(encoder.codebooks) > 0 else items.sid)
 
 
 def _inherit(earlier: Config, given: Config) -> Config:

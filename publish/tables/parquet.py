@@ -21,12 +21,12 @@ def read_parquet(name: str, parts: list[Part]) -> Sheet:
     stored, footers, indexes = [], [], []
     for part in parts:
         try:
-            with _open(part) as file:
+            with open_parquet(part) as file:
                 footers.append(file.metadata)
                 indexes.append(range_indexes(file.schema_arrow, file.metadata.num_rows))
                 stored.append([*file.schema_arrow.names, *indexes[-1]])
         except (pa.ArrowException, OSError) as error:
-            raise _damaged(part.path, error) from None
+            raise damaged(part.path, error) from None
     headers = shared_headers(parts, stored)
 
     def batches(header: str, index: int, group: int) -> Iterator[pa.Array]:
@@ -39,12 +39,12 @@ def read_parquet(name: str, parts: list[Part]) -> Sheet:
             return
         try:
             # Without a buffer size, Arrow holds a row group's whole column while it is being copied.
-            with _open(part, metadata=footer, buffer_size=1 << 20, pre_buffer=False) as file:
+            with open_parquet(part, metadata=footer, buffer_size=1 << 20, pre_buffer=False) as file:
                 rows = _batch_rows(footer.row_group(group), header)
                 for batch in file.iter_batches(rows, [group], [header], use_threads=False):
                     yield batch.column(header)
         except (pa.ArrowException, OSError) as error:
-            raise _damaged(part.path, error) from None
+            raise damaged(part.path, error) from None
 
     groups = [(index, group) for index, footer in enumerate(footers) for group in range(footer.num_row_groups)]
     sizes = [footers[index].row_group(group).total_byte_size for index, group in groups]
@@ -60,7 +60,7 @@ def read_parquet(name: str, parts: list[Part]) -> Sheet:
     return Sheet(name, headers, sum(rows), chunks, place)
 
 
-def _open(part: Part, **options: Any) -> pq.ParquetFile:
+def open_parquet(part: Part, **options: Any) -> pq.ParquetFile:
     source = part.path if part.data is None else pa.BufferReader(part.data)
     # Spark's timestamps are INT96. In Arrow's default unit, 9999-12-31 would wrap round to 1816.
     return pq.ParquetFile(source, coerce_int96_timestamp_unit="us", **options)
@@ -72,5 +72,5 @@ def _batch_rows(group: pq.RowGroupMetaData, header: str) -> int:
     return max(1, min(BATCH_ROWS, _BATCH_VALUES * group.num_rows // max(values, 1)))
 
 
-def _damaged(part: Path, error: Exception) -> InputError:
+def damaged(part: Path, error: Exception) -> InputError:
     return InputError(f"{part}: this is not a whole Parquet file. Write or copy it again. ({str(error).strip()})")

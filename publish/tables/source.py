@@ -34,6 +34,12 @@ def open_table(
     source: Source, kind: str, required: list[str], renames: Mapping[str, str] | None, marks: Mapping[str, str] = {}
 ) -> dict[str, Column]:
     """The columns of the `kind` table, by our folded names. `renames` maps those to the table's own."""
+    sheet = open_sheet(source, kind, required, renames)
+    return find_columns(sheet, kind, required, folded_names(renames), marks)
+
+
+def open_sheet(source: Source, kind: str, required: list[str], renames: Mapping[str, str] | None) -> Sheet:
+    """The table, whose columns are not found yet."""
     renames = folded_names(renames)
     keys = {*required, *(renames[name] for name in required if name in renames)}
     sheet = _open(source, kind, keys)
@@ -41,15 +47,14 @@ def open_table(
         sheet.raise_problems()  # every row may have had one
         if not any(header.strip() for header in sheet.headers):
             raise InputError(f"{sheet.name} is empty. It needs a column {required[0]} and at least one row.")
-
-    return find_columns(sheet, kind, required, renames, marks)
+    return sheet
 
 
 def _open(source: Source, kind: str, keys: set[str]) -> Sheet:
     name = f"the {kind} table"
     if isinstance(source, str | os.PathLike):
         try:
-            return _read_path(Path(source), lambda header: column_name(header) in keys)
+            return read_path(Path(source), lambda header: column_name(header) in keys)
         except OSError as error:
             raise InputError(
                 f"{error.filename or source}: {error.strerror or error}. Check the path of {name}."
@@ -59,7 +64,7 @@ def _open(source: Source, kind: str, keys: set[str]) -> Sheet:
     raise InputError(f"{kind} must be a path, an Arrow table or a DataFrame, not {type(source).__name__}.")
 
 
-def _read_path(path: Path, is_key: Callable[[str], bool]) -> Sheet:
+def read_path(path: Path, is_key: Callable[[str], bool]) -> Sheet:
     """Reads a file or a folder. `is_key` knows the header of delimited text by one of its cells."""
     name = str(path)
     if path.is_dir():

@@ -6,7 +6,7 @@ running it again, and until then the old name still keeps a host that lacks that
 
 import contextlib
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import msgspec
 
@@ -47,16 +47,21 @@ def note_served(state: State, name: str) -> None:
                 database.execute("INSERT INTO switches VALUES (?, 0) ON CONFLICT DO NOTHING", (name,))
 
 
-def check_name(reader: Reader, location: Location, name: object) -> str:
-    """Refuses a name that the state does not know, which would pass for a model with no pauses."""
-    known: set[str] = set()
+def known_names(reader: Reader) -> Iterator[str]:
+    """The models that a state knows, with repeats. Each partition is read only once the last one's have been taken."""
     for partition, tables in TABLES.items():
         queries = [f"SELECT DISTINCT model FROM {table}" for table in tables]
         queries += ["SELECT DISTINCT name FROM pause_log WHERE name IS NOT NULL"] * (partition == PAUSES)
         with reader.snapshot(partition) as database:
-            known.update(one for query in queries for (one,) in database.execute(query))
-        if isinstance(name, str) and name in known:
-            return name
+            names = [one for query in queries for (one,) in database.execute(query)]
+        yield from names
+
+
+def check_name(reader: Reader, location: Location, name: object) -> str:
+    """Refuses a name that the state does not know, which would pass for a model with no pauses."""
+    if isinstance(name, str) and name in known_names(reader):
+        return name
+    known = set(known_names(reader))
     problem = "name is missing" if name is None else f"name: {location} knows no model {shown(name)}"
     listed = ", ".join(map(shown, sorted(known))) or "none"
     raise InputError(f"{problem}. Give the name under which a host serves this model. The state knows: {listed}.")

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from silvergrace.catalog.dumps import DumpHeader
+
 
 @dataclass(frozen=True)
 class Attribute:
@@ -46,6 +48,7 @@ class Items:
     folded: Mapping[str, bytes] = field(default_factory=dict)  # by id, as `SourceTable.folded_rows`
     lacks: tuple[str, ...] = ()  # those of `LIMITS` that the table had no column for
     sid_tokens: tuple[str, ...] = ()  # those that `sid` spells, for a pretrained decoder
+    dump: DumpHeader | None = None  # if the table is one, so that `embedding` has retrieval vectors and no content
 
 
 def take_items(items: Items, rows: np.ndarray) -> Items:

@@ -25,6 +25,12 @@ Model = Annotated[Path, Argument(metavar="MODEL", help="A file that publish wrot
 Device = Annotated[
     str | None, Option("--device", metavar="DEVICE", help="cpu, cuda or cuda:N. By default, the GPU if there is one.")
 ]
+State = Annotated[
+    str | None, Option("--state", metavar="DIR|URL", help="Apply the pauses and edits in this host's state.")
+]
+Name = Annotated[
+    str | None, Option("--name", metavar="NAME", help="The model's name in the state. By default, its path tells.")
+]
 
 
 class RankedCommand(TyperCommand):
@@ -142,17 +148,42 @@ def publish(
 def query(
     model: Model,
     requests: Annotated[
-        Path | None, Argument(metavar="REQUESTS.jsonl", help="One JSON request a line. By default, standard input.")
+        Path | None,
+        Argument(
+            metavar="REQUESTS", help="One JSON request a line, or with --out a table. By default, standard input."
+        ),
     ] = None,
+    out: Annotated[Path | None, Option(metavar="FILE.parquet", help="Write the responses here, one a row.")] = None,
+    state: State = None,
+    name: Name = None,
     device: Device = None,
 ) -> None:
-    """Answer requests, with one line of JSON for each.
+    """Answer requests, as lines of JSON or rows of Parquet.
 
-    A bad request gets {"error": "..."} on its line. The others are answered, and the exit status is then 2.
+    A bad request gets an error in its place. The others are answered, and the exit status is then 2.
     """
-    from silvergrace.cli.query import run_query
+    if out is None:
+        from silvergrace.cli.query import run_query
 
-    run_query(model, requests, device)
+        run_query(model, requests, device, state, name)
+    else:
+        from silvergrace.cli.batch import run_batch
+
+        run_batch(model, requests, out, device, state, name)
+
+
+@app.command()
+def dump(
+    model: Model,
+    *,
+    state: State = None,
+    name: Name = None,
+    out: Annotated[Path, Option(metavar="FILE.parquet", help="The file to write.")],
+) -> None:
+    """Write the served catalog as a table to read or publish."""
+    from silvergrace.cli.dump import run_dump
+
+    run_dump(model, out, state, name)
 
 
 # An id may begin with a dash, and would be read as a run of short options if there were any.

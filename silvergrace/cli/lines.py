@@ -7,11 +7,12 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from silvergrace.errors import InputError
 from silvergrace.limits import MAX_JSON_BYTES
-from silvergrace.text.charsets import TOO_LONG, unzipped
+from silvergrace.text.charsets import TOO_LONG, to_utf8, unzipped
+from silvergrace.text.json_lines import decode_object
 
 READ_BYTES = 1 << 20
 _ENDLESS = 8 * MAX_JSON_BYTES  # the end of a line is not waited for beyond this
@@ -23,6 +24,8 @@ def opened(path: Path | None) -> Iterator[tuple[io.BufferedReader, str]]:
     """The file, and its name for messages."""
     if path is None or str(path) == "-":
         yield cast(io.BufferedReader, sys.stdin.buffer), "standard input"
+    elif path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file, or for `query` on a table in parts give --out.")
     else:
         with path.open("rb") as file:
             yield file, str(path)
@@ -34,7 +37,19 @@ def located(place: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{place}{',' if str(error).startswith('field ') else ':'} {error}") from None
+        raise InputError(locate(place, error)) from None
+
+
+def locate(place: str, error: InputError) -> str:
+    return f"{place}{',' if str(error).startswith('field ') else ':'} {error}"
+
+
+def decode_line(line: bytes, place: str) -> dict[str, Any]:
+    if len(line) > MAX_JSON_BYTES:
+        raise InputError(f"{place}: {TOO_LONG} Send less in one request.")
+    text = to_utf8(line, place)
+    with located(place):
+        return decode_object(text)
 
 
 def available_lines(file: io.BufferedReader, name: str) -> Iterator[list[tuple[int, bytes]]]:
@@ -63,7 +78,10 @@ def _text(file: io.BufferedReader, name: str) -> Iterator[str]:
     with unzipped(file, name) as stream:
         data = stream.read1(READ_BYTES)
         if data.startswith(_NOT_TEXT):  # each of its lines would get an error
-            raise InputError(f"{name}: this is a Parquet or zip file. Give requests as text, one JSON object a line.")
+            raise InputError(
+                f"{name}: this is a Parquet or zip file. Give requests as text, one JSON object a line, or name a "
+                "Parquet file of them and give --out."
+            )
         encoding = json.detect_encoding(data)
         characters = codecs.getincrementaldecoder(encoding)("surrogateescape" if "-8" in encoding else "strict")
         decoder = io.IncrementalNewlineDecoder(characters, translate=True)

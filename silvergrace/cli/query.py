@@ -5,23 +5,24 @@ import json
 from pathlib import Path
 from typing import Any
 
-from silvergrace.cli.lines import available_lines, located, opened
+from silvergrace.cli.following import loaded
+from silvergrace.cli.lines import available_lines, decode_line, located, opened
 from silvergrace.errors import InputError
 from silvergrace.explain.reasons import explain
-from silvergrace.limits import MAX_JSON_BYTES
 from silvergrace.live.engine import LiveEngine
 from silvergrace.request.parsing import parse_request
 from silvergrace.request.values import read_id
 from silvergrace.runtime.index import Prepared
-from silvergrace.text.charsets import TOO_LONG, read_short_text, to_utf8
+from silvergrace.text.charsets import read_short_text
 from silvergrace.text.json_lines import decode_object
 
 BATCH = 64  # requests answered between two writes
 
 
-def run_query(model: Path, requests: Path | None, device: str | None) -> None:
-    with opened(requests) as (stream, name):  # first, as a wrong path should not wait for a large model
-        _answer_all(LiveEngine(model, device, "auto"), stream, name)
+def run_query(model: Path, requests: Path | None, device: str | None, state: str | None, name: str | None) -> None:
+    # The requests first, as a wrong path should not wait for a large model.
+    with opened(requests) as (stream, place), loaded(model, device, state, name) as engine:
+        _answer_all(engine, stream, place)
 
 
 def run_explain(model: Path, path: Path, item_id: str, device: str | None) -> None:
@@ -64,8 +65,6 @@ def _answer(engine: LiveEngine, lines: list[tuple[int, bytes]], name: str) -> li
 
 
 def _prepare(engine: LiveEngine, line: bytes, place: str) -> Prepared:
-    if len(line) > MAX_JSON_BYTES:
-        raise InputError(f"{place}: {TOO_LONG} Send less in one request.")
-    text = to_utf8(line, place)
+    request = decode_line(line, place)
     with located(place):
-        return engine.prepare(decode_object(text))
+        return engine.prepare(request)

@@ -61,15 +61,30 @@ def read_lists(bloom: BloomIndex, cells: list[int]) -> dict[int, list[int]]:
 def read_flights(targeting: Targeting, view: Eligibility, positions: Tensor) -> list[tuple[int, float, float] | None]:
     """The literal, the start and the end of each item that has a flight."""
     flights: list[tuple[int, float, float] | None] = [None] * len(positions)
-    if count := len(targeting.range_slots):
-        positions = positions.to(view.literals.device)
-        literals = view.literals[:, positions % 32, positions // 32]
-        tests = (literals.long() >> 1) - 1 - targeting.sets
-        timed = (tests >= 0) & (tests < count) & (targeting.range_slots[tests.clamp(0, count - 1)] == 0)
-        starts, lasts = targeting.range_bounds[:, tests[timed]].tolist()
-        for place, literal, start, last in zip(timed.nonzero()[:, 1].tolist(), literals[timed].tolist(), starts, lasts):
-            flights[place] = literal, start, math.nextafter(last, math.inf)
+    places, literals, bounds = _find_flights(targeting, view, positions)
+    for place, literal, start, last in zip(places.tolist(), literals.tolist(), *bounds.tolist()):
+        flights[place] = literal, start, math.nextafter(last, math.inf)
     return flights
+
+
+def flight_bounds(targeting: Targeting, view: Eligibility, positions: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    """Each item's start and end, which are infinite where it is open."""
+    bounds = np.repeat([[-math.inf], [math.inf]], len(positions), 1)
+    places, _, found = _find_flights(targeting, view, positions)
+    bounds[:, places.cpu().numpy()] = found.cpu().numpy()
+    with np.errstate(over="ignore"):
+        return bounds[0], np.nextafter(bounds[1], math.inf)
+
+
+def _find_flights(targeting: Targeting, view: Eligibility, positions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The places among `positions` that have a flight, their literals, and their first and last moments [2, places]."""
+    positions, count = positions.to(view.literals.device), len(targeting.range_slots)
+    literals = view.literals[:, positions % 32, positions // 32]
+    tests = (literals.long() >> 1) - 1 - targeting.sets
+    timed = (tests >= 0) & (tests < count)
+    if count:
+        timed &= targeting.range_slots[tests.clamp(0, count - 1)] == 0
+    return timed.nonzero()[:, 1], literals[timed], targeting.range_bounds[:, tests[timed]]
 
 
 def out_of_flight(targeting: Targeting, view: Eligibility, time: float) -> np.ndarray:
@@ -97,14 +112,26 @@ def level_below(trie: Trie, first: int) -> tuple[int, int]:
 
 
 def read_texts(blocks: TextBlocks, indexes: list[int]) -> list[str]:
-    starts, found = blocks.starts.numpy(), {}
+    firsts, found = blocks.starts[0].numpy(), dict[int, str]()
     distinct = sorted(set(indexes))
-    block_of = (starts[0].searchsorted(distinct, "right") - 1).tolist()
+    block_of = (firsts.searchsorted(distinct, "right") - 1).tolist()
     for block, pairs in groupby(zip(block_of, distinct), lambda pair: pair[0]):
-        (first, end), (low, high), (before, after) = starts[:, block : block + 2].tolist()
-        data = pa.decompress(blocks.packed.numpy()[low:high], after - before, "zstd", asbytes=True)
-        lengths = np.frombuffer(data, "<u4", end - first)
-        ends = lengths.nbytes + lengths.cumsum(dtype=np.int64)
-        for _, index in pairs:
-            found[index] = data[ends[index - first] - lengths[index - first] : ends[index - first]].decode()
+        texts, first = _decompress(blocks, block), int(firsts[block])
+        found |= {index: texts[index - first].as_py() for _, index in pairs}
     return [found[index] for index in indexes]
+
+
+def texts_between(blocks: TextBlocks, start: int, stop: int) -> pa.LargeStringArray:
+    """The strings from `start` to `stop`, of which there is at least one."""
+    firsts = blocks.starts[0].numpy()
+    first, end = firsts.searchsorted(start, "right") - 1, firsts.searchsorted(stop)
+    texts = pa.concat_arrays([_decompress(blocks, block) for block in range(first, end)])
+    return texts.slice(start - firsts[first], stop - start)
+
+
+def _decompress(blocks: TextBlocks, block: int) -> pa.LargeStringArray:
+    (first, end), (low, high), (before, after) = blocks.starts.numpy()[:, block : block + 2].tolist()
+    data = pa.decompress(blocks.packed.numpy()[low:high], after - before, "zstd")
+    lengths = np.frombuffer(data, "<u4", end - first)
+    offsets = np.append(np.int64(lengths.nbytes), lengths).cumsum()
+    return pa.LargeStringArray.from_buffers(end - first, pa.py_buffer(offsets), data)

@@ -22,14 +22,17 @@ _decoder = json.JSONDecoder(object_pairs_hook=_distinct)
 
 def decode_object(line: bytes, advice: str = "Write one whole JSON object on each line.") -> dict[str, Any]:
     """Decodes one JSON object from valid UTF-8. The caller adds the place to a message."""
+    if not isinstance(found := decode_value(line.decode(), advice), dict):
+        raise InputError(f"expected an object, not {shown(found)}. {advice}")
+    return found
+
+
+def decode_value(text: str, advice: str) -> Any:
     try:
-        found = _decoder.decode(line.decode().lstrip("\ufeff"))
+        return _decoder.decode(text.lstrip("\ufeff"))
     except InputError:
         raise
     except json.JSONDecodeError as error:
         raise InputError(f"this is not valid JSON ({error.msg}: character {error.pos + 1}). {advice}") from None
     except (ValueError, RecursionError):
         raise InputError("this JSON is nested too deeply, or has an integer of thousands of digits.") from None
-    if not isinstance(found, dict):
-        raise InputError(f"expected an object, not {shown(found)}. {advice}")
-    return found

@@ -11,6 +11,9 @@ ROWS = {
     "first_upsert_ms",
     "upsert_all_s",
     "upsert_load_p99_ms",
+    "list_ms",
+    "list_campaign_ms",
+    "list_load_p99_ms",
 }
 
 

@@ -116,7 +116,8 @@ def test_commands():
         "demo": "--out --serve --device",
         "publish": "--items! --events --users --config --epochs --holdout --from --fold --catalog-as-of --seed --out! "
         "--shards --device --encoder --ranker --decoder",
-        "query": "model! requests --device",
+        "query": "model! requests --out --state --name --device",
+        "dump": "model! --state --name --out!",
         "explain": "model! request! item_id! --device",
         "inspect": "model! --json",
         "compare": "model! --events! --users --exclude-seen --validation --after --until --against "

@@ -1,6 +1,7 @@
 """Gives items their retrieval vectors and Semantic IDs, without training."""
 
 import copy
+import hashlib
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -84,6 +85,24 @@ def embed_items(
     else:
         sids = assign_sids(vectors, list(encoder.sid_codebooks.split(codes)), device)
     return EmbeddedItems(vectors, sids, rows + 1, content)
+
+
+def weights_digest(encoder: ItemEncoder | None) -> str:
+    """Tells the towers that make items' vectors and SIDs from any others. It is empty where there are none."""
+    if encoder is None or encoder.tower is None:
+        return ""
+    digest = hashlib.sha256()
+    for tensor in (*encoder.tower.state_dict().values(), encoder.sid_codebooks):
+        digest.update(tensor.cpu().flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()[:12]
+
+
+def dumped_items(encoder: ItemEncoder, codes: list[int], items: Items) -> EmbeddedItems:
+    """The items of a dump, whose `embedding` and `sid` are what these very weights made of them."""
+    assert encoder.tower is not None
+    vectors = given_vectors(items, encoder.tower.width)
+    sids = given_sids(items, codes) if codes else torch.zeros(len(vectors), 0, dtype=torch.int64)
+    return EmbeddedItems(vectors, sids, rows_in(encoder.ids, items.ids) + 1, vectors)
 
 
 def given_vectors(items: Items, width: int | None = None) -> Tensor:
