@@ -12,6 +12,7 @@ from contextlib import ExitStack
 import psutil
 import pytest
 
+from tests.serving.console.other_hosts import check_on_replicas
 from tests.serving.fleet import Fleet, Patient
 from tests.serving.hosts import FREE_PORTS, REQUEST, Host, running, wait_until
 from tests.serving.ranks import free_port, serve_command, variables
@@ -215,6 +216,10 @@ def test_the_replicas_are_listed_and_the_password_is_nowhere(run):
         texts = [replica.host.log(), replica.host.call("GET", "/metrics", port="metrics").body.decode()]
         texts += [f"{child.cmdline()} {child.environ()}" for child in replica.host.children()]
         assert not any(fleet.postgres.password in text for text in texts)
+
+
+def test_the_console_shows_a_replica_that_is_behind(run):
+    check_on_replicas(*run.fleet.replicas[:2], "not in the catalog")
 
 
 def test_an_experiment_over_three_replicas_has_the_analysis_of_one_host(run, host):

@@ -18,18 +18,31 @@ export const el = (tag, attributes = {}, ...children) => build(document.createEl
 export const svg = (tag, attributes, ...children) =>
   build(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
-/** Replaces the children, if they differ. The focus and the tables' scrolling stay where the reader had them. */
+const labelled = (parent, label) => parent.querySelector(`[aria-label="${CSS.escape(label)}"]`);
+
+/** Replaces the children, if they differ. The focus, what is unfolded and the scrolling stay as the reader had them. */
 export function fill(parent, ...children) {
   const next = build(parent.cloneNode(), {}, children);
+  for (const { ariaLabel } of parent.querySelectorAll("details[open] > summary")) {
+    labelled(next, ariaLabel)?.parentNode.setAttribute("open", "");
+  }
   if (next.isEqualNode(parent)) return;
-  const focused = parent.contains(document.activeElement) && document.activeElement.getAttribute("aria-label");
+  const focused = document.activeElement !== parent && parent.contains(document.activeElement) && document.activeElement;
+  const near = focused ? [focused, ...(focused.closest("td")?.querySelectorAll("button") ?? [])] : [];
   const scrolled = [...parent.querySelectorAll(".scroll")].map((box) => [box.scrollLeft, box.scrollTop]);
   parent.replaceChildren(...next.childNodes);
   parent.querySelectorAll(".scroll").forEach((box, index) => box.scrollTo(...(scrolled[index] ?? [0, 0])));
   if (focused) {
-    const same = parent.querySelector(`[aria-label="${CSS.escape(focused)}"]`);
+    const same = near.map(({ ariaLabel }) => labelled(parent, ariaLabel)).find(Boolean);
     (same ?? parent.closest("section")?.querySelector("h2"))?.focus({ preventScroll: true });
   }
+}
+
+export function onSubmit(form, act) {
+  form.addEventListener("submit", (event) => {
+    event.preventDefault();
+    act(event);
+  });
 }
 
 /** `choices` are [value, label]. The present choice stays, if it is still there. */
@@ -47,27 +60,20 @@ export const badge = (text, tone = "") => el("span", { class: `badge ${tone}` },
 export const literal = (text) => el("bdi", { class: "literal" }, text);
 
 /** `label` tells it from the other rows' buttons, for screen readers. */
-export const button = (text, label, click) => el("button", { type: "button", "aria-label": label, click }, text);
+export const button = (text, label, click, style = false) =>
+  el("button", { type: "button", class: style, "aria-label": label, click }, text);
 
-/** `columns` are [heading, class]. A row's first cell names it. */
+export const folded = (text, label, ...content) => el("details", {}, el("summary", { "aria-label": label }, text), content);
+
+/** `columns` are [heading, class]. A row's first cell names it. On a narrow screen, a wide table's rows are cards. */
 export function table(label, columns, rows) {
   const style = (index) => columns[index][1] ?? false;
   const heading = ([text], index) => el("th", { scope: "col", class: style(index) }, el("span", {}, text));
   const cell = (content, index) =>
-    index ? el("td", { class: style(index) }, content) : el("th", { scope: "row", class: style(index) }, content);
+    index
+      ? el("td", { class: style(index), "data-heading": columns[index][0] }, content)
+      : el("th", { scope: "row", class: style(index) }, content);
   const head = el("thead", {}, el("tr", {}, columns.map(heading)));
   const body = el("tbody", {}, rows.map((row) => el("tr", {}, row.map(cell))));
-  return el("div", { class: "scroll" }, el("table", { "aria-label": label }, head, body));
-}
-
-export function confirmed(question, effect, verb) {
-  const dialog = byId("confirm");
-  fill(byId("confirm-question"), question);
-  fill(byId("confirm-effect"), effect);
-  fill(byId("confirm-yes"), verb);
-  dialog.returnValue = "";
-  dialog.showModal();
-  return new Promise((resolve) => {
-    dialog.addEventListener("close", () => resolve(dialog.returnValue === "yes"), { once: true });
-  });
+  return el("div", { class: "scroll" }, el("table", { class: columns.length > 3 && "cards", "aria-label": label }, head, body));
 }

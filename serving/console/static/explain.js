@@ -1,57 +1,62 @@
-// Why the request does or does not return an item.
+// Why the request that was last run does or does not return an item.
 
 import { call, route } from "./api.js";
-import { badge, button, byId, el, fill, literal, notice } from "./dom.js";
-import { setPaused } from "./pauses.js";
-import { latest, onChange } from "./refresh.js";
-import { readRequest } from "./request.js";
+import { badge, byId, el, empty, fill, hint, literal, offer, onSubmit } from "./dom.js";
+import { pauseButton, resumeButton } from "./pauses.js";
+import { oneLine } from "./preview.js";
+import { latest, problem } from "./refresh.js";
+import { bodyOf } from "./request.js";
 
 const TONES = { returned: "good", ranked_out: "accent", not_retrieved: "accent" };
 
-/** Returns a function that explains an id in a mode. */
+/** Returns `explain(id, mode)`, and `follow(run)`, which takes each run whose results are shown, or null. */
 export function startExplain(model) {
-  const [place, status] = [byId("explanation"), byId("explain-status")];
-  let asked = null;
+  const [place, modes] = [byId("explanation"), byId("explain-mode")];
+  let [run, id] = [null, null];
 
   async function read() {
-    const { id, mode } = asked;
-    const body = readRequest().body(mode, { item_id: id });
+    if (!run) return null;
+    const asked = { ...run, id, mode: modes.value };
     place.ariaBusy = true;
-    return { ...(await call("POST", route`explain/${model}`, body)), id, mode };
+    const body = bodyOf(asked.text)(asked.mode, { version: asked.version, item_id: asked.id });
+    return { answer: await call("POST", route`explain/${model}`, body), asked };
   }
 
-  function settle(...content) {
+  function settle(content) {
     place.ariaBusy = false;
     fill(place, content);
   }
 
-  function show({ id, mode, reason, detail }) {
-    const pause = button("Pause item", `Pause item ${id}`, () => setPaused(model, "pause", "item_ids", id, status));
-    settle(
-      el("div", {},
-        el("p", {}, badge(reason.replaceAll("_", " "), TONES[reason] ?? "warn"), " ", literal(id), ` in ${mode}`),
-        el("p", { class: "detail" }, detail),
-      ),
-      !["paused", "not_in_catalog"].includes(reason) && pause,
-    );
-  }
+  const show = (found) => settle(found ? view(model, found.asked, found.answer) : empty("Run a request above, and this is explained for it."));
+  const refresh = latest(read, show, (error) => settle(problem(error)));
+  onSubmit(byId("explain"), () => ((id = byId("explain-id").value), refresh()));
 
-  const run = latest(read, show, (error) => settle(notice(error.message, "bad")));
-  const again = () => asked && run();
-  const submit = () => {
-    asked = { id: byId("explain-id").value, mode: byId("explain-mode").value };
-    run();
+  return {
+    explain(chosen, mode = modes.value) {
+      id = byId("explain-id").value = chosen;
+      modes.value = mode;
+      place.focus();
+      refresh();
+    },
+    follow(shown) {
+      run = shown;
+      if (run) offer(modes, run.modes.map((mode) => [mode, mode]));
+      if (id !== null) refresh();
+    },
   };
-  byId("explain").addEventListener("submit", (event) => (event.preventDefault(), submit()));
-  byId("preview").addEventListener("submit", again);
-  byId("version").addEventListener("change", again);
-  onChange(again);
+}
 
-  return (id, mode) => {
-    byId("explain-id").value = id;
-    byId("explain-mode").value = mode;
-    asked = { id, mode };
-    place.focus();
-    run();
-  };
+function view(model, { id, mode, version, text }, { reason, detail, pauses = {} }) {
+  const holders = Object.entries(pauses).flatMap(([field, ids]) => ids.map((one) => [field.replace("_ids", ""), one]));
+  return [
+    el("div", {},
+      el("p", {}, badge(reason.replaceAll("_", " "), TONES[reason] ?? "warn"), " ", literal(id), ` in ${mode}`),
+      el("p", { class: "detail" }, detail),
+      el("div", { class: "title" }, hint(`On version ${version}, for `, oneLine(text))),
+    ),
+    el("div", { class: "controls" },
+      holders.map(([kind, one]) => resumeButton(model, kind, one, `Resume ${kind}`)),
+      !["paused", "not_in_catalog"].includes(reason) && pauseButton(model, "item", id, "Pause item"),
+    ),
+  ];
 }

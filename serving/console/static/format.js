@@ -10,8 +10,16 @@ const places = (digits) => ({ minimumFractionDigits: digits, maximumFractionDigi
 export const count = formatter(places(0));
 export const tenths = formatter(places(1));
 export const percent = formatter({ style: "percent", ...places(1) });
-export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
-export const moment = (time) => `${new Date(time).toISOString().slice(0, 16).replace("T", " ")} UTC`;
+export const plural = (number, one, many = `${one}s`) => `${count(number)} ${number === 1 ? one : many}`;
+
+/** A time's day and its clock, with seconds if asked for. What is no date, such as a flight's far end, stays as it is. */
+export function moment(time, exact = false) {
+  const parts = new Date(time).toJSON()?.match(/^(\d{4}-.{5})T(.{5})(.{3})/);
+  return parts ? `${parts[1]} ${parts[2]}${exact && parts[3] !== ":00" ? parts[3] : ""} UTC` : String(time);
+}
+
+export const minute = (time) => new Date(time).toISOString().slice(11, 16);
+export const clock = (time) => `${new Date(time).toISOString().slice(11, 19)} UTC`;
 
 /** One format for a whole column, so that its points line up. The largest value gets `digits` significant ones. */
 export function fitted(values, digits, options = {}) {

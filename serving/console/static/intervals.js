@@ -1,7 +1,7 @@
 // One metric of an experiment: its verdict, and its intervals as numbers and bars.
 
 import { badge, el, hint, svg, table } from "./dom.js";
-import { fitted, plural } from "./format.js";
+import { fitted, percent, plural } from "./format.js";
 
 const COLUMNS = [
   ["Arm"],
@@ -11,15 +11,22 @@ const COLUMNS = [
   ["Against control", "number"],
   ["95% interval", "number"],
   ["Drawn against 0", "plot"],
+  ["Could detect", "number"],
 ];
 
-export function metricView({ name, verdict, winner, reason, unexposed_users: unexposed, arms }) {
+/** Only the verdict that decides is green. */
+export const verdictBadge = ({ verdict, winner }, decides = true) =>
+  verdict === "winner" ? badge(`Winner: ${winner}`, decides ? "good" : "") : badge("Inconclusive");
+
+export function metricView(metric, primary, alone) {
+  const { name, reason, secondary, ratio, cap, arms } = metric;
   const means = arms.flatMap((arm) => arm.interval ?? arm.mean ?? []);
   const gaps = arms.flatMap((arm) => arm.difference_interval ?? []);
   const [plain, signed] = [fitted(means, 3), fitted(gaps, 3, { signDisplay: "exceptZero" })];
   const [meanScale, gapScale] = [scale(means), scale([0, ...gaps])];
+  const least = fitted(arms.map((arm) => arm.detectable_difference), 3);
   const range = (interval, format) => interval?.map(format).join(" to ") ?? "–";
-  const row = ({ name: arm, mean, interval, difference, difference_interval: gap }) => [
+  const row = ({ name: arm, mean, interval, difference, difference_interval: gap, ...power }) => [
     el("bdi", {}, arm),
     plain(mean),
     range(interval, plain),
@@ -27,15 +34,24 @@ export function metricView({ name, verdict, winner, reason, unexposed_users: une
     signed(difference),
     range(gap, signed),
     gap && plot(zero(gapScale), bar(gapScale, difference, gap, gap[0] > 0 ? "good" : gap[1] < 0 ? "bad" : "")),
+    least(power.detectable_difference) + (Number.isFinite(power.detectable_lift) ? ` (${percent(power.detectable_lift)})` : ""),
+  ];
+  const notes = [
+    ratio && ["The ratio of ", el("bdi", {}, ratio[0]), " to ", el("bdi", {}, ratio[1]), ". "],
+    Number.isFinite(cap) && `Capped at ${fitted([cap], 3)(cap)}, for ${plural(metric.capped_users, "user")}. `,
+    metric.unexposed_users > 0 && `Left out: ${plural(metric.unexposed_users, "user")} with an outcome and no exposure. `,
+    metric.early_outcomes > 0 && `Left out: ${plural(metric.early_outcomes, "outcome")} from before the user's first exposure.`,
   ];
   return el("div", { class: "metric" },
     el("div", { class: "summary" },
-      el("h3", {}, name),
-      verdict === "winner" ? badge(`Winner: ${winner}`, "good") : badge("Inconclusive"),
+      el("h3", {}, el("bdi", {}, name)),
+      name === primary && badge("primary", "accent"),
+      secondary && badge("secondary"),
+      verdictBadge(metric, name === primary || alone),
       hint(reason),
     ),
     table(name, COLUMNS, arms.map(row)),
-    unexposed > 0 && hint(`Left out: ${plural(unexposed, "user")} with an outcome and no exposure.`),
+    notes.some(Boolean) && hint(notes),
   );
 }
 

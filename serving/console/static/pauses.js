@@ -1,43 +1,62 @@
 // Pausing and resuming, and what is paused or withheld.
 
 import { call, route } from "./api.js";
-import { button, byId, el, empty, fill, hint, literal, table } from "./dom.js";
+import { change, confirmed } from "./changes.js";
+import { button, byId, el, empty, fill, hint, literal, notice, onSubmit, table } from "./dom.js";
 import { count, plural } from "./format.js";
-import { change } from "./refresh.js";
+import { findItems } from "./items.js";
 
-const KINDS = { advertiser_ids: "advertiser", campaign_ids: "campaign", item_ids: "item" };
+const KINDS = ["advertiser", "campaign", "item"];
 
-/** `action` is "pause" or "resume". */
-export function setPaused(model, action, kind, id, status = byId("pauses-status")) {
-  const [doing, done] = action === "pause" ? ["Pausing", "Paused"] : ["Resuming", "Lifted any pause on"];
-  const what = `${KINDS[kind]} “${id}”`;
-  const send = () => call("POST", route`catalog/${model}/${action}`, JSON.stringify({ [kind]: [id] }));
-  return change(status, `${doing} ${what}…`, `${done} ${what}.`, send);
+const send = (model, action, kind, id) =>
+  call("POST", route`catalog/${model}/${action}`, JSON.stringify({ [`${kind}_ids`]: [id] }));
+
+/** An item is paused at once. A campaign or an advertiser is counted first. */
+export async function pause(model, kind, id) {
+  const what = `${kind} “${id}”`;
+  const effect = "Its items stop in every version until it is resumed, and so do any that it gains later.";
+  if (kind !== "item" && !(await confirmed(`Pause ${what}?`, effect, "Pause", reach(model, kind, id)))) return;
+  await change(`Pausing ${what}`, () => send(model, "pause", kind, id), ({ matched }) => {
+    if (matched === null) return { warn: true, text: `Paused ${what}. The model is restarting, so what that matches is not known.` };
+    if (matched > 0) return { text: `Paused ${what}${kind === "item" ? "" : `, which has ${plural(matched, "item")}`}.` };
+    return { warn: true, text: `Nothing was stopped, as no item matches ${what}. Check the id. The pause is kept for items that come later.` };
+  });
 }
+
+async function reach(model, kind, id) {
+  const counted = (status) => findItems(model, { by: kind, text: id, status, limit: 0 });
+  const [all, serving] = await Promise.all(["serving,paused,out_of_flight", "serving"].map(counted));
+  if (!all.count) return notice(`No item has this ${kind}. Check the id.`, "warn");
+  return notice(`It has ${plural(all.count, "item")}, of which ${plural(serving.count, "is", "are")} serving now.`, "accent");
+}
+
+export function resume(model, kind, id) {
+  const what = `${kind} “${id}”`;
+  return change(`Resuming ${what}`, () => send(model, "resume", kind, id), ({ lifted, still_paused: held }) => {
+    const done = lifted ? `Resumed ${what}.` : `Nothing was resumed, as there is no pause of ${what}.`;
+    const others = held ? ` ${plural(held, "item stays", "items stay")} stopped by another pause.` : "";
+    return { warn: !lifted || held > 0, text: done + others };
+  });
+}
+
+export const pauseButton = (model, kind, id, text = "Pause") => button(text, `Pause ${kind} ${id}`, () => pause(model, kind, id));
+export const resumeButton = (model, kind, id, text = "Resume") => button(text, `Resume ${kind} ${id}`, () => resume(model, kind, id));
 
 /** Returns a function that shows the answer of GET /catalog/{name}. */
 export function startPauses(model) {
-  byId("pause").addEventListener("submit", (event) => {
-    event.preventDefault();
-    setPaused(model, event.submitter.value, byId("pause-kind").value, byId("pause-id").value);
-  });
-  return (catalog) => fill(byId("paused"), paused(model, catalog), Object.entries(catalog.versions).map(withheld));
+  onSubmit(byId("pause"), ({ submitter }) => ({ pause, resume })[submitter.value](model, byId("pause-kind").value, byId("pause-id").value));
+  return (overview) => fill(byId("paused"), paused(model, overview), Object.entries(overview.versions).map(withheld));
 }
 
 function paused(model, { paused: ids, paused_counts: counts }) {
-  const kinds = Object.keys(KINDS).filter((kind) => counts[kind]);
+  const kinds = KINDS.filter((kind) => counts[`${kind}_ids`]);
   if (!kinds.length) return empty("Nothing is paused.");
-  const row = (kind, id) => [
-    literal(id),
-    KINDS[kind],
-    button("Resume", `Resume ${KINDS[kind]} ${id}`, () => setPaused(model, "resume", kind, id)),
-  ];
-  const rows = kinds.flatMap((kind) => ids[kind].map((id) => row(kind, id)));
-  const cut = kinds.some((kind) => counts[kind] > ids[kind].length);
+  const rows = kinds.flatMap((kind) => ids[`${kind}_ids`].map((id) => [literal(id), kind, resumeButton(model, kind, id)]));
+  const cut = kinds.some((kind) => counts[`${kind}_ids`] > ids[`${kind}_ids`].length);
   return [
     table("Paused", [["Paused"], ["Kind"], ["Action", "action"]], rows),
     hint(
-      `In all: ${kinds.map((kind) => plural(counts[kind], KINDS[kind])).join(", ")}.`,
+      `In all: ${kinds.map((kind) => plural(counts[`${kind}_ids`], kind)).join(", ")}.`,
       cut && ` The list shows ${count(rows.length)}. Resume any other by its id.`,
     ),
   ];

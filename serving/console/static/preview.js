@@ -1,17 +1,39 @@
-// One request's results in every mode, side by side.
+// One request's results in every mode, side by side. They keep the request and the version that made them.
 
 import { call, get, route } from "./api.js";
-import { badge, byId, el, empty, fill, hint, literal, notice } from "./dom.js";
+import { badge, byId, el, empty, fill, hint, literal, notice, onSubmit } from "./dom.js";
 import { count, fitted, plural, tenths } from "./format.js";
-import { latest, onChange } from "./refresh.js";
-import { readRequest } from "./request.js";
+import { latest, onChange, problem } from "./refresh.js";
+import { bodyOf } from "./request.js";
 
 const MOST_ROWS = 200;
 
-export function startPreview(model, explain) {
-  const run = latest(() => ask(model), (answers) => show(answers, explain), fail);
-  byId("preview").addEventListener("submit", (event) => (event.preventDefault(), run()));
-  byId("request").addEventListener("keydown", (event) => {
+/** `explainer` is what `startExplain` returned. */
+export function startPreview(model, explainer) {
+  const editor = byId("request");
+  let submitted = editor.value; // a change on the host runs this again, whatever has been typed since
+  let shown = null;
+
+  const compare = () => {
+    const outdated = shown && shown.text !== editor.value;
+    fill(byId("outdated"), outdated && el("p", { class: "notice warn" }, "Not run yet. The results are for ", oneLine(shown.text)));
+  };
+
+  function settle(run, error) {
+    shown = run;
+    byId("modes").ariaBusy = false;
+    editor.ariaInvalid = Boolean(error && !error.passing);
+    fill(byId("request-problem"), error && problem(error));
+    fill(byId("preview-status"), run && `Version ${run.version}: ${overlap(run.answers)}`);
+    fill(byId("modes"), run ? columns(run.answers, explainer.explain) : empty("No results, as the request failed."));
+    compare();
+    explainer.follow(run);
+  }
+
+  const run = latest(() => ask(model, submitted, byId("version").value), settle, (error) => settle(null, error));
+  onSubmit(byId("preview"), () => ((submitted = editor.value), run()));
+  editor.addEventListener("input", compare);
+  editor.addEventListener("keydown", (event) => {
     if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) byId("preview").requestSubmit();
   });
   byId("version").addEventListener("change", run);
@@ -19,37 +41,35 @@ export function startPreview(model, explain) {
   run();
 }
 
-async function ask(model) {
-  const { version, body } = readRequest();
+export const oneLine = (text) => literal(text.replace(/\s*\n\s*/g, " "));
+
+async function ask(model, text, chosen) {
+  const body = bodyOf(text);
   byId("modes").ariaBusy = true;
-  fill(byId("preview-status"), "Running…");
-  // The default may have changed since the page last looked.
-  const [{ modes }] = await get(version ? route`models/${model}/${version}` : route`models/${model}`);
+  // Each call names the version, since the default may change between them.
+  const [{ modes, modelVersion: version }] = await get(chosen ? route`models/${model}/${chosen}` : route`models/${model}`);
   const answers = [];
   for (const mode of modes) { // in turn, so that no mode's time includes another's
-    const answer = await call("POST", route`preview/${model}`, body(mode)).catch((error) => ({ error }));
+    const answer = await call("POST", route`preview/${model}`, body(mode, { version })).catch((error) => ({ error }));
+    if (answer.error?.passing) throw answer.error;
     answers.push({ ...answer, mode });
   }
   if (answers.every(({ error }) => error)) throw answers.at(-1).error;
-  return answers;
+  return { text, version, modes, answers };
 }
 
-function settle(status, problem, columns) {
-  byId("modes").ariaBusy = false;
-  byId("request").ariaInvalid = Boolean(problem);
-  fill(byId("preview-status"), status);
-  fill(byId("request-problem"), problem);
-  fill(byId("modes"), columns);
-}
+const idSets = (answers) => answers.filter(({ ids }) => ids).map(({ mode, ids }) => ({ mode, ids: new Set(ids) }));
 
-const fail = (error) => settle("", notice(error.message, "bad"), empty("No results, as the request failed."));
-
-function show(answers, explain) {
-  const found = answers.filter(({ ids }) => ids).map(({ mode, ids }) => ({ mode, ids: new Set(ids) }));
+function overlap(answers) {
+  const found = idSets(answers);
   const all = new Set(found.flatMap(({ ids }) => [...ids]));
   const common = [...all].filter((id) => found.every(({ ids }) => ids.has(id)));
-  const status = plural(all.size, "item") + (found.length > 1 ? `, ${count(common.length)} in every mode` : "");
-  settle(status, null, answers.map((answer) => column(answer, found.filter(({ mode }) => mode !== answer.mode), explain)));
+  return plural(all.size, "item") + (found.length > 1 ? `, ${count(common.length)} in every mode` : "");
+}
+
+function columns(answers, explain) {
+  const found = idSets(answers);
+  return answers.map((answer) => column(answer, found.filter(({ mode }) => mode !== answer.mode), explain));
 }
 
 function column({ mode, error, ids, scores, sources, titles, ms }, others, explain) {

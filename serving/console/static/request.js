@@ -11,12 +11,11 @@ let loaded = [];
 
 export function startRequest(model) {
   editor.addEventListener("input", () => keep(`request ${model}`, editor.value));
-  byId("version").addEventListener("change", () => offerVersions(loaded));
   editor.value ||= recall(`request ${model}`) || starter();
 }
 
 function starter() {
-  const { modes, width } = chosen();
+  const { modes, width } = loaded.find((one) => one.default);
   // A model published without events needs a vector.
   const source = modes.includes("generative") ? '"history": []' : `"vector": [${Array(width).fill(1).join(", ")}]`;
   return `{\n  "k": 5,\n  "user": {"country": "US", "age": 31},\n  ${source}\n}`;
@@ -26,17 +25,10 @@ export function offerVersions(versions) {
   loaded = versions;
   const standard = loaded.find((one) => one.default).modelVersion;
   offer(byId("version"), [["", `Default (${standard})`], ...loaded.map((one) => [one.modelVersion, one.modelVersion])]);
-  offer(byId("explain-mode"), chosen().modes.map((mode) => [mode, mode]));
 }
 
-function chosen() {
-  const version = byId("version").value;
-  return loaded.find((one) => (version ? one.modelVersion === version : one.default));
-}
-
-/** What the editor holds now. `body(mode, fields)` is the JSON of a call that takes a request in that mode. */
-export function readRequest() {
-  const text = editor.value;
+/** Checks a request's text. Returns a function of a mode and more fields, which gives the JSON of a call. */
+export function bodyOf(text) {
   let parsed;
   try {
     parsed = JSON.parse(text);
@@ -47,13 +39,10 @@ export function readRequest() {
     throw new Error('A request is an object, such as {"k": 5}.');
   }
   const others = members(text).filter((member) => JSON.parse(member.match(STRING)[0]) !== "mode");
-  const version = byId("version").value || undefined;
-  const body = (mode, fields = {}) => {
+  return (mode, fields) => {
     const request = [...others, `"mode": ${JSON.stringify(mode)}`];
-    const rest = members(JSON.stringify({ version, ...fields }));
-    return `{${[`"request": {${request.join(",")}}`, ...rest].join(",")}}`;
+    return `{${[`"request": {${request.join(",")}}`, ...members(JSON.stringify(fields))].join(",")}}`;
   };
-  return { version, body };
 }
 
 /** The text of each `"name": value` of an object in valid JSON. */

@@ -1,19 +1,20 @@
-// The store's versions: loading, promoting and rolling back.
+// The store's versions: loading, promoting, rolling back and unloading.
 
 import { call, get, route } from "./api.js";
-import { badge, button, byId, confirmed, fill, literal, table } from "./dom.js";
-import { count, moment } from "./format.js";
-import { change } from "./refresh.js";
+import { change, confirmed } from "./changes.js";
+import { badge, button, byId, fill, literal, notice, table } from "./dom.js";
+import { listExperiments } from "./experiments.js";
+import { count, moment, plural } from "./format.js";
 
 const COLUMNS = [["Version"], ["State"], ["Model"], ["Catalog as of"], ["Fresh items", "number"], ["Actions", "action"]];
 const order = new Intl.Collator("en", { numeric: true }).compare;
 
-export function showVersions(model, available, loaded, catalogs) {
+export function showVersions(model, available, loaded, catalogs = {}) {
   const standard = loaded.find((one) => one.default).modelVersion;
   const versions = [...new Set([...available, ...loaded.map((one) => one.modelVersion)])].sort(order).reverse();
   const row = (version) => {
     const held = loaded.find((one) => one.modelVersion === version);
-    const catalog = held && catalogs[version];
+    const catalog = held && Object.hasOwn(catalogs, version) ? catalogs[version] : null;
     const verb = order(version, standard) > 0 ? "Promote" : "Roll back";
     const action = `${verb}${verb === "Promote" ? "" : " to"} version ${version}`;
     return [
@@ -24,6 +25,7 @@ export function showVersions(model, available, loaded, catalogs) {
       count(catalog?.fresh_items),
       [
         !held && button("Load", `Load version ${version}`, () => load(model, version)),
+        held && !held.default && button("Unload", `Unload version ${version}`, () => unload(model, version)),
         version !== standard && button(verb, action, () => makeDefault(model, version, verb, action)),
       ],
     ];
@@ -44,17 +46,49 @@ const setDefault = (model, version) => call("PUT", route`models/${model}/${versi
 async function load(model, version) {
   const effect = "It takes memory on the device. The present default is set as the default, so it keeps the traffic.";
   if (!(await confirmed(`Load version ${version} of ${model}?`, effect, "Load"))) return;
-  await change(byId("versions-status"), `Loading and warming version ${version}…`, `Version ${version} is loaded.`, async () => {
+  const send = async () => {
     // Until a default has been set, the host switches to the highest version that is loaded.
     const [present] = await get(route`models/${model}`);
     await setDefault(model, present.modelVersion);
-    await call("POST", route`models?url=${`${model}/${version}.pt`}`);
-  });
+    return call("POST", route`models?url=${`${model}/${version}.pt`}`);
+  };
+  await change(`Loading version ${version}`, send, (reply) => ({ text: `Version ${version} is loaded.${edits(reply)}` }));
+}
+
+function edits({ edits_held: held, edits_overridden: overridden }) {
+  return held || overridden ? ` Edits hold for ${plural(held, "item")}, and its table overrides those of ${count(overridden)}.` : "";
+}
+
+const runningOn = async (model) => (await listExperiments(model)).find(({ stopped }) => !stopped);
+
+async function unload(model, version) {
+  const effect = "It frees its memory, and requests that name it get 404. Its file stays, but switching to it will have to load it first.";
+  const details = runningOn(model).then((running) =>
+    running?.arms.some((arm) => arm.version === version) &&
+    notice(`Experiment “${running.experiment}” has an arm on this version, so the host will refuse. Stop the experiment first.`, "warn"));
+  if (!(await confirmed(`Unload version ${version} of ${model}?`, effect, "Unload", details))) return;
+  const send = () => call("DELETE", route`models/${model}/${version}`);
+  await change(`Unloading version ${version}`, send, () => ({ text: `Version ${version} is unloaded.` }));
 }
 
 async function makeDefault(model, version, verb, action) {
   const effect = "Once it is warm, it answers every request that names no version. The present default stays loaded.";
-  if (!(await confirmed(`${action} of ${model}?`, effect, verb))) return;
-  const [doing, done] = [`Switching to version ${version}…`, `Version ${version} is now the default.`];
-  await change(byId("versions-status"), doing, done, () => setDefault(model, version));
+  if (!(await confirmed(`${action} of ${model}?`, effect, verb, fateOfExperiment(model, version)))) return;
+  const tell = (reply) => ({ text: `Version ${version} is now the default.${edits(reply)}` });
+  await change(`Switching to version ${version}`, () => setDefault(model, version), tell);
+}
+
+/** What a switch to this version does to the running experiment. An arm that names no version follows the default. */
+async function fateOfExperiment(model, version) {
+  const [running, loaded] = await Promise.all([runningOn(model), get(route`models/${model}/all`)]);
+  if (!running) return notice("No experiment is running.");
+  const modes = loaded.find((one) => one.modelVersion === version)?.modes;
+  const following = running.arms.filter((arm) => !arm.version);
+  const named = (arms) => `${arms.length === 1 ? "arm" : "arms"} ${arms.map(({ name }) => `“${name}”`).join(", ")}`;
+  const unserved = following.filter(({ mode }) => mode && modes && !modes.includes(mode));
+  const subject = `Experiment “${running.experiment}”`;
+  if (unserved.length) return notice(`${subject} will be suspended, as version ${version} lacks the mode of ${named(unserved)}.`, "warn");
+  if (!following.length) return notice(`${subject} goes on, and its users stay on the versions that its arms name.`, "warn");
+  const risk = !modes && following.some(({ mode }) => mode) ? " It will be suspended if that version lacks an arm's mode." : "";
+  return notice(`${subject} goes on, but ${named(following)} will move to version ${version}, so its results will mix two versions.${risk}`, "warn");
 }

@@ -16,6 +16,7 @@ from silvergrace import InputError, Response, artifact
 from silvergrace.artifact.shards import read_set, shard_of, shard_path
 from silvergrace.cli.folding import with_edits
 from silvergrace.publish import build
+from tests.serving.console.other_hosts import check_on_shards
 from tests.serving.hosts import Host, has_ended, wait_until
 from tests.serving.ranks import family, rank_of, under_torchrun
 from tests.worlds import MODES, NOON, TINY, World, assert_alike, assert_promises, not_partial
@@ -120,6 +121,12 @@ def explained(host, whole, request, id):
         assert found.pop(key, 0) == pytest.approx(expected.pop(key, 0), abs=1e-5)
     assert found == expected
     return "capped" if "cap" in found else found["reason"]
+
+
+@pytest.mark.slow
+def test_the_console_works_on_shards(host, world, whole):
+    assert {shard_of(id, COUNT) for id in world.ids[4::9]} == set(range(COUNT))
+    check_on_shards(host, whole, world.ids[4::9])
 
 
 def test_an_item_is_explained_by_its_place_in_the_whole_catalog(host, world, whole):
