@@ -23,7 +23,7 @@ IDENTICAL = {
 BETTER = {
     "rate": Scenario(rate(0.1), 24_000, lift=0.2),
     "ratio": Scenario(click_through(), 12_000, lift=0.25),
-    "revenue": Scenario(revenue(0.2, 2), 48_000, lift=0.5),
+    "revenue": Scenario(revenue(0.2, 2), 80_000, lift=0.5),
 }
 _Z, _POWER = 1.96, 0.8
 
