@@ -3,7 +3,7 @@
 The log is short. One who has fallen behind it reads all the pauses again.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -67,16 +67,20 @@ def _paused(database: Connection, name: str, most: int | None = None) -> Names:
     return Names(*([id for (id,) in database.execute(query, (name, field))] for field in Names._fields))
 
 
-def _among(database: Connection, name: str, names: Names) -> Names:
-    """Those of the names that are paused."""
-    found: list[set[str]] = []
+def _chunks(name: str, names: Names) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """The end of a query for some of the names at a time, with its values. The second of those is the field."""
     for field, ids in names._asdict().items():
-        found.append(set())
         for first in range(0, len(ids), _IDS_AT_ONCE):
             some = ids[first : first + _IDS_AT_ONCE]
-            query = f"SELECT id {_WHERE} AND id IN ({', '.join('?' * len(some))})"
-            found[-1].update(id for (id,) in database.execute(query, (name, field, *some)))
-    return names.without(names.without(found))
+            yield f"{_WHERE} AND id IN ({', '.join('?' * len(some))})", (name, field, *some)
+
+
+def _among(database: Connection, name: str, names: Names) -> Names:
+    """Those of the names that are paused."""
+    found = {field: set[str]() for field in Names._fields}
+    for where, values in _chunks(name, names):
+        found[values[1]].update(id for (id,) in database.execute(f"SELECT id {where}", values))
+    return names.without(names.without(found.values()))
 
 
 def _changes(database: Connection, name: str, since: int | None) -> PauseChanges:
@@ -128,8 +132,8 @@ class PauseLog:
 
         def write(database: Connection) -> tuple[Names, PauseChanges]:
             lifted = _among(database, self.name, names)
-            rows = ((self.name, field, id) for field, ids in lifted._asdict().items() for id in ids)
-            database.executemany(f"DELETE {_WHERE} AND id = ?", rows)
+            for where, values in _chunks(self.name, lifted):
+                database.execute(f"DELETE {where}", values)
             return lifted, self._append(database, lifted, False)
 
         lifted, changes = await self._state.commit(PAUSES, write)
