@@ -12,6 +12,8 @@ from silvergrace import InputError
 from silvergrace.artifact import load_script
 from silvergrace.limits import MAX_FIELDS, MAX_IDS
 from silvergrace.runtime import column_values
+from silvergrace.runtime.executor import WIDE, widened
+from silvergrace.runtime.warmup import _long_lists
 from tests.plain_catalog import PlainCatalog, random_ad, random_feed, random_names, rows_of
 from tests.random_rules import as_keys
 from tests.released import models
@@ -87,11 +89,8 @@ def test_random_requests_under_pauses_and_edits(load, path, ads, interpreted):
             assert_fields(model, response.ids[:4], first, request["fields"])
 
 
-@pytest.mark.parametrize("retrieval", [{}, {"matcher": "prefix"}], ids=["exact", "prefix"])
-def test_up_to_the_budget_every_candidate_is_scored(load, republish, path, ads, retrieval, interpreted):
-    if interpreted and retrieval:
-        return  # it takes the same kernels
-    model = load(republish(rows_of(ads, random.Random(0)), **retrieval) if retrieval else path)
+def assert_every_candidate_is_scored(model, reference, ads, interpreted=False):
+    """The best half of a list has the scores that the reference gives each item alone."""
     request = {"user": {"age": 30, "country": "US"}, "time": NOON, "history": IDS[:2]}
     listed = sorted(PlainCatalog(ads, IDS).eligible(request))[: 12 if interpreted else 40]
     kinds = [{"mode": "generative", "rank": False}]
@@ -99,10 +98,25 @@ def test_up_to_the_budget_every_candidate_is_scored(load, republish, path, ads, 
     for kind in kinds:
         asked = request | kind | {"candidates": listed}
         (half,) = model.retrieve([asked | {"k": len(listed) // 2}])
-        reference = silvergrace.load(path, "cpu") if interpreted else model
         alone = reference.retrieve([asked | {"candidates": [id], "k": 1} for id in listed])
         best = sorted(alone, key=lambda one: -one.scores[0])[: len(listed) // 2]
         assert_alike(half.to_dict(), {"ids": [one.ids[0] for one in best], "scores": [one.scores[0] for one in best]})
+
+
+def test_up_to_the_budget_every_candidate_is_scored(load, path, ads, interpreted):
+    model = load(path)
+    assert_every_candidate_is_scored(model, silvergrace.load(path, "cpu") if interpreted else model, ads, interpreted)
+
+
+def test_a_matcher_loses_no_candidate(republish, ads):
+    model = silvergrace.load(republish(rows_of(ads, random.Random(0)), matcher="prefix"))
+    assert_every_candidate_is_scored(model, model, ads)
+
+
+def test_a_gpu_is_warmed_for_both_long_lists(path):
+    engine = silvergrace.load(path)._engine
+    usual, requests = engine.snapshot.executor.widths, [engine.prepare(one).encoded for one in _long_lists(engine)]
+    assert [widened(usual, [one]) for one in requests] == [usual._replace(candidates=WIDE), usual._replace(filter=WIDE)]
 
 
 def test_explanations(path, ads):
