@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import math
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -76,7 +77,7 @@ class _Call:
         self._admitted = dict.fromkeys([self._client, *self._arms], 0)
         self._jobs: dict[int, _Job] = {}
         self._results: dict[int, bytes | HttpError] = {}
-        self._is_answered = False
+        self._is_answered, self._due = False, math.inf
         for client in self._admitted:
             client.enter()
 
@@ -156,7 +157,8 @@ class _Call:
             replies.append(job.client.send(Infer(job.packed, request, job.cost, now, clients.count(job.client))))
             if job.exposure is not None:
                 replies[-1].add_done_callback(job.exposure.note_reply)
-        timer = replies[0].get_loop().call_later(limits.PATIENCE_SECONDS, _give_up, replies)
+        self._due = min(self._due, now + limits.PATIENCE_SECONDS)
+        timer = replies[0].get_loop().call_later(self._due - now, _give_up, replies)
         stale, turns = [], Turns()
         try:
             for job, coming in zip(jobs, replies):

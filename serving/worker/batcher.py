@@ -70,6 +70,8 @@ class Batcher:
     def receive(self, caller: Caller, command: Infer) -> None:
         cost = command.cost + limits.prompt_cost(self._prompt_length(command)) if self._usual_prompt else command.cost
         one = QueuedRequest(self._queue.call_of(caller.channel, command.sent, command.count), cost, caller, command)
+        if command.packed is not None and command.request is not None:  # its turn had come when an edit overtook it
+            one.call.begun = True
         # The device works meanwhile. A heavy one waits for its turn, or a call of many would hold up the others.
         is_due = command.packed is None and cost <= limits.LIGHT_COST and not self._is_late(one)
         if not is_due or self._encode(one):

@@ -15,7 +15,7 @@ from silvergrace.serving.rpc.channel import Caller, Channel
 from silvergrace.serving.rpc.shared_parts import PartSender
 from silvergrace.serving.rpc.sockets import listen, new_address
 from silvergrace.serving.worker.batcher import Batcher
-from silvergrace.serving.worker.commands import Infer
+from silvergrace.serving.worker.commands import Infer, Stale
 from tests.serving.hosts import REQUEST
 from tests.serving.stage import Stage
 
@@ -122,3 +122,39 @@ def test_a_calls_wait_begins_after_its_parsing_and_a_timeout_counts_as_shed(monk
 
     asyncio.run(call())
     assert REGISTRY.get_sample_value("silvergrace_shed_total", {"reason": "timeout"}) - before == 2
+
+
+def test_a_call_that_an_edit_overtook_is_not_shed_as_one_that_never_began(stage, monkeypatch):
+    def receive(caller: Caller, command: Infer) -> None:
+        limits.QUEUE_SECONDS = 0 if stage.received else 600
+        Stage.receive(stage, caller, command)
+
+    async def steps():
+        first, *_ = stage.model.retrieve([WIDE])[0].ids
+        stage.edits = [{"item_id": first, "price": 9002.5}]
+        assert await stage.assert_as_retrieve(WIDE | {"filter": "price = 9002.5"}) == [first]
+        assert len(stage.received) == 2
+
+    monkeypatch.setattr(stage, "receive", receive)
+    stage.run(steps)
+
+
+def test_a_call_that_goes_again_gets_no_more_time(stage, monkeypatch):
+    def receive(caller: Caller, command: Infer) -> None:
+        if command.request is None:
+            clock.monotonic = lambda: time.monotonic() + limits.PATIENCE_SECONDS
+            caller.send(Stale())
+        else:
+            unanswered.append(caller)
+
+    async def steps():
+        with pytest.raises(limits.HttpError, match="did not answer"):
+            await asyncio.wait_for(stage.ask(WIDE), 60)
+        while not unanswered:
+            await asyncio.sleep(0)
+        unanswered[0].send(Stale())
+
+    unanswered = []
+    monkeypatch.setattr("silvergrace.serving.frontend.calls.time", clock := SimpleNamespace(monotonic=time.monotonic))
+    monkeypatch.setattr(stage, "receive", receive)
+    stage.run(steps)

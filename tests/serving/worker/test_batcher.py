@@ -1,14 +1,17 @@
 """A worker's batches, in this process."""
 
 import asyncio
+import copy
 import socket
 import time
 from types import SimpleNamespace
 
 import pytest
+import torch
 
 from silvergrace.live.engine import LiveEngine
 from silvergrace.request.parsing import parse_request
+from silvergrace.runtime.warmup import warming_batches
 from silvergrace.serving import limits
 from silvergrace.serving.rpc.sockets import open_channel
 from silvergrace.serving.worker.batcher import Batcher
@@ -75,3 +78,11 @@ def test_a_wait_for_one_heavy_slice_is_not_overload(engine, monkeypatch, first, 
     monkeypatch.setattr(limits, "BATCH", 8)
     monkeypatch.setattr(engine.snapshot, "submit_packed", submit)
     assert asyncio.run(statuses(engine, [*first, (1, 1, 0)])) == [200] * len(first) + [status]
+
+
+def test_the_model_takes_every_request_that_warms_a_gpu(engine):
+    on_gpu = copy.copy(engine)
+    on_gpu.device = torch.device("cuda")
+    batches = list(warming_batches(on_gpu))
+    assert {len(batch) for batch in batches} == {1, 2, 4, 8, 16, 32, 64}
+    assert {engine.prepare(batch[0]).encoded.mode for batch in batches} == set(engine.manifest["modes"])
