@@ -20,13 +20,17 @@ _PAIRS = np.frombuffer("".join(f"{pair:02}" for pair in range(100)).encode(), np
 
 
 @_short
-def _locate(rows: np.ndarray, first: int, offsets: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> None:
+def _locate(rows: np.ndarray, first: int, offsets: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> int:
+    """Writes where a table's strings lie in it, and counts their bytes."""
+    total = 0
     for at in range(len(rows)):
         if at + _AHEAD < len(rows):
             prefetch(offsets, rows[at + _AHEAD] - first)
         position = rows[at] - first
         if 0 <= position < len(offsets) - 1:
             starts[at], lengths[at] = offsets[position], offsets[position + 1] - offsets[position]
+            total += lengths[at]
+    return total
 
 
 @_short
@@ -57,9 +61,8 @@ def _quote(
 def strings(tables: Sequence[Table], rows: np.ndarray) -> bytes | memoryview:
     """The strings at these rows (int32, read-only), as the inside of a JSON array."""
     starts, lengths = np.zeros(len(rows), np.int64), np.zeros(len(rows), np.int64)
-    for first, _, offsets in tables:
-        _locate(rows, first, offsets, starts, lengths)
-    out = np.empty(np.add.reduce(lengths) + 3 * len(rows), np.uint8)
+    size = sum([_locate(rows, first, offsets, starts, lengths) for first, _, offsets in tables])
+    out = np.empty(size + 3 * len(rows), np.uint8)
     special = [_quote(rows, first, len(offsets) - 1, packed, starts, lengths, out) for first, packed, offsets in tables]
     if not any(special):
         return out.data[:-1]

@@ -5,7 +5,7 @@ import contextlib
 import gc
 import json
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import Callable, Iterator
 from http import HTTPStatus
 
 from aiohttp import web
@@ -46,8 +46,8 @@ class InferenceRoutes:
     @route("POST PUT", *_PREDICTIONS, takes=openapi.REQUEST, gives=openapi.RESPONSE)
     async def predict(self, request: web.Request) -> web.Response:
         """Answer one request, which is the body, or the field `data` of a multipart form."""
-        async with self._body(request) as body:
-            body = form_data(request, body)
+        with self._memory() as hold:
+            body = form_data(request, await read_bytes(request, arrived=hold))
             (result,), _ = await calls.answer(self._router, self._exposures, *_model(request), [body])
         if isinstance(result, HttpError):  # raising it itself would make a cycle with this frame, and keep the body
             raise HttpError(result.status, str(result))
@@ -56,7 +56,8 @@ class InferenceRoutes:
     @route("POST", *_INFER, takes=openapi.TENSOR_REQUEST, gives=openapi.TENSOR_RESPONSE)
     async def infer(self, request: web.Request) -> web.Response:
         """Answer several requests. A bad one gets {"error": ...} in its place."""
-        async with self._body(request) as body:
+        with self._memory() as hold:
+            body = await read_bytes(request, arrived=hold)
             name = self._client(request).name
             call = open_inference.read_call(body, request.headers.get(open_inference.JSON_LENGTH))
             results, version = await calls.answer(self._router, self._exposures, *_model(request), call.requests)
@@ -130,9 +131,9 @@ class InferenceRoutes:
     def _client(self, request: web.Request) -> WorkerClient:
         return self._router.find(*_model(request))
 
-    @contextlib.asynccontextmanager
-    async def _body(self, request: web.Request) -> AsyncIterator[bytes]:
-        """Reads a body, which counts against the front end's share of memory until the block ends."""
+    @contextlib.contextmanager
+    def _memory(self) -> Iterator[Callable[[int], None]]:
+        """Gives a function that counts bytes against the front end's share of memory, until the block ends."""
         sizes: list[int] = []
 
         def hold(size: int) -> None:
@@ -143,7 +144,7 @@ class InferenceRoutes:
                 raise HttpError(503, "The host is overloaded: it holds too many large requests. Try again later.")
 
         try:
-            yield await read_bytes(request, arrived=hold)
+            yield hold
         finally:
             self._held_bytes -= sum(sizes)
 

@@ -11,7 +11,7 @@ from silvergrace.runtime.encoding.packed import PackedRequest
 from silvergrace.serving import limits
 from silvergrace.serving.frontend import json_arrays
 from silvergrace.serving.frontend.answers import count_sources, to_json
-from silvergrace.serving.http.bodies import decode_body
+from silvergrace.serving.http.bodies import decode_request
 from silvergrace.serving.limits import HttpError
 from silvergrace.serving.monitoring import metrics
 from silvergrace.serving.monitoring.metrics import series
@@ -76,7 +76,7 @@ class WorkerClient:
 
     def parse(self, body: bytes) -> Request:
         began = time.monotonic()
-        request = limits.parse_within(decode_body(body), len(body))
+        request = limits.parse_within(decode_request(body), len(body))
         self._stages["parse"].observe(time.monotonic() - began)
         return request
 

@@ -17,7 +17,7 @@ from silvergrace.runtime.fields import read_fields
 from silvergrace.runtime.index import Prepared
 from silvergrace.serving import limits
 from silvergrace.serving.frontend.answers import to_json, warm_up
-from silvergrace.serving.http.bodies import check_size, decode_body
+from silvergrace.serving.http.bodies import check_size, decode_request
 from silvergrace.serving.limits import HttpError
 from silvergrace.serving.worker.commands import InferResult, encode_fields
 
@@ -103,7 +103,7 @@ def _decode(body: Body) -> dict[str, Any]:
     elif not isinstance(body, bytes | bytearray):
         raise InputError("Send one JSON object and nothing else, with Content-Type: application/json.")
     check_size(len(body), limits.BODY_BYTES)
-    return decode_body(bytes(body))
+    return decode_request(bytes(body))
 
 
 def _responses(pending: Pending) -> list[bytes]:

@@ -1,6 +1,7 @@
 """Reading the body of a call, within limits of size and time."""
 
 import asyncio
+import re
 from collections.abc import Callable
 from email.message import Message
 from email.parser import BytesHeaderParser
@@ -18,6 +19,9 @@ from silvergrace.text.json_lines import decode_object
 Body = TypeVar("Body")
 
 _PART_HEADER_BYTES = 4096
+_MAY_END_A_KEY = re.compile(rb':(?<=["\s]:)')
+
+_decode_object = msgspec.json.Decoder(dict).decode
 
 
 async def read_bytes(
@@ -60,6 +64,16 @@ def form_data(request: web.Request, body: bytes) -> bytes:
         if part.get_param("name", header="Content-Disposition") in ("data", "body"):
             return content
     raise InputError("a form must be whole, with the request as its only field, `data`: curl -F data=@request.json.")
+
+
+def decode_request(body: bytes) -> dict[str, Any]:
+    """As `decode_body`, and sooner for a usual request. msgspec would let the last of two equal keys win."""
+    try:
+        request = _decode_object(body)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return decode_body(body)
+    keys = len(request) + sum([len(value) for value in request.values() if type(value) is dict])
+    return request if keys == len(_MAY_END_A_KEY.findall(body)) else decode_body(body)
 
 
 def decode_body(body: bytes) -> dict[str, Any]:
