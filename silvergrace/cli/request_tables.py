@@ -26,6 +26,7 @@ from silvergrace.text.messages import shown, suggest
 
 BLOCK_ROWS, _BLOCK_BYTES = 1024, 2**24
 USER_ID, ERROR = "user_id", "error"  # the columns that are carried to the result
+_UNNAMED = "__index_level_"  # how the name of a column that means nothing begins
 
 
 class CarriedError(InputError):
@@ -47,6 +48,8 @@ class RequestTable:
         parts = list_parts(path) if path is not None and path.is_dir() else [Part(path or Path("-"), {})]
         if not parts:
             raise InputError(f"{path}: this folder holds no parts of a table. Name a file, or the folder of its parts.")
+        if path is not None and path.is_file() and not path.stat().st_size:
+            raise InputError(f"{path} is empty, as a failed export leaves it. Write it again.")
         self._parts = list(map(_open, parts))
         counts = [part.rows for part in self._parts]
         self.rows = None if None in counts else sum(filter(None, counts))
@@ -85,7 +88,7 @@ def _find_fields(name: str, headers: Sequence[str]) -> dict[str, int]:
     """The position of each field's column. Any other column is refused, as it may be a misspelt filter."""
     found: dict[str, int] = {}
     for position, header in enumerate(headers):
-        if header.startswith("__index_level_") or not (position or header.strip()):  # pandas' index
+        if header.startswith(_UNNAMED) or not (position or header.strip()):  # pandas' index
             continue
         if (field := _field_of(header)) is None:
             raise InputError(
@@ -258,12 +261,13 @@ def _whole(part: Part, sheet: Sheet) -> _Table:
     """A table of a format that is read into memory."""
     sheet.raise_problems()
     columns = [Column(sheet, position) for position in range(len(sheet.headers))]
+    headers = [one.header or (_UNNAMED if not sheet.rows or one.is_empty() else "") for one in columns]
     columns = [one.verbatim() if _field_of(one.header) == USER_ID else one for one in columns]
     arrays = [one.read() if sheet.rows else pa.array([], TEXT) for one in columns]
 
     def read(positions: list[int]) -> Iterator[list[pa.Array]]:
         return ([arrays[at].slice(first, BLOCK_ROWS) for at in positions] for first in range(0, sheet.rows, BLOCK_ROWS))
 
-    table = _Table(part, pa.schema(zip(sheet.headers, (one.type for one in arrays))), sheet.rows, read)
+    table = _Table(part, pa.schema(zip(headers, (one.type for one in arrays))), sheet.rows, read)
     table.sheet = sheet
     return table

@@ -45,7 +45,7 @@ def query(run, model_file, tmp_path):
 
 def parsed(path):
     requests = (one for block in RequestTable(path).blocks(Config()) for one in block.requests)
-    found = [{name: getattr(one, name) for name in one.__slots__} for one in map(parse_request, requests)]
+    found = [{name: getattr(one, name) for name in CLEAN[0]} for one in map(parse_request, requests)]
     return [one | {"vector": None if one["vector"] is None else one["vector"].tolist()} for one in found]
 
 
@@ -147,7 +147,7 @@ def test_a_table_means_the_same_however_it_is_written(tmp_path):
     frame.to_feather(path)
     assert parsed(path) == expected
     texts = {name: [json.dumps(one.get(name)) for one in CLEAN] for name in ("history", "vector")}
-    frame.assign(**texts).to_csv(path := tmp_path / "requests.csv")
+    frame.assign(**texts).to_csv(path := tmp_path / "requests.csv", lineterminator=",\n")
     assert parsed(path) == expected
 
     pq.write_to_dataset(clean, folder := tmp_path / "parts", ["mode"], use_deprecated_int96_timestamps=True)
@@ -172,6 +172,8 @@ def test_json_lines_and_a_table_without_rows(query, tmp_path):
     done, (good, bad) = query(path)
     assert (good["user_id"], good["ids"], good["fields"]) == ("1", ["007"], {"price": [19.9]})
     assert bad["error"].startswith(f"{path}, line 3: this is not valid JSON")
+    path.write_text("")
+    assert "is empty" in query(path)[0].err
     done, rows = query(pa.table({"user_id": pa.array([], pa.int32())}))
     assert (done.status, rows) == (0, [])
     assert pq.read_schema(tmp_path / "out/results.parquet").field("user_id").type == pa.int32()

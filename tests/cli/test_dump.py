@@ -146,7 +146,7 @@ def test_no_stopped_ad_comes_back_in_silence(awkward, publish, caplog):
     model.delete(["d"])
     model.pause(["007"])
     table = dumped(model).drop_columns(["end_date", "note"])
-    assert read_items(table).ids.to_pylist() == ["7"]
+    assert read_items(table.rename_columns({"silvergrace_dump": "Silvergrace Dump"})).ids.to_pylist() == ["7"]
     assert "stopped items are left out, 1 of 2" in caplog.text
     assert len(read_items(table.drop_columns(["silvergrace_dump"])).ids) == 2
     assert "its paused items will be served" in caplog.text

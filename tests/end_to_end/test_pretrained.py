@@ -11,6 +11,7 @@ import torch
 
 import silvergrace
 from silvergrace import InputError, artifact
+from silvergrace.live.dump import Dump
 from silvergrace.publish.compare.flow import compare
 from silvergrace.publish.pretrained.reference import log_probs
 from silvergrace.publish.reindex.folding import Edited
@@ -139,6 +140,14 @@ def check_exhaustive(own, model, count, edited=True):
     for (request, eligible), response in zip(pairs, model.retrieve([request for request, _ in pairs]), strict=True):
         assert_promises(request, response, eligible, COUNT)
         assert_alike(response.to_dict(), own.expected(request, eligible, sids), 1e-4)
+
+
+def test_a_dump_has_the_decoders_tokens(own):
+    table = pa.concat_tables(Dump([silvergrace.load(own.path, "cpu")._engine]))
+    spell = list if own.tokenizer else own.ids_of
+    assert dict(zip(*table.select(["item_id", "sid"]).to_pydict().values())) == {
+        id: spell(sid) for id, sid in own.sids.items()
+    }
 
 
 def check_bare(own, recommend):
