@@ -1,15 +1,18 @@
 """The `requests` suite: what an ad server's fields add to `hybrid_b16_ms`, on the `system` suite's catalog.
 
 Its ads also have a campaign and a bid. Each row that ends in `_x` is a time over that of the plain requests.
+For `circles` the same ads are published again, a tenth of them with a circle of their own, and users have a location.
 """
 
 import random
+import shutil
 import statistics
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import torch
 
 from benchmarks.report import Rows, gathered, require
@@ -18,6 +21,7 @@ from benchmarks.system.checks import eligible_ads
 from benchmarks.system.serving import host_ms
 from benchmarks.timing import WARM_UP, median_ms
 from benchmarks.workloads.ads import Request, generate_requests
+from benchmarks.workloads.circles import generate_circles, generate_places
 from silvergrace import Model
 from silvergrace.live.engine import LiveEngine
 from silvergrace.publish import build
@@ -25,6 +29,7 @@ from silvergrace.publish import build
 LISTED, ADS_IN_CAMPAIGN = 1000, 100
 FIELDS = ["bid", "campaign_id", "d"]
 _USER_BATCHES = 4
+_BORDER_KM = 0.0001  # within which either verdict is right
 
 Batches = list[list[Request]]
 
@@ -40,9 +45,7 @@ def _measure(size: Size, folder: Path, device: torch.device) -> Iterator[Rows]:
     catalog, rng = generate_catalog(size.ads, device), np.random.default_rng(0)
     catalog.ads.attributes["campaign_id"] = rng.integers(size.ads // ADS_IN_CAMPAIGN, size=size.ads)
     catalog.ads.attributes["bid"] = rng.lognormal(size=size.ads).round(2)
-    write_parquet(catalog, folder / "ads")
-    build(folder / "ads", from_model=folder / "seed.pt", config=size.config(), out=folder / "model.pt", device=device)
-    engine = LiveEngine(folder / "model.pt", device)
+    engine = _published(catalog, size, folder, device)
     requests = generate_requests(catalog.ads, _USER_BATCHES * size.batch, size.events, size.k)
     eligible = [eligible_ads(catalog, request).nonzero()[:, 0].cpu().numpy() for request in requests]
     kinds = workloads(requests, eligible, size)
@@ -53,6 +56,25 @@ def _measure(size: Size, folder: Path, device: torch.device) -> Iterator[Rows]:
     for kind, batches in kinds.items():
         rows = time_batches(engine, kind, batches)
         yield rows | {f"{kind}_x": rows[f"{kind}_b16_ms"] / plain["plain_b16_ms"]}
+
+    del engine
+    circles, places = generate_circles(rng, size.ads), generate_places(rng, len(requests)).tolist()
+    engine = _published(catalog, size, folder, device, circles.tests(size.ads))
+    requests = [one | {"user": one["user"] | {"location": place}} for one, place in zip(requests, places)]
+    eligible = [np.setdiff1d(ads, circles.beyond(place, _BORDER_KM)) for ads, place in zip(eligible, places)]
+    batches = workloads(requests, eligible, size)["plain"]
+    _check(Model(engine), catalog, "located", batches[0], eligible)
+    rows = time_batches(engine, "circles", batches)
+    yield rows | {"circles_x": rows["circles_b16_ms"] / plain["plain_b16_ms"]}
+
+
+def _published(
+    catalog: Catalog, size: Size, folder: Path, device: torch.device, tests: pa.Array | None = None
+) -> LiveEngine:
+    write_parquet(catalog, folder / "ads", tests)
+    build(folder / "ads", from_model=folder / "seed.pt", config=size.config(), out=folder / "model.pt", device=device)
+    shutil.rmtree(folder / "ads")
+    return LiveEngine(folder / "model.pt", device)
 
 
 def workloads(requests: list[Request], eligible: list[np.ndarray], size: Size) -> dict[str, Batches]:

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from silvergrace.catalog.column_names import RESERVED, column_name
-from silvergrace.catalog.settings import Columns
+from silvergrace.catalog.column_names import OWNERS, RESERVED, column_name
+from silvergrace.catalog.settings import Columns, TypedColumns, by_our_names
 from silvergrace.errors import InputError
 from silvergrace.layers.ranking.tasks import ESTIMATES
 from silvergrace.limits import MAX_WIDTH
@@ -30,6 +30,7 @@ Dropout = Annotated[float, Meta(ge=0, lt=1)]
 Codes = Annotated[int, Meta(ge=2, le=MAX_CODES)]
 Width = Annotated[int, Meta(ge=1, le=MAX_WIDTH)]
 Layers = Annotated[int, Meta(ge=1, le=64)]
+AttributeType = Literal["text", "number", "boolean", "version", "caseless"]
 
 
 @dataclass(frozen=True)
@@ -267,7 +268,8 @@ class Config:
     """All the sections of a config."""
 
     columns: Columns = field(default_factory=Columns)
-    user_attributes: dict[str, Literal["text", "number", "boolean"]] = field(default_factory=dict)
+    user_attributes: dict[str, AttributeType] = field(default_factory=dict)
+    item_attributes: dict[str, AttributeType] = field(default_factory=dict)
     content: ContentConfig = ContentConfig()
     sid: SidConfig = SidConfig()
     encoder: EncoderConfig = EncoderConfig()
@@ -281,3 +283,20 @@ class Config:
     index: IndexConfig = IndexConfig()
     filter: FilterConfig = FilterConfig()
     retrieval: RetrievalConfig = RetrievalConfig()
+
+    def __post_init__(self) -> None:
+        for name, kind in self.item_types().items():
+            if name in RESERVED or (name in OWNERS and kind != "text"):
+                raise InputError(f"item_attributes: {name} is read in a way of its own. Leave it out.")
+
+    def item_types(self) -> dict[str, str]:
+        """`item_attributes`, by the names that filters use."""
+        return by_our_names(self.item_attributes, self.columns.items)
+
+    def user_type(self, name: str) -> str:
+        """How a table's column of that user attribute is read. In a request 19.90 is 19.9, so text is "any" value."""
+        kind = next((kind for one, kind in self.user_attributes.items() if fold(one) == fold(name)), "")
+        return "any" if kind == "text" else kind
+
+    def item_columns(self) -> TypedColumns:
+        return TypedColumns(**vars(self.columns), declared=self.item_types())

@@ -18,8 +18,12 @@ MAX_ACCENTS = 30  # in a row, as in Unicode's stream-safe text: normalising take
 MAX_RULE = 8_000_000  # characters
 MAX_DEPTH = 32
 MAX_TESTS = 1_000
+MAX_CIRCLES = 10_000  # in targeting, beside its other tests. In a filter they count as tests.
 MAX_VALUES = 100_000
 MAX_TOKENS = 400_000  # the lexer stops here, so that a rule far past the limits above is refused as soon
+
+EARTH_KM = 6371.0088  # its mean radius
+EARTH_UNITS = 2**29  # and the same in the units of a point
 
 MAX_FORMULA = 2000  # characters
 MAX_STEPS = 200

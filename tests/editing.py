@@ -14,7 +14,7 @@ from silvergrace.live.times import VersionTimes
 def upsert_leniently(engine, items):
     """As a version that is not the default takes an upsert: it withholds what it cannot serve."""
     catalog, version = engine.catalog, VersionTimes()
-    rows = read_upserts(items, catalog.config.columns)
+    rows = read_upserts(items, catalog.config.item_columns())
     published_rows = catalog.published.published_rows([row.item_id for row in rows])
     catalog.commit(
         catalog.prepare(plan_upserts(rows, {}, published_rows, version, 1, True).changes, version, strict=False)
@@ -55,7 +55,7 @@ class Recorded:
         self._note(plan_settling(ids, self._edits, self._listings(ids), self._times), self._last)
 
     def upsert(self, items, at=None):
-        rows, at = read_upserts(items, self._default.catalog.config.columns), self._time(at)
+        rows, at = read_upserts(items, self._default.catalog.config.item_columns()), self._time(at)
         published_rows = self._listings([row.item_id for row in rows])
         self._note(plan_upserts(rows, self._edits, published_rows, self._times, at, True).changes, at)
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from silvergrace import InputError
 from silvergrace.rules.lexer import tokenize
-from tests.random_rules import random_rule
+from tests.random_rules import POOLS, TYPED, random_rule
 
 ODD = [
     *"\0\r\n\v\x1c\x7f\x85\\{}%#_.-+'\"`",
@@ -21,6 +21,7 @@ NUMERALS = [
     *["0", "-0", "7", "007", "-0.50", ".5", "5.", "+1", "1e3", "1_0", "0x1F", "1e", "1.2.3", "nan", "inf", "1j"],
     *["1e307", "1e308", "1e-307", "1e-308", "1e999999999", "0e9999999999", "9007199254740993", "9" * 308, "9" * 309],
     *["0." + "0" * 306 + "1", "0." + "0" * 400 + "1", "1" + "0" * 400 + "e-400", "3.4e38", "3.5e38"],
+    *["4.10", "v4.10", "4.10.0", "4.10-beta", "4.10-", "4..1", "4.10+", "1." * 200 + "1", "90.1", "-180", "20015.2"],
 ]
 RULE_PIECES = [
     *[
@@ -37,7 +38,22 @@ RULE_PIECES = [
         "'21'",
         "'a\u2019, \u2018b'",
     ],
-    *["AND", "or", "Not", "IN", "between", "IS", "null", "TRUE", "false"],
+    *[
+        "AND",
+        "or",
+        "Not",
+        "IN",
+        "between",
+        "IS",
+        "null",
+        "TRUE",
+        "false",
+        "DISTANCE",
+        "distance(",
+        "app",
+        "city",
+        "home",
+    ],
     *["=", "==", "!=", "<>", "<", ">=", "!", "(", ")", "[", "]", ",", " "],
 ]
 
@@ -80,9 +96,11 @@ def damaged(draw, wholes, pieces):
 def _rules():
     pieces = st.sampled_from(RULE_PIECES) | st.sampled_from(NUMERALS) | st.sampled_from(ODD) | TEXTS
     quoted = (st.sampled_from(NUMERALS) | TEXTS).map("'{}'".format)
-    valid = st.randoms(use_true_random=True).map(lambda rng: tokenize(random_rule(rng, rng.randint(0, 2)).text))
+    valid = st.randoms(use_true_random=True).map(
+        lambda rng: tokenize(random_rule(rng, rng.randint(0, 2), rng.choice([POOLS, TYPED])).text)
+    )
     tests = st.tuples(
-        st.sampled_from(["age", "score", "zip", "codes"]),
+        st.sampled_from(["age", "score", "zip", "codes", "app", "city", "DISTANCE(home, 0, 180)"]),
         st.sampled_from(["=", "!=", "<", ">=", "BETWEEN -1 AND"]),
         st.sampled_from(NUMERALS) | quoted,
     )

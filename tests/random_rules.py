@@ -5,8 +5,10 @@
     verdict(rule, user)  # True, False or None; `rule.text` is what the parser gets
 
 Each attribute keeps one type, so a list of users is also a table of items for testing filters.
+`TYPED` has pools for a config that declares `TYPES`.
 """
 
+import math
 import operator
 import random
 import re
@@ -29,6 +31,24 @@ LISTS = {
     "codes": ["5", "21", "36.5", "x"],
 }
 POOLS = SINGLE | LISTS
+PLACES = [
+    *[[48.8566, 2.3522], [48.86, 2.36], [48.9, 2.3], [2.3522, 48.8566], [-48.8566, -177.6478], [5, 5], [0, 0]],
+    *[[-16.8, 179.999], [-16.8, -179.999], [-16.8, 180], [-16.8, -180], [90, 0], [90, 120], [89.99, -60], [-90, 7]],
+]
+NO_PLACES = [[], [5], 5, [5, 5, 5], [91, 0], [0, 180.5]]
+VERSIONS = [
+    *["4.9", "4.10", "4.10.0", "v4.10", "4.1", "4", 4, "04.010", "4.10.0.0.0.1", "10", "0", "4.10+77", "4.10-beta"],
+    *["4.10-BETA.2", "4.10-beta10", "4.10-rc.1", "4.10-7", "120.0.6099.109", f"1.{2**70}", f"1.{2**70 + 1}"],
+]
+WORDS = [
+    *["Paris", "PARIS", "paris", "Stra\u00dfe", "STRASSE", "\u00c9cole", "e\u0301cole", "ecole", "\u0130z", "iz", "IZ"],
+    *["\u03a3\u039f\u03a6\u039f\u03a3", "\u03c3\u03bf\u03c6\u03bf\u03c2", "\uc11c\uc6b8", "\u212a", "k", 7, True],
+]
+TYPES = {"app": "version", "plugins": "version", "city": "caseless", "brands": "caseless"}
+TYPES |= {"home": "number", "work": "text", "age": "number"}
+TYPED = {"app": VERSIONS, "plugins": VERSIONS, "city": WORDS, "brands": WORDS, "age": SINGLE["age"]}
+TYPED |= {"home": PLACES + NO_PLACES, "work": [*PLACES, ["a", "b"], "here"]}
+_SEVERAL = {*LISTS, "plugins", "brands"}
 ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 MIRRORS = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 BINDING = {"or": 0, "and": 1, "not": 2}
@@ -37,7 +57,7 @@ BINDING = {"or": 0, "and": 1, "not": 2}
 @dataclass(frozen=True)
 class Node:
     text: str
-    kind: str  # and, or, not, constant, null, in, between, or one of ORDERS
+    kind: str  # and, or, not, constant, null, in, between, distance, or one of ORDERS
     parts: tuple = ()  # nodes under and, or and not; otherwise values
     attribute: str = ""
 
@@ -52,6 +72,25 @@ def key(value) -> str:
 
 def magnitude(value) -> float | None:
     return float(key(value)) if re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", key(value)) else None
+
+
+def kilometres(one, other) -> float:
+    """The great circle between two places, by Vincenty's formula for a sphere."""
+    a, b, east = math.radians(one[0]), math.radians(other[0]), math.radians(one[1] - other[1])
+    north = math.cos(a) * math.sin(b) - math.sin(a) * math.cos(b) * math.cos(east)
+    along = math.sin(a) * math.sin(b) + math.cos(a) * math.cos(b) * math.cos(east)
+    return 6371.0088 * math.atan2(math.hypot(math.cos(b) * math.sin(east), north), along)
+
+
+def precedence(value) -> tuple:
+    release, _, label = key(value).lower().removeprefix("v").partition("+")[0].partition("-")
+    numbers = [int(part) for part in release.split(".")]
+    runs = [(0, int(run)) if run.isdigit() else (1, run) for run in re.findall(r"\d+|[a-z]+", label)]
+    return numbers + [0] * (9 - len(numbers)), not label, runs
+
+
+def _without_case(value) -> str:
+    return unicodedata.normalize("NFD", unicodedata.normalize("NFD", key(value)).casefold())
 
 
 def as_keys(user: dict) -> dict[str, list[str]]:
@@ -70,13 +109,27 @@ def _not(value: bool | None) -> bool | None:
 
 
 def _element(node: Node, value) -> bool | None:
+    kind = TYPES.get(node.attribute)
+    same, size = {"version": precedence, "caseless": _without_case}.get(kind, key), _size_of(node.attribute)
     if node.kind == "in":
-        return key(value) in map(key, node.parts)
-    if magnitude(value) is None:
+        return same(value) in map(same, node.parts)
+    if size(value) is None:
         return None
     if node.kind == "between":
-        return magnitude(node.parts[0]) <= magnitude(value) <= magnitude(node.parts[1])
-    return ORDERS[node.kind](magnitude(value), magnitude(node.parts[0]))
+        return size(node.parts[0]) <= size(value) <= size(node.parts[1])
+    return ORDERS[node.kind](size(value), size(node.parts[0]))
+
+
+def _size_of(attribute: str):
+    return precedence if TYPES.get(attribute) == "version" else magnitude
+
+
+def _distance(node: Node, value) -> bool | None:
+    place = list(map(magnitude, value)) if isinstance(value, list) else []
+    if len(place) != 2 or None in place or abs(place[0]) > 90 or abs(place[1]) > 180:
+        return None
+    centre, sign, km = node.parts
+    return ORDERS[sign](round(kilometres(place, centre), 6), km)
 
 
 def verdict(node: Node, user: dict) -> bool | None:
@@ -94,6 +147,8 @@ def verdict(node: Node, user: dict) -> bool | None:
         return value is None
     if value is None:
         return None
+    if node.kind == "distance":
+        return _distance(node, value)
     return _any(_element(node, element) for element in (value if isinstance(value, list) else [value]))
 
 
@@ -105,7 +160,7 @@ def random_user(rng: random.Random, pools: dict = POOLS) -> dict:
         if roll < 0.1:
             user[name] = None
         elif roll < 0.9:
-            user[name] = rng.sample(pool, rng.randint(0, 3)) if name in LISTS else rng.choice(pool)
+            user[name] = rng.sample(pool, rng.randint(0, 3)) if name in _SEVERAL else rng.choice(pool)
     return user
 
 
@@ -124,12 +179,28 @@ def _literal(rng: random.Random, value, sql: bool) -> str:
     return rng.choice([repr(value), key(value), f"'{key(value)}'", f"{Decimal(str(value)):e}"])
 
 
+def _random_distance(rng: random.Random, name: str, attribute: str) -> Node:
+    """Its border is usually a metre from some place. None is within half a metre of one, where either is right."""
+    centre, sign = rng.choice(PLACES), rng.choice(list(ORDERS))
+    distances = [round(kilometres(centre, place), 6) for place in PLACES]
+    km = round(rng.choice(distances) + rng.choice([-0.001, 0.001, 3]), 6)
+    if km < 0 or rng.random() < 0.1 or any(abs(km - one) < 0.0005 for one in distances):
+        km = rng.choice([0, 1, 15_000, 30_000])
+    words = [f"{_any_case(rng, 'DISTANCE')}({name}, {centre[0]},{centre[1]})", sign, str(km)]
+    if rng.random() < 0.2:
+        words = [words[2], MIRRORS[sign], words[0]]
+    return Node(rng.choice([" ", ""]).join(words), "distance", (centre, sign, km), attribute)
+
+
 def _random_test(rng: random.Random, pools: dict, sql: bool) -> Node:
     attribute = rng.choice(list(pools))
     name = _any_case(rng, attribute)
     name = f"`{name}`" if " " in name or rng.random() < 0.1 else name
+    if attribute in ("home", "work"):
+        return _random_distance(rng, name, attribute)
+    size, sql = _size_of(attribute), sql or pools is TYPED
     values = pools[attribute] if sql else pools[attribute] + rng.choice(list(pools.values()))[:2]
-    bounds = [value for value in values if magnitude(value) is not None]
+    bounds = [value for value in values if TYPES.get(attribute) != "caseless" and size(value) is not None]
     form = rng.choice(["=", "=", "in", "in", "null"] + (["order", "order", "between"] if bounds else []))
     negated = form != "order" and rng.random() < 0.35
     maybe_not = _any_case(rng, "NOT ") if negated else ""
@@ -141,7 +212,7 @@ def _random_test(rng: random.Random, pools: dict, sql: bool) -> Node:
         listed = ", ".join(_literal(rng, value, sql) for value in parts)
         text = f"{name} {maybe_not}{_any_case(rng, 'IN')} {opener}{listed}{closer}"
     elif form == "between":
-        kind, parts = "between", sorted(rng.choices(bounds, k=2), key=magnitude)
+        kind, parts = "between", sorted(rng.choices(bounds, k=2), key=size)
         text = f"{name} {maybe_not}BETWEEN {_literal(rng, parts[0], sql)} AND {_literal(rng, parts[1], sql)}"
     else:
         sign = rng.choice(list(ORDERS) if form == "order" else ["!=", "<>"] if negated else ["=", "=="])

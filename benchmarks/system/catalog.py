@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import torch
 from torch import Tensor
@@ -58,8 +59,11 @@ def generate_catalog(count: int, device: torch.device, vector_seed: int = 0) -> 
     return Catalog(generate_ads(count, "".join(ATTRIBUTES), device), generate_vectors(count, device, vector_seed))
 
 
-def write_parquet(catalog: Catalog, folder: Path) -> None:
-    """A folder of parts, as Spark writes one. Every ad has its rule's text, and a float32 embedding."""
+def write_parquet(catalog: Catalog, folder: Path, more: pa.Array | None = None) -> None:
+    """A folder of parts, as Spark writes one. Every ad has its rule's text, and a float32 embedding.
+
+    `more` has a further test for each ad, or null.
+    """
     ads = catalog.ads
 
     def some_texts(numbers: Tensor) -> pa.Array:
@@ -70,11 +74,14 @@ def write_parquet(catalog: Catalog, folder: Path) -> None:
 
     def write_part(first: int) -> None:
         rows = slice(first, first + _PART)
+        rules = texts.take(ads.rule_of[rows])
+        if more is not None:
+            rules = pc.binary_join_element_wise(rules, more[rows], pa.scalar(" AND ", rules.type), null_handling="skip")
         columns = {
             "item_id": pa.array(np.arange(first, first + len(ads.rule_of[rows]))).cast(pa.string()),
             "embedding": _lists(catalog.embedding[rows].float()),
             "sid": _lists(ads.sids[rows].int()),
-            "targeting": texts.take(ads.rule_of[rows]),
+            "targeting": rules,
             "start": ads.start[rows].astype("datetime64[s]"),
             "end": ads.end[rows].astype("datetime64[s]"),
             **{name: cells[rows] for name, cells in ads.attributes.items()},

@@ -11,6 +11,7 @@ from silvergrace.indexing.circuit import Circuit
 from silvergrace.indexing.eligibility import Rules
 from silvergrace.indexing.strings import join_keys, value_table
 from silvergrace.kernels.eligibility.targeting_gates import FAN_IN, TRUE
+from silvergrace.layers.codec.typed_values import TypedTests
 from silvergrace.layers.codec.user_keys import key_prefixes
 
 _AGE = 1  # value id 0 is the time's slot
@@ -63,7 +64,7 @@ def compiled(rules: RuleSet, rule_of: np.ndarray) -> Rules:
     keys = [join_keys(prefix, pa.array(np.arange(len(prefix))).cast(text)) for prefix in prefixes]
     joined = pa.concat_arrays([pa.array(pseudo, text), *keys])
     values = value_table(pa.repeat(pa.scalar("", text), len(joined)), joined)
-    return Rules(circuit, values, rule_of, np.zeros(rules.size, bool))
+    return Rules(circuit, values, TypedTests({}, {}, [], {}), rule_of, np.zeros(rules.size, bool))
 
 
 def _share_tests(clause: Clause) -> tuple[Tensor, Tensor]:

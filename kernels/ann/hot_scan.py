@@ -37,7 +37,7 @@ def _admitted_rows(
 ) -> tl.tensor:
     """Which of some scattered rows are eligible. Each is tested as a word of which only its own bit is set."""
     within, stride, exclude, excluded, programs, width = admission[:6]
-    index, word_total, word = admission[6:10], admission[10], row >> 5
+    index, word_total, word = admission[7:], admission[6], row >> 5
     words = tl.load(within + b * stride + word, real, 0) & (1 << (row & 31))
     for first in range(0, excluded, 32):
         at = first + tl.arange(0, 32)

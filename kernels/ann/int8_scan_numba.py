@@ -134,7 +134,7 @@ def _scan(request: int, search: _Search, scratch: _Scratch, scores: np.ndarray, 
 @compiled
 def _int8_scan(team: Team, search: _Search, k: int) -> tuple[np.ndarray, np.ndarray]:
     batch, lists = search.probes.nearness.shape
-    planes, cells, list_offsets, list_codes, hashes = search.admission.filters
+    planes, cells, list_offsets, list_codes, hashes, has_points = search.admission.filters
     words, most_rows = planes.shape[1] * BLOCK, _PENDING + search.hot.shape[1]
     planes, cells = planes.reshape(len(planes), words, 1), cells.reshape(len(cells), 32, words, 1)
     workspace = np.empty((batch, WORKSPACE, BLOCK), np.int32)
@@ -144,7 +144,7 @@ def _int8_scan(team: Team, search: _Search, k: int) -> tuple[np.ndarray, np.ndar
         workspace,
         np.empty((batch, most_rows), np.int32),
         np.empty((batch, most_rows), np.float32),
-        FilterArrays(planes, cells, list_offsets, list_codes, hashes),
+        FilterArrays(planes, cells, list_offsets, list_codes, hashes, has_points),
         workspace.reshape(batch, WORKSPACE * BLOCK, 1),
     )
     scores, rows = np.empty((batch, k), np.float32), np.empty((batch, k), np.int64)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from silvergrace.kernels.ann.list_choice import SPARSE_WORDS, ScanProgress
 from silvergrace.kernels.eligibility.admission import Admission
-from silvergrace.kernels.eligibility.bloom_triton import filter_words, stack_for
+from silvergrace.kernels.eligibility.bloom_triton import filter_tensors, filter_words, stack_for
 from silvergrace.kernels.eligibility.eligible import eligible_items, targeted_candidates
 from silvergrace.kernels.quant.int8 import Boosts, Int8, boost_arguments, dot_shape, score_items
 from silvergrace.kernels.runtime.backend import INTERPRETED, launch, surely, tl, triton
@@ -41,7 +41,7 @@ def arguments_of(admission: Admission) -> AdmissionArguments:
         within, stride = arrays.planes, 0
     sources = within, stride, exclude.contiguous(), excluded, programs.contiguous(), programs.size(1)
     constants = {"HASHES": arrays.hashes, "STACK": stack_for(programs.size(1))}
-    return AdmissionArguments((*sources, *arrays[:4], word_total), constants)
+    return AdmissionArguments((*sources, word_total, *filter_tensors(arrays)), constants)
 
 
 def scan_tiles(
@@ -89,7 +89,7 @@ def _admitted(
 ) -> tl.tensor:
     """The eligible items from `start` up to `end`, as the words of a bitmap."""
     within, stride, exclude, excluded, programs, width = admission[:6]
-    index, word_total = admission[6:10], admission[10]
+    index, word_total = admission[7:], admission[6]
     inside = word * 32 < end
     words = clip_words(tl.load(within + b * stride + word, inside, 0), word, start, end)
     limit = end

@@ -9,10 +9,11 @@ class FilterArrays(NamedTuple):
     """The Bloom index of the items' attributes, and the stored values that settle its hits."""
 
     planes: Tensor  # int32 [planes, NW]; plane 0 holds the live items
-    cells: Tensor  # int32 [columns, 32, NW], striped: a code, -1 for none, or -2 - the index of a list
+    cells: Tensor  # int32 [columns, 32, NW], striped: a code, -1 for none, -2 - the index of a list, or a coordinate
     list_offsets: Tensor  # int64 [lists + 1] into `list_codes`
     list_codes: Tensor  # int32
     hashes: int  # planes in a signature
+    has_points: bool = False  # whether a program may have a CIRCLE. If not, the kernels are compiled without it.
 
 
 class Admission(NamedTuple):

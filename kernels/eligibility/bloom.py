@@ -6,7 +6,7 @@ from torch import Tensor
 from silvergrace.kernels.eligibility import bloom_program as layout
 from silvergrace.kernels.eligibility import bloom_traced
 from silvergrace.kernels.eligibility.admission import FilterArrays
-from silvergrace.kernels.eligibility.bloom_triton import filter_words, stack_for
+from silvergrace.kernels.eligibility.bloom_triton import filter_tensors, filter_words, stack_for
 from silvergrace.kernels.runtime.backend import blocks, exporting, launch, surely, tl, triton, use_triton
 from silvergrace.kernels.select.bitmap import bit_values, pack_bits
 
@@ -27,8 +27,9 @@ def filtered_items(programs: Tensor, index: FilterArrays, within: Tensor | None 
             if within is None or not surely(programs.size(1) <= 1):
                 stripes = min(blocks(word_total, _BLOCK), blocks(_PROGRAMS, requests))
                 launch(_filtered_items_kernel, requests, stripes)(
-                    bitmap, programs.contiguous(), index[:4], word_total, programs.size(1), NARROW=within is not None,
-                    HASHES=index.hashes, STACK=stack_for(programs.size(1)), BLOCK=_BLOCK, num_warps=1,
+                    bitmap, programs.contiguous(), filter_tensors(index), word_total, programs.size(1),
+                    NARROW=within is not None, HASHES=index.hashes, STACK=stack_for(programs.size(1)), BLOCK=_BLOCK,
+                    num_warps=1,
                 )  # fmt: skip
             return bitmap
     bitmap = index.planes[:1].repeat(requests, 1) if within is None else within
@@ -77,9 +78,15 @@ def _test(program: Tensor, code: list[int], at: int, index: FilterArrays, care: 
     signatures = exact + header[layout.EXACT]
     codes = signatures + header[layout.SIGNATURES] * index.hashes
     end = codes + header[layout.CODES]
-    if header[layout.OP] == layout.INTERVAL:
-        cells = index.cells[header[layout.COLUMN]]
-        hits = pack_bits((cells >= header[layout.LOW]) & (cells <= header[layout.HIGH]))
+    if header[layout.OP] == layout.INTERVAL or header[layout.OP] == layout.CIRCLE:
+        column = header[layout.COLUMN]
+        found = (index.cells[column] >= header[layout.LOW]) & (index.cells[column] <= header[layout.HIGH])
+        if header[layout.OP] == layout.CIRCLE:
+            gaps = (
+                index.cells[column : column + 3].flatten(1)[:, found.flatten()].long() - program[codes : end - 1, None]
+            )
+            found = found.masked_scatter(found, (gaps * gaps).sum(0) < code[end - 1] * code[end - 1])
+        hits = pack_bits(found)
     elif header[layout.OP] == layout.SEARCH:
         hits = _settle(care, index, header, program[codes:end])
     else:

@@ -59,6 +59,19 @@ def _cell_matches(index: Arrays, cell: int, header: np.ndarray, wanted: np.ndarr
 
 
 @inlined
+def _keep_in_circle(index: Arrays, column: int, block: int, circle: np.ndarray, hits: np.ndarray) -> None:
+    for at in range(len(hits)):
+        unsettled = hits[at] & 0xFFFFFFFF
+        while unsettled:
+            bit, room = trailing_zeros(unsettled), np.int64(circle[3]) * circle[3]
+            for axis in range(3):
+                gap = np.int64(index.cells[column + axis, bit, block, at]) - circle[axis]
+                room -= gap * gap
+            hits[at] &= ~((room <= 0) << bit)
+            unsettled &= unsettled - 1
+
+
+@inlined
 def _test(index: Arrays, header: np.ndarray, block: int, hits: np.ndarray, scratch: np.ndarray) -> int:
     """Writes the verdicts of the test that `header` starts with, right where the care is set. Returns its size."""
     care, maybe, signed = scratch[_CARE], scratch[_MAYBE], scratch[_SIGNED]
@@ -69,7 +82,7 @@ def _test(index: Arrays, header: np.ndarray, block: int, hits: np.ndarray, scrat
     for at in range(len(hits)):
         hits[at] = 0
         maybe[at] = care[at] if op == layout.SEARCH else 0
-    if op == layout.INTERVAL:
+    if op == layout.INTERVAL or op == layout.CIRCLE:
         low, high = header[layout.LOW], header[layout.HIGH]
         for bit in range(32):
             if len(hits) > 1 or (care[0] >> bit) & 1:  # each stripe would cost a lone word a cache miss
@@ -83,7 +96,9 @@ def _test(index: Arrays, header: np.ndarray, block: int, hits: np.ndarray, scrat
         for operand in range(signature, signature + index.hashes):
             and_words(signed, index.planes[header[operand], block])
         _or_words(maybe if len(wanted) > 0 else hits, signed)
-    if op == layout.SEARCH or len(wanted) > 0:
+    if op == layout.CIRCLE:
+        _keep_in_circle(index, column, block, wanted, hits)
+    elif op == layout.SEARCH or len(wanted) > 0:
         for at in range(len(hits)):
             unsettled = maybe[at] & ~hits[at] & 0xFFFFFFFF
             while unsettled:

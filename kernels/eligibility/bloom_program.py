@@ -12,6 +12,9 @@ PLANES = 0  # on an exact plane; or on every plane of a signature and, if codes 
 INTERVAL = 1  # the cell is a code from LOW to HIGH, in a column that holds no lists
 SEARCH = 2  # some code of the cell is from LOW to HIGH and, if codes follow, among them
 POP = 3  # takes the top off the stack
+# The cells of COLUMN and of the next two are a point's x, y and z. x is from LOW to HIGH, and the point is in the
+# circle whose centre and radius follow as four codes.
+CIRCLE = 4
 
 # What JOIN can be.
 PUSH = 0

@@ -60,6 +60,10 @@ def _test(program: Tensor, header: Tensor, at: Tensor, index: FilterArrays, care
     by_planes = header[layout.OP] == layout.PLANES
     maybe, settled = torch.where(by_planes, _any(signed), -1) & care & ~hits, by_planes & (end == codes)
     wanted = torch.where(places < codes, -_NONE, torch.where(places < end, program, _NONE))
+    if index.has_points:
+        is_circle, operands = header[layout.OP] == layout.CIRCLE, codes + torch.arange(4, device=at.device)
+        inside = _in_circle(maybe * is_circle, index, header, program[operands.clamp(max=program.size(0) - 1)])
+        maybe, settled = torch.where(is_circle, inside, maybe), settled | is_circle
     hits = hits | torch.where(settled, maybe, _settle(maybe * ~settled, index, header, wanted))
     known = header[layout.KNOWN, None]
     return torch.where(known < 0, hits, index.planes[known.clamp(min=0)][0] & ~hits), end
@@ -68,6 +72,16 @@ def _test(program: Tensor, header: Tensor, at: Tensor, index: FilterArrays, care
 def _any(words: Tensor) -> Tensor:
     """The OR of `words` [any, NW], for which torch has no reduction."""
     return pack_bits(((words[:, None] & bit_values(words.device)[:, None]) != 0).any(0))
+
+
+def _in_circle(maybe: Tensor, index: FilterArrays, header: Tensor, circle: Tensor) -> Tensor:
+    """The bits of `maybe` whose points are in the circle."""
+    values, busy = bit_values(maybe.device), maybe.nonzero()[:, 0]
+    places, bits = ((maybe[busy][:, None] & values) != 0).nonzero().unbind(1)
+    axes = header[layout.COLUMN] + torch.arange(3, device=maybe.device)
+    gaps = index.cells[axes[:, None], bits, busy[places]].long() - circle[:3, None]
+    inside = (gaps * gaps).sum(0) < circle[3] * circle[3]
+    return torch.zeros_like(maybe).index_add(0, busy[places], values[bits] * inside)
 
 
 def _settle(maybe: Tensor, index: FilterArrays, header: Tensor, wanted: Tensor) -> Tensor:

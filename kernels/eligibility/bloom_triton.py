@@ -1,6 +1,9 @@
 """The filter of bloom.py in Triton, as device functions that any kernel can call on the words it reads."""
 
+from torch import Tensor
+
 from silvergrace.kernels.eligibility import bloom_program as layout
+from silvergrace.kernels.eligibility.admission import FilterArrays
 from silvergrace.kernels.runtime.backend import surely, tl, triton
 
 _PLANES, _INTERVAL, _POP = tl.constexpr(layout.PLANES), tl.constexpr(layout.INTERVAL), tl.constexpr(layout.POP)
@@ -9,7 +12,13 @@ _OP, _JOIN, _KNOWN = tl.constexpr(layout.OP), tl.constexpr(layout.JOIN), tl.cons
 _COLUMN, _LOW, _HIGH = tl.constexpr(layout.COLUMN), tl.constexpr(layout.LOW), tl.constexpr(layout.HIGH)
 _EXACT, _SIGNATURES, _CODES = tl.constexpr(layout.EXACT), tl.constexpr(layout.SIGNATURES), tl.constexpr(layout.CODES)
 _HEADER, _POP_SIZE = tl.constexpr(layout.HEADER), tl.constexpr(layout.POP_SIZE)
+_CIRCLE = tl.constexpr(layout.CIRCLE)
 _SHALLOW = 4
+
+
+def filter_tensors(index: FilterArrays) -> tuple[Tensor, ...]:
+    """The `index` of `filter_words`. With points it has the cells twice, as a kernel knows a tuple's length."""
+    return (*index[:4], index.cells) if index.has_points else index[:4]
 
 
 def stack_for(width: int) -> int:
@@ -86,6 +95,26 @@ def _between(
 
 
 @triton.jit
+def _in_circle(
+    maybe: tl.tensor, column: tl.tensor, stride: tl.tensor, words: tl.tensor, circle: tl.tensor
+) -> tl.tensor:
+    """The bits of `maybe` whose points are in the circle. Each turn reads one for each word that still has a bit."""
+    hits = maybe * 0
+    radius = tl.load(circle + 3).to(tl.int64)
+    while tl.max((maybe != 0).to(tl.int32)) > 0:
+        bit = maybe & -maybe
+        place = ((bit.to(tl.float32).to(tl.int32, bitcast=True) >> 23) & 255) - 127
+        room = tl.zeros_like(maybe).to(tl.int64) + radius * radius
+        for axis in tl.static_range(3):
+            cell = tl.load(column + (32 * axis + place) * stride + words, bit != 0, other=0)
+            gap = (cell - tl.load(circle + axis)).to(tl.int64)
+            room -= gap * gap
+        hits |= tl.where(room > 0, bit, 0)
+        maybe ^= bit
+    return hits
+
+
+@triton.jit
 def _test(
     header: tl.tensor,
     index: tl.tuple,
@@ -96,15 +125,21 @@ def _test(
     HASHES: tl.constexpr,
 ) -> tl.tuple:
     """The verdicts of one test, right where `care` is set, and its size."""
-    planes, cells, list_offsets, list_codes = index
+    planes, cells, list_offsets, list_codes = index[:4]
     op, known = tl.load(header + _OP), tl.load(header + _KNOWN)
     exact, signatures, count = tl.load(header + _EXACT), tl.load(header + _SIGNATURES), tl.load(header + _CODES)
     low, high = tl.load(header + _LOW), tl.load(header + _HIGH)
     column = cells + tl.load(header + _COLUMN) * 32 * stride
     operands = header + _HEADER
     hits = care * 0
-    if op == _INTERVAL:
+    spans = op == _INTERVAL
+    if len(index) > 4:
+        spans |= op == _CIRCLE
+    if spans:
         hits = _between(care, column, stride, words, inside, low, high)
+        if len(index) > 4:
+            if op == _CIRCLE:
+                hits = _in_circle(hits & care, column, stride, words, operands)
     else:
         for i in range(exact):
             hits |= tl.load(planes + tl.load(operands + i) * stride + words, inside, other=0)
@@ -137,7 +172,7 @@ def filter_words(
 ) -> tl.tensor:
     """The bits of `within` that pass `program`, at any vector of word indices. `within` is 0 where not `inside`.
 
-    `index` is the tensors of a `FilterArrays`. Settling reduces over the vector, so it is fastest in one warp.
+    `index` is from `filter_tensors`. Settling reduces over the vector, so it is fastest in one warp.
     """
     stride = tl.cast(word_total, tl.int64)
     top = within

@@ -24,7 +24,7 @@ Inputs = dict[str, Tensor]
 CANDIDATES = 7
 TOLERANCE = 0.05  # of the largest output, which allows for half precision and for quantised layers
 _ACROSS_DEVICES = ("aten.copy_.", "aten.index.", "aten.index_put")
-_EXAMPLES = {"text": "a few words", "number": "30", "boolean": "true"}
+_EXAMPLES = {"text": "a few words", "number": "30", "boolean": "true", "version": "4.10", "caseless": "Some Words"}
 
 
 class MadeUpRequest(NamedTuple):

@@ -3,21 +3,27 @@
 import math
 import random
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from silvergrace.catalog.columns import Items
+from silvergrace.errors import InputError
 from silvergrace.layers.retriever import Retriever
-from silvergrace.limits import MAX_NAME
+from silvergrace.limits import EARTH_UNITS, MAX_NAME
 from silvergrace.request.checks import is_seconds
 from silvergrace.rules.canonical import canonicalize, has_accent_run
 from silvergrace.rules.interpreter import passes
+from silvergrace.rules.kinds import folded_kinds
+from silvergrace.rules.lexer import tokenize
 from silvergrace.rules.lookalikes import curly_quote_in
-from silvergrace.rules.parser import Rule, parse
-from silvergrace.rules.values import fold
+from silvergrace.rules.parser import parse
+from silvergrace.rules.points import read_point
+from silvergrace.rules.schema import parse_filter
+from silvergrace.rules.values import number
+from silvergrace.rules.versions import version_key
 
 REQUESTS = 8
 SAMPLED_ITEMS = 256
@@ -40,15 +46,18 @@ class _Probe(NamedTuple):
 class _Catalog:
     """The items as the interpreter sees them, by their index in the table."""
 
-    def __init__(self, items: Items) -> None:
-        self.items = items
-        self.parse = cache(parse)
+    def __init__(self, items: Items, of_users: dict[str, str], of_items: dict[str, str]) -> None:
+        self.items, self.user_types, self.item_types = items, of_users, of_items
+        self.parse_rule, self.parse_filter = (
+            cache(partial(parse, kinds=of_users)),
+            cache(partial(parse, kinds=of_items)),
+        )
 
     def id(self, item: int) -> str:
         return self.items.ids[item].as_py()
 
-    def rule(self, item: int) -> Rule:
-        return self.parse("" if self.items.targeting is None else self.items.targeting[item].as_py() or "")
+    def rule_text(self, item: int) -> str:
+        return "" if self.items.targeting is None else self.items.targeting[item].as_py() or ""
 
     def attribute(self, item: int, name: str) -> list[str] | None:
         column = self.items.attributes[name]
@@ -56,11 +65,11 @@ class _Catalog:
         return [column.values[code].as_py() for code in codes.tolist()] if column.present[item] else None
 
     def eligible(self, item: int, probe: _Probe) -> bool:
-        wanted = self.parse(probe.filter)
+        wanted = self.parse_filter(probe.filter)
         held = {test.attribute: self.attribute(item, test.attribute) for test in wanted.tests}
         return (
             bool(self.items.start[item] <= probe.time < self.items.end[item])
-            and passes(self.rule(item), probe.user)
+            and passes(self.parse_rule(self.rule_text(item)), probe.user)
             and passes(wanted, {name: values for name, values in held.items() if values is not None})
             and self.id(item) not in probe.exclude
         )
@@ -68,14 +77,17 @@ class _Catalog:
 
 def verify(loaded: Any, eager: Retriever, items: Items, order: Tensor, seed: int) -> None:
     """Checks the file, `loaded` by `torch.jit.load`, on made-up requests. Row r holds the item `order[r]`."""
-    draw, catalog = random.Random(seed), _Catalog(items)
+    draw, catalog = (
+        random.Random(seed),
+        _Catalog(items, folded_kinds(eager.codec.declared), eager.codec.constraints.compiler.kinds),
+    )
     rows = torch.tensor(draw.sample(range(len(order)), min(len(order), SAMPLED_ITEMS)))
     sample = order[rows].tolist()
     if loaded.codec.ids.read(rows) != [catalog.id(item) for item in sample]:
         raise VerificationError("the file's ids are not the catalog's")
     modes = ["ann"] if eager.pipeline.generator is None else ["hybrid", "ann", "generative"]
     untrained = eager.codec.features is None
-    for turn, probe in enumerate(_probes(catalog, sample, eager.codec.declared, draw)):
+    for turn, probe in enumerate(_probes(catalog, sample, draw)):
         mode = modes[turn % len(modes)] if eager.codec.searchable else "generative"
         history = [catalog.id(item) for item in sample[:turn]]
         given = (mode == "ann" or untrained) and eager.codec.own_encoder is None and eager.codec.searchable
@@ -122,24 +134,55 @@ def _eligible_rows(loaded: Any, request: Any) -> Iterator[Tensor]:
         )
 
 
-def _probes(catalog: _Catalog, sample: list[int], declared: dict[str, str], draw: random.Random) -> Iterator[_Probe]:
-    booleans = {fold(name) for name, kind in declared.items() if kind == "boolean"}
+def _user_for(text: str, catalog: _Catalog, draw: random.Random) -> dict[str, list[str]]:
+    """A user whose values are those that a rule names, or lie at its bounds."""
+    user: dict[str, list[str]] = {}
+    words = [token.strip("'\" ") for token in tokenize(text)] if "version" in catalog.user_types.values() else []
+    for test in catalog.parse_rule(text).tests:
+        if test.kind == "circle":
+            user[test.attribute] = _near_border(test.circle, draw)
+            continue
+        bounds = [canonicalize(one) for one in (test.low, test.high) if test.kind == "range" and math.isfinite(one)]
+        named = list(filter(version_key, words)) if test.form == "version" else list(map(canonicalize, test.values))
+        anything = "true" if catalog.user_types.get(test.attribute) == "boolean" else "1"
+        user[test.attribute] = [] if test.negated else [draw.choice(named or bounds or [anything])]
+    return user
+
+
+def _near_border(circle: list[int], draw: random.Random) -> list[str]:
+    """A point a little inside or outside a circle, towards the equator."""
+    x, y, z, radius = circle
+    shift = math.copysign(2 * math.asin(radius / (2 * EARTH_UNITS)), z) * draw.choice([0.99, 1.01])
+    north, east = math.degrees(math.atan2(z, math.hypot(x, y)) - shift), math.degrees(math.atan2(y, x))
+    return [canonicalize(north), canonicalize(east)]
+
+
+def _filter_for(name: str, values: list[str] | None, kind: str) -> str:
+    """A test of a column that an item with these values passes."""
+    column = _quote(name, "`")
+    if kind in ("", "text", "number") and values and read_point(values):
+        return f"DISTANCE({column}, {number(values[0]):.6f}, {number(values[1]):.6f}) <= 50"
+    if not values or not _writable(values[0]):
+        return f"{column} IS NULL"
+    test = f"{column} {'>=' if kind == 'version' else '='} {_quote(values[0], chr(39))}"
+    try:
+        parse_filter(test, {name: kind} if kind else {})
+    except InputError:  # a folded edit may be older than its column's type
+        return f"{column} IS NOT NULL"
+    return test
+
+
+def _probes(catalog: _Catalog, sample: list[int], draw: random.Random) -> Iterator[_Probe]:
     for turn in range(REQUESTS):
         item = draw.choice(sample)
-        user: dict[str, list[str]] = {}
-        for test in catalog.rule(draw.choice(sample)).tests + catalog.rule(item).tests:
-            bounds = [
-                canonicalize(bound) for bound in (test.low, test.high) if test.kind == "range" and math.isfinite(bound)
-            ]
-            anything = "true" if test.attribute in booleans else "1"
-            user[test.attribute] = [] if test.negated else [draw.choice(test.values or bounds or [anything])]
+        user = _user_for(catalog.rule_text(draw.choice(sample)), catalog, draw)
+        user |= _user_for(catalog.rule_text(item), catalog, draw)
         edges = [float(edge[item]) for edge in (catalog.items.start, catalog.items.end) if is_seconds(edge[item])]
         filter = ""
         if turn % 2 and catalog.items.attributes:
             name = draw.choice(list(catalog.items.attributes))
-            values = catalog.attribute(item, name)
-            wanted = f"= {_quote(values[0], chr(39))}" if values and _writable(values[0]) else "IS NULL"
-            filter = f"{'NOT ' if turn % 4 == 1 else ''}{_quote(name, '`')} {wanted}" if _writable(name) else ""
+            test = _filter_for(name, catalog.attribute(item, name), catalog.item_types.get(name, ""))
+            filter = f"{'NOT ' if turn % 4 == 1 else ''}{test}" if _writable(name) else ""
         yield _Probe(user, draw.choice(edges or [1.8e9]), filter, [catalog.id(other) for other in sample[1 : turn + 1]])
 
 

@@ -78,6 +78,7 @@ class Users:
     ids: pa.LargeStringArray  # distinct
     attributes: dict[str, Attribute]  # by folded name
     name: str
+    kinds: dict[str, str] = field(default_factory=dict)  # the declared types that have several spellings of a value
 
 
 def attributes_of(users: Users | None, ids: pa.Array) -> list[dict[str, list[str]]]:

@@ -65,6 +65,7 @@ def declared_by(dump: DumpHeader | None, config: Config) -> Config:
         config,
         columns=dataclasses.replace(columns, lists=lists),
         user_attributes=joined(dump.user_attributes, config.user_attributes),
+        item_attributes=joined(dump.item_attributes, config.item_attributes, config.item_types()),
     )
 
 

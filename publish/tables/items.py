@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from silvergrace.catalog.columns import Items
 from silvergrace.catalog.reader.items import read_columns
-from silvergrace.catalog.reader.table import find_columns, folded_names
+from silvergrace.catalog.reader.table import find_columns, folded_names, note_unknown_column
 from silvergrace.config import Config
 from silvergrace.publish.tables.dumps import declared_by, is_dump, open_dump, warn_of_statuses
 from silvergrace.publish.tables.source import Source, open_sheet
@@ -28,7 +28,9 @@ def read_items(source: Source, config: Config | None = None) -> Items:
         column = table["targeting"]
         note_bad_rules(column.sheet.problems, column.sheet.place, column.header, rules, settings)
 
-    items = read_columns(table, settings.columns, note_rules, known=table if dump else ())
+    for name in sorted((config or Config()).item_types().keys() - table.keys()):  # its column would go without a type
+        note_unknown_column(table["item_id"].sheet, name, "under [item_attributes]", table)
+    items = read_columns(table, settings.item_columns(), note_rules, known=table if dump else ())
     if dump is None:
         warn_of_statuses(items)
     return dataclasses.replace(items, dump=dump)

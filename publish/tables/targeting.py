@@ -21,8 +21,7 @@ from silvergrace.layers.codec.user_keys import key_prefixes
 from silvergrace.machine.parallel import in_processes
 from silvergrace.publish.tables.columns import Users
 from silvergrace.rules.characters import code_name
-from silvergrace.rules.parser import parse
-from silvergrace.rules.schema import check_rule
+from silvergrace.rules.schema import parse_targeting
 from silvergrace.text.messages import shown
 
 _CHUNK = 50_000  # rules, which take about as long to parse as a process takes to start
@@ -69,7 +68,7 @@ def _check(declared: Mapping[str, str], texts: list[str]) -> dict[int, str]:
     messages = {}
     for index, text in enumerate(texts):
         try:
-            check_rule(parse(text), declared)
+            parse_targeting(text, declared)
         except InputError as error:
             messages[index] = str(error)
     return messages
@@ -101,7 +100,8 @@ def _warn_of_case(name: str, values: ValueTable) -> None:
 def warn_of_case_between(values: ValueTable, users: Users) -> None:
     """Warns of values that the rules name, and that the users hold only in another case."""
     named = _keys(values)
-    parts = [join_keys(pa.scalar(key_prefixes(name).value, TEXT), one.values) for name, one in users.attributes.items()]
+    exact = {name: one for name, one in users.attributes.items() if name not in users.kinds}
+    parts = [join_keys(pa.scalar(key_prefixes(name).value, TEXT), one.values) for name, one in exact.items()]
     of_users = pa.concat_arrays([named[:0], *parts])
     named = named.filter(pc.invert(pc.is_in(named, of_users)))
     others = pc.index_in(pc.utf8_lower(named), pc.utf8_lower(of_users))

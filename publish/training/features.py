@@ -3,7 +3,7 @@
 import functools
 import logging
 from collections.abc import Callable, Container
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 import torch
 
 from silvergrace.catalog.columns import Attribute
+from silvergrace.indexing.normal_forms import forms_of
 from silvergrace.indexing.numbers import decimals
 from silvergrace.indexing.strings import string_table, strings_of
 from silvergrace.layers.codec.features import UserFeatures
@@ -65,10 +66,11 @@ def build_features(
     users: Users | None, events: Events, training: np.ndarray, profiles: LazyProfiles, texts: Container[str] = ()
 ) -> Features:
     """Chooses features from the `training` users. The attributes in `texts` are declared not to be quantities."""
-    fields, profiles = _read_fields(users, events, training), functools.cache(profiles)
+    kinds = {} if users is None else users.kinds
+    fields, profiles = _read_fields(users, events, training, kinds), functools.cache(profiles)
     report: dict[str, Any] = {}
     for name, field in fields.items():
-        if name not in texts and _is_numeric(field):
+        if name not in texts and name not in kinds and _is_numeric(field):
             _band(field, profiles())
             if field.edges is None:
                 report[name] = "Its numbers are read as codes, as their order says nothing of the events."
@@ -84,7 +86,7 @@ def build_features(
             report[name] = (
                 f"{lost:,} of {common:,} values left out. They say nothing of the events, and would drown others."
             )
-    return _assign_ids(fields, len(events.user_ids), report)
+    return _assign_ids(fields, len(events.user_ids), report, kinds)
 
 
 def extend_features(
@@ -96,7 +98,8 @@ def extend_features(
     """
     keys = dict(zip(strings_of(earlier.keys).to_pylist(), earlier.ids.tolist()))
     known = {key.partition(feature_key("", ""))[0]: id for key, id in keys.items()}  # a value's id, by attribute
-    fields, count, numbers, ids = _read_fields(users, events, training), earlier.count, lists.tolist(), {}
+    fields = _read_fields(users, events, training, earlier.kinds)
+    count, numbers, ids = earlier.count, lists.tolist(), {}
     for name, field in fields.items():
         values = field.attribute.values.to_pylist()
         ids[name] = np.array([keys.get(feature_key(name, value), -1) for value in values])
@@ -112,12 +115,14 @@ def extend_features(
                     numbers.append(numbers[known[name] + 1] if field.length > 1 else max(numbers) + 1)
                 ids[name][code], count = count, count + 1
     rows, first_band = torch.tensor(list(keys.values()), dtype=torch.int32), earlier.first_band
-    layer = UserFeatures(string_table(list(keys)), rows, earlier.edges, first_band, count, min(count, MAX_CAPACITY))
+    layer = UserFeatures(
+        string_table(list(keys)), rows, earlier.edges, first_band, count, min(count, MAX_CAPACITY), earlier.kinds
+    )
     table = _encode(fields, ids, first_band, count, len(events.user_ids))
     return Features(layer, table, torch.tensor(numbers, dtype=torch.int32), {})
 
 
-def _read_fields(users: Users | None, events: Events, training: np.ndarray) -> dict[str, _Field]:
+def _read_fields(users: Users | None, events: Events, training: np.ndarray, kinds: dict[str, str]) -> dict[str, _Field]:
     if users is None:
         return {}
     owners = pc.index_in(users.ids, value_set=events.user_ids).fill_null(-1).to_numpy()
@@ -126,6 +131,9 @@ def _read_fields(users: Users | None, events: Events, training: np.ndarray) -> d
     owners = np.where(np.isin(owners, training), owners, -1)
     fields = {}
     for name, attribute in sorted(users.attributes.items()):
+        if name in kinds:
+            forms = forms_of(attribute.values, kinds[name]).dictionary_encode()
+            attribute = replace(attribute, values=forms.dictionary, codes=forms.indices.to_numpy()[attribute.codes])
         lengths = np.diff(attribute.offsets)
         cell_users = np.repeat(owners, lengths).astype(np.int64)
         if (cell_users >= 0).any():
@@ -179,7 +187,7 @@ def _over_budget(fields: dict[str, _Field], profiles: LazyProfiles) -> list[str]
     return sorted(excess)
 
 
-def _assign_ids(fields: dict[str, _Field], user_count: int, report: dict[str, Any]) -> Features:
+def _assign_ids(fields: dict[str, _Field], user_count: int, report: dict[str, Any], kinds: dict[str, str]) -> Features:
     """Numbers the features. A user with too many keeps the lowest: bands, then single values, then lists' values."""
     edges = {name: field.edges for name, field in fields.items() if field.edges is not None}
     first_band: dict[str, int] = {}
@@ -210,7 +218,7 @@ def _assign_ids(fields: dict[str, _Field], user_count: int, report: dict[str, An
     count = len(owners)
     table = _encode(fields, ids, first_band, count, user_count)
     rows = torch.tensor(list(keys.values()), dtype=torch.int32)
-    layer = UserFeatures(string_table(list(keys)), rows, edges, first_band, count, min(count, MAX_CAPACITY))
+    layer = UserFeatures(string_table(list(keys)), rows, edges, first_band, count, min(count, MAX_CAPACITY), kinds)
     lists = [name for name in dict.fromkeys(owners) if fields[name].length > 1]
     numbers = [lists.index(name) if name in lists else len(lists) + id for id, name in enumerate(owners)]
     return Features(layer, table, torch.tensor([-1, *numbers] if lists else [], dtype=torch.int32), report)

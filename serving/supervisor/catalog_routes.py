@@ -59,7 +59,7 @@ class CatalogRoutes:
     async def list_items(self, request: web.Request) -> web.Response:
         """A page of the default version's items that pass a filter and have a status, and the count of them all."""
         name, coordinator = self._find(request)
-        query = await asyncio.to_thread(PageQuery.of, request.query)
+        query = await asyncio.to_thread(PageQuery.of, request.query, self._versions.find(name).loaded.settings.types())
         async with self._listing:
             default = coordinator.clients[self._versions.default(name)]
             page = await _call(default.child, commands.ListItems(query))

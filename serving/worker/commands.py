@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal, TypeVar
 import msgspec
 import numpy as np
 
-from silvergrace.catalog.settings import Columns
+from silvergrace.catalog.settings import TypedColumns
 from silvergrace.live.edits import ABSENT, Change, ItemState, PublishedRow
 from silvergrace.live.feeds import CELL_STATE, LACKING
 from silvergrace.live.item_pages import ItemPage, PageQuery
@@ -39,7 +39,7 @@ class Loaded(Message):
     modes: list[str]
     width: int  # of a request's `vector`
     device: str
-    settings: Columns  # the config's
+    settings: TypedColumns  # the config's
     owners: list[str]  # those of campaign_id and advertiser_id that its table had
 
 

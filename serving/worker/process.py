@@ -77,7 +77,7 @@ async def serve(control: socket.socket, load_version: Callable[[Load], Awaitable
 
 
 def describe(engine: LiveEngine, model_version: str) -> Loaded:
-    manifest, settings = engine.manifest, engine.catalog.config.columns
+    manifest, settings = engine.manifest, engine.catalog.config.item_columns()
     owners = manifest["publish"].get("owners", [one for one in OWNERS if one in engine.encoding.filters.names])
     return Loaded(model_version, manifest["modes"], engine.module.codec.width, str(engine.device), settings, owners)
 

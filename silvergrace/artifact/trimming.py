@@ -1,7 +1,7 @@
 """Trims the ids and values of a file of format 1, which kept the spaces around them.
 
 Requests and edits are trimmed. Left as it is, a padded id could not be paused, and no value would equal a padded one.
-Most files have none, and stay as they are.
+Most files have none, and stay as they are. Columns that may hold points are indexed again too, for `DISTANCE`.
 """
 
 import logging
@@ -16,6 +16,7 @@ from silvergrace.catalog.reader.cells import TEXT, flags, offsets_of, repeats, t
 from silvergrace.config import FilterConfig
 from silvergrace.indexing.bloom import build_bloom
 from silvergrace.indexing.filter import build_compiler, encode_columns
+from silvergrace.indexing.read_back import read_columns
 from silvergrace.indexing.strings import join_keys, string_table, strings_of
 from silvergrace.kernels.select.bitmap import bit_values
 from silvergrace.layers.codec.filter import FilterCompiler
@@ -104,12 +105,14 @@ def _trim_columns(module: Retriever, settings: FilterConfig) -> None:
     constraints = module.codec.constraints
     compiler, count = constraints.compiler, module.codec.ids.size()
     if (keys := _trimmed(compiler.values.table, _OF_COLUMNS)) is None:
-        return
+        if not any(column.lists and column.numbers for column in read_columns(compiler).values()):
+            return
+        keys = strings_of(compiler.values.table)
     values = pc.replace_substring_regex(keys[: len(compiler.numbers)], f"^{_OF_COLUMNS}", "", max_replacements=1)
     bloom = module.pipeline.eligibility.bloom
-    attributes = [_attribute(compiler, bloom, index, values, count) for index in range(len(compiler.names))]
-    columns = encode_columns(attributes, settings)
-    constraints.compiler = build_compiler(compiler.names, columns, bloom.hashes)
+    attributes = {name: _attribute(compiler, bloom, index, values, count) for index, name in enumerate(compiler.names)}
+    columns = encode_columns(attributes, settings, {})
+    constraints.compiler = build_compiler(compiler.names, columns, bloom.hashes, {})
     lists = FilterColumn._fields.index("lists")  # in a shard, it speaks for the whole set
     constraints.compiler.columns[:, lists] |= compiler.columns[:, lists]
     for view, rows in _views(module):

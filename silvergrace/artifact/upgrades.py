@@ -43,7 +43,7 @@ def _manifest_from_1(manifest: Manifest) -> None:
         manifest["publish"] = {"began": as_of, "seconds": 0.0, "as_of_given": True}
         manifest["publish"] |= {"folded_blindly": True} if "table_as_of" in manifest else {}
     if columns := manifest.get("config", {}).get("columns"):
-        columns["lists"] = {}
+        columns["lists"], manifest["config"]["item_attributes"] = {}, {}
     if training := manifest.get("config", {}).get("training"):
         training["positives"] = None
     if (retrieval := manifest.get("config", {}).get("retrieval")) and retrieval["precision"] == "float32":
@@ -75,6 +75,18 @@ def _layers_from_1(root: Layer, manifest: Manifest) -> None:
         codec.arguments["declared"] = dict(manifest["config"]["user_attributes"])
         codec.arguments["marks"] = {}
         codec.arguments |= {"former_ids": None, "prompt": None, "searchable": True}
+    for encoder in root.every("ConstraintEncoder"):
+        encoder.arguments |= {"kinds": {}, "slots": {}, "bounds": [], "levels": {}}
+    for features in root.every("UserFeatures"):
+        features.arguments["kinds"] = {}
+    for targeting in root.every("Targeting"):
+        targeting.tensors["circles"] = targeting.tensors["postings"].new_zeros(5, 0)
+    for bloom in root.every("BloomIndex"):
+        bloom.arguments |= {"columns": len(bloom.tensors["cells"]), "has_points": False}
+    for compiler in root.every("FilterCompiler"):  # `trimming.py` indexes any points
+        old = compiler.tensors["columns"]
+        rows = [[*row, index, -1, 0] for index, row in enumerate(old.tolist())]
+        compiler.arguments["kinds"], compiler.tensors["columns"] = {}, old.new_tensor(rows).view(-1, 10)
     for encoder in root.every("UserEncoder"):
         encoder.tensors["feature_lists"] = encoder.tensors["start"].detach().new_zeros(0).int()
     for space in root.every("ContentSpace"):

@@ -15,6 +15,7 @@ from msgspec import Struct
 from silvergrace.catalog.column_names import RESERVED
 from silvergrace.catalog.columns import Attribute, ContentColumns, Items
 from silvergrace.rules.canonical import canonicalize
+from silvergrace.rules.points import read_point
 from silvergrace.text.messages import shown
 
 Value = tuple[str, ...] | None  # an attribute's canonical keys, or one text for a rule or a time; None is null
@@ -95,11 +96,16 @@ def split_cells(values: Values, marks: Mapping[str, str]) -> Values:
     return values
 
 
+def other_point(one: Value, other: Value) -> bool:
+    """Whether two lists of the same values differ as points, as `[5, 6]` and `[6, 5]` do, or `[5, 5]` and `[5]`."""
+    return one != other and bool(read_point(list(one or ())) or read_point(list(other or ())))
+
+
 def differing_columns(first: Values, second: Values) -> Iterator[str]:
-    """The columns in which the two do not say the same. One that either lacks is null, and a list has no order."""
+    """The columns in which the two do not say the same. One that either lacks is null. Only a point has an order."""
     for name in first.keys() | second.keys():
         one, other = first.get(name), second.get(name)
-        if one != other and (one is None or other is None or {*one} != {*other}):
+        if one != other and (one is None or other is None or {*one} != {*other} or other_point(one, other)):
             yield name
 
 

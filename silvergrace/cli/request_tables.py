@@ -21,6 +21,7 @@ from silvergrace.publish.tables.folders import Part, list_parts
 from silvergrace.publish.tables.parquet import damaged, open_parquet
 from silvergrace.publish.tables.source import read_path
 from silvergrace.request.values import read_id
+from silvergrace.rules.kinds import has_spellings
 from silvergrace.text.charsets import unzipped
 from silvergrace.text.messages import shown, suggest
 
@@ -195,7 +196,9 @@ class _Table:
         typed, marks = {}, config.columns.marks({})
         for field, position in self._fields.items():
             if (name := field.removeprefix(USER_PREFIX)) != field and position < self._stored:
-                attribute = read_attribute(name, Column(sheet, position, marks.get(name)))
+                kind = config.user_type(name)  # which each request is held to by itself, so that a bad row fails alone
+                kind = "text" if has_spellings(kind) else kind and "any"
+                attribute = read_attribute(name, Column(sheet, position, marks.get(name)), kind)
                 keys = attribute.values.to_numpy(zero_copy_only=False)[attribute.codes].tolist()
                 bounds = zip(pairwise(attribute.offsets.tolist()), attribute.present.tolist())
                 typed[field] = [keys[start:end] if present else None for (start, end), present in bounds]

@@ -7,13 +7,16 @@ from typing import Any
 from silvergrace.explain.item import IndexedItem
 from silvergrace.explain.wording import LONGEST_TEXT, MOST_LISTED, Explanation, cut, listed, value
 from silvergrace.rules.clauses import Attributes, Clause, read_clauses
+from silvergrace.rules.comparisons import Test
+from silvergrace.rules.points import read_point
 from silvergrace.rules.values import number
+from silvergrace.rules.versions import version_key
 
 _VERDICTS = {False: "false", None: "unknown"}
 
 
 def targeting_failure(item: IndexedItem, user: Attributes) -> Explanation:
-    rule = read_clauses(item.segment.read_rule(item.position))
+    rule = read_clauses(item.segment.read_rule(item.position), item.segment.constraints.kinds)
     verdict, (why, clauses) = _VERDICTS[rule.verdict(user)], _failures(rule, user, "user")
     lead = "No branch of the item's targeting is true" if rule.kind == "or" else f"The item's targeting is {verdict}"
     detail = f"{lead} for this user: {why}."
@@ -22,8 +25,8 @@ def targeting_failure(item: IndexedItem, user: Attributes) -> Explanation:
     return {"reason": f"targeting_{verdict}", "detail": detail, "clauses": clauses}
 
 
-def filter_failure(attributes: dict[str, list[str] | None], text: str) -> Explanation:
-    rule = read_clauses(text)
+def filter_failure(attributes: dict[str, list[str] | None], text: str, kinds: dict[str, str]) -> Explanation:
+    rule = read_clauses(text, kinds)
     read = {name: attributes.get(name) for name in {test.attribute for test in rule.tests()}}
     why, clauses = _failures(rule, {name: keys for name, keys in read.items() if keys is not None}, "item")
     lead = "passes no branch of" if rule.kind == "or" else "does not pass"
@@ -38,9 +41,7 @@ def _failures(rule: Clause, attributes: Attributes, owner: str) -> tuple[str, li
     for clause in failed[:MOST_LISTED]:
         text, verdict = _quoted(clause), _VERDICTS[clause.verdict(attributes)]
         ordered = _names(clause)
-        states = [
-            _state(name, attributes, owner, by_order and verdict == "unknown") for name, by_order in ordered.items()
-        ]
+        states = [_state(name, attributes, owner, test, verdict == "unknown") for name, test in ordered.items()]
         words.append(f"{text} is {verdict}" + (f", as {listed(states)}" if states else ""))
         values = {
             cut(name): list(map(cut, attributes[name][:MOST_LISTED])) if name in attributes else None
@@ -52,10 +53,11 @@ def _failures(rule: Clause, attributes: Attributes, owner: str) -> tuple[str, li
     return "; ".join(words), facts
 
 
-def _names(clause: Clause) -> Mapping[str, bool]:
-    """The attributes that a clause reads, and whether it compares each by order."""
+def _names(clause: Clause) -> Mapping[str, Test]:
+    """The attributes that a clause reads, and the first test of each that needs a kind of value, or else any."""
     tests = clause.tests()
-    return {test.attribute: False for test in tests} | {test.attribute: True for test in tests if test.kind == "range"}
+    needy = {test.attribute: test for test in reversed(tests) if test.kind not in ("in", "present")}
+    return {test.attribute: test for test in tests} | needy
 
 
 def _quoted(clause: Clause) -> str:
@@ -68,11 +70,15 @@ def _quoted(clause: Clause) -> str:
     return f"{whole + ', ...' if comma else cut(clause.text)} [{count:,} values]"
 
 
-def _state(name: str, attributes: Attributes, owner: str, needs_numbers: bool) -> str:
+def _state(name: str, attributes: Attributes, owner: str, test: Test, is_unknown: bool) -> str:
     keys = attributes.get(name)
     if keys is None:
         return f"the {owner} has no {cut(name)}"
     words = value(keys[0]) if len(keys) == 1 else f"[{listed(list(map(value, keys)), last=', ')}]" if keys else "empty"
-    if needs_numbers and any(math.isnan(number(key)) for key in keys):
+    if is_unknown and test.kind == "range" and any(math.isnan(number(key)) for key in keys):
         words += " (not a number)" if len(keys) == 1 else " (not all numbers)"
+    elif is_unknown and test.kind == "versions" and not all(map(version_key, keys)):
+        words += " (not a version)" if len(keys) == 1 else " (not all versions)"
+    elif test.kind == "circle" and not read_point(list(keys)):
+        words += " (not a latitude and a longitude)"
     return f"the {owner}'s {cut(name)} is {words}"

@@ -44,7 +44,8 @@ def explain_prepared(engine: LiveEngine, prepared: Prepared, item_id: str) -> Ex
             return left_out
         attributes = item.attributes() if targeted else {}  # which a feed may change once the lock is free
     # Serving need not wait while a long rule is read.
-    return filter_failure(attributes, request.filter) if targeted else targeting_failure(item, request.user)
+    kinds = item.segment.constraints.compiler.kinds
+    return filter_failure(attributes, request.filter, kinds) if targeted else targeting_failure(item, request.user)
 
 
 def _left_out(item: IndexedItem, request: Request) -> Explanation | None:

@@ -19,7 +19,8 @@ def sample_requests(codec: PackageCodec, count: int) -> list[Encoded]:
     """Requests whose users have random values among those that rules name. Some have a filter, or candidates."""
     rng, inner, named = random.Random(0), codec.codec, codec.codec.constraints.values
     rows, values = range(inner.ids.size()), range(named.table.size() - len(named.aliases))
-    columns = [name.replace("`", "``") for name in inner.constraints.compiler.names]
+    compiler = inner.constraints.compiler
+    columns = [name.replace("`", "``") for name in compiler.names if compiler.kinds.get(name, "number") == "number"]
     mode = "ann" if not codec.decode else "hybrid" if codec.search else "generative"
     requests = []
     for turn in range(count):

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from silvergrace.indexing.circles import NOWHERE
 from silvergrace.indexing.filter import EncodedColumn
 from silvergrace.indexing.ragged import concatenate
 from silvergrace.kernels.select.bitmap import pack_bits, transpose_bits, word_count
@@ -38,7 +39,7 @@ def build_bloom(columns: list[EncodedColumn], order: Tensor, hashes: int) -> Blo
 
     words = word_count(len(order))
     planes = order.new_empty(columns[-1].planes.stop if columns else 1, words, dtype=torch.int32)
-    cells = order.new_empty(len(columns), 32, words, dtype=torch.int32)
+    cells = order.new_empty(sum(1 + column.further_cells() for column in columns), 32, words, dtype=torch.int32)
     planes[0] = _plane(torch.ones_like(order, dtype=torch.bool))
     first_list = 0
     for index, column in enumerate(columns):
@@ -52,6 +53,12 @@ def build_bloom(columns: list[EncodedColumn], order: Tensor, hashes: int) -> Blo
             bits = on_device(_membership(column, first)).index_select(0, rows).view(32, words)
             group.copy_(transpose_bits(bits)[: len(group)])
         cells[index] = torch.where(striped < -1, striped - first_list, striped)
+        if column.spelt is not None:
+            striped = stripe(on_device(column.spelt)[order], -1)
+            cells[column.column.spelt] = torch.where(striped < -1, striped - first_list, striped)
+        for place, axis in enumerate(() if column.points is None else column.points, column.column.points):
+            cells[place] = stripe(on_device(axis)[order], NOWHERE)
         first_list += list_count
     list_offsets, list_codes = map(on_device, concatenate([column.lists for column in columns]))
-    return BloomIndex(planes, cells, list_offsets, list_codes, hashes)
+    has_points = any(column.points is not None for column in columns)
+    return BloomIndex(planes, cells, list_offsets, list_codes, hashes, len(columns), has_points)

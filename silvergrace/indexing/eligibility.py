@@ -15,12 +15,14 @@ from silvergrace.catalog.columns import Items
 from silvergrace.config import Config
 from silvergrace.errors import InputError
 from silvergrace.indexing.bloom import build_bloom, stripe
-from silvergrace.indexing.circuit import BadRuleError, Circuit, compile_chunk, merge_chunks
+from silvergrace.indexing.circuit import BadRuleError, Circuit, compile_chunk
 from silvergrace.indexing.filter import build_compiler, encode_columns
+from silvergrace.indexing.merging import merge_chunks
 from silvergrace.indexing.targeting import build_targeting
 from silvergrace.kernels.eligibility.targeting_gates import TRUE
 from silvergrace.layers.codec.constraints import ConstraintEncoder
 from silvergrace.layers.codec.strings import ValueTable
+from silvergrace.layers.codec.typed_values import TypedTests
 from silvergrace.layers.eligibility.bloom import BloomIndex
 from silvergrace.layers.eligibility.index import Eligibility
 from silvergrace.layers.eligibility.targeting import Targeting
@@ -36,6 +38,7 @@ class Rules(NamedTuple):
 
     circuit: Circuit
     values: ValueTable
+    typed: TypedTests
     rule_of: np.ndarray  # [N]: each item's, among the circuit's
     blank: np.ndarray  # bool [rules]
 
@@ -102,7 +105,7 @@ def build_eligibility(
     The work is done on the circuit's device, and all but the encoder stays there. The columns `lists` count as having
     several values for some item, whether or not one of these has.
     """
-    circuit, values, rule_of, blank = rules
+    circuit, values, typed, rule_of, blank = rules
     device = circuit.rules.device
     flights, limited, flight_of = _distinct_flights(items)
     targeting = build_targeting(circuit, flights.to(device))
@@ -110,12 +113,12 @@ def build_eligibility(
     flight_literals = torch.full_like(rule_literals, TRUE)
     flight_literals[torch.tensor(limited, device=device)] = targeting.flights[torch.tensor(flight_of, device=device)]
 
-    hashes = config.filter.bloom_hashes
+    hashes, kinds = config.filter.bloom_hashes, config.item_types()
     columns = [
         dataclasses.replace(one, column=one.column._replace(lists=1)) if name in lists else one
-        for name, one in zip(items.attributes, encode_columns(list(items.attributes.values()), config.filter))
+        for name, one in zip(items.attributes, encode_columns(items.attributes, config.filter, kinds))
     ]
-    encoder = ConstraintEncoder(values, build_compiler(list(items.attributes), columns, hashes))
+    encoder = ConstraintEncoder(values, build_compiler(list(items.attributes), columns, hashes, kinds), *typed)
     views = [
         _build_view([rule_literals[order], flight_literals[order]], build_bloom(columns, order, hashes))
         for order in (torch.as_tensor(order, device=device) for order in orders)

@@ -1,19 +1,26 @@
 """Gives each column's values their codes and planes, and builds the FilterCompiler."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 
 from silvergrace.catalog.columns import Attribute
+from silvergrace.catalog.reader.cells import TEXT, repeats
 from silvergrace.config import FilterConfig
+from silvergrace.indexing.circles import NOWHERE, points_of
+from silvergrace.indexing.normal_forms import forms_of
 from silvergrace.indexing.numbers import decimals
-from silvergrace.indexing.ragged import Ragged, distinct_rows, from_lengths
-from silvergrace.indexing.strings import value_table
+from silvergrace.indexing.ragged import Ragged, concatenate, distinct_rows, from_lengths
+from silvergrace.indexing.strings import join_keys, value_table
 from silvergrace.layers.codec.filter import FilterCompiler
-from silvergrace.layers.codec.filter_rules import FilterColumn, column_prefix
+from silvergrace.layers.codec.filter_rules import FilterColumn, column_prefix, form_prefix
+from silvergrace.rules.kinds import has_spellings, no_version
 
 _FREQUENT = 1 / 256  # of the items: where not every value can have a plane, a rarer one does not earn it
 _MAX_BLOOM_PLANES = 512  # so that the signatures can be counted in 63 bits
@@ -29,8 +36,24 @@ class EncodedColumn:
     signatures: np.ndarray  # int32 [codes, hashes]
     cells: np.ndarray  # int32 [N]: a code, -1, or -2 - an index into `lists`
     lists: Ragged
-    masks: list[np.ndarray]  # bool [N]: the first of its planes, for present and numeric where they are needed
+    masks: list[np.ndarray]  # bool [N]: the first of its planes, for present, numeric and located where they are needed
     planes: range  # and the rest, for its values
+    forms: tuple[pa.Array, np.ndarray] | None  # the distinct normal forms, and the first code of each
+    spelt: np.ndarray | None  # as `cells`, which then hold only those codes
+    points: np.ndarray | None  # int32 [3, N]
+
+    def further_cells(self) -> int:
+        """How many rows it takes after those of all the columns."""
+        return (self.spelt is not None) + 3 * (self.points is not None)
+
+
+class _Start(NamedTuple):
+    """Where a column's parts begin."""
+
+    column: int
+    value: int
+    plane: int
+    further: int  # among the cells
 
 
 def _cells(codes: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, Ragged]:
@@ -62,15 +85,35 @@ def _signatures(values: int, planes: int, hashes: int) -> np.ndarray:
     return np.resize(chosen, (values, hashes))
 
 
-def _encode_column(attribute: Attribute, first_value: int, first_plane: int, settings: FilterConfig) -> EncodedColumn:
-    numbers = decimals(attribute.values)
-    order = np.argsort(numbers, kind="stable")  # NaN sorts last
+def _sorted_values(values: pa.Array, kind: str) -> tuple[np.ndarray, np.ndarray, pa.Array | None, int]:
+    """The order of the codes; by code, the numbers and any normal forms; and how many of the codes have an order."""
+    if not has_spellings(kind):
+        numbers = decimals(values)
+        order = np.argsort(numbers, kind="stable")  # NaN sorts last
+        return order, numbers[order], None, int(np.count_nonzero(~np.isnan(numbers)))
+    forms = forms_of(values, kind)
+    order = pc.sort_indices(forms).to_numpy().astype(np.int64)
+    versions = pc.less(forms, no_version()).true_count if kind == "version" else 0
+    return order, np.full(len(order), np.nan), forms.take(order), versions
+
+
+def _encode_column(attribute: Attribute, kind: str, start: _Start, settings: FilterConfig) -> EncodedColumn:
+    order, numbers, normal, number_count = _sorted_values(attribute.values, kind)
     code_of = np.empty(len(order), np.int32)
     code_of[order] = np.arange(len(order))
     codes, lengths = code_of[attribute.codes], np.diff(attribute.offsets)
     scalar = bool((lengths == 1).all())  # the usual column, which needs few passes
     cells, lists = (codes, from_lengths([], [])) if scalar else _cells(codes, lengths)
-    number_count = int(np.count_nonzero(~np.isnan(numbers)))
+    points = None if scalar or normal is not None else points_of(numbers, codes, attribute.offsets)
+    forms, spelt = None, None
+    if normal is not None:
+        encoded = normal.dictionary_encode()
+        forms = encoded.dictionary, np.flatnonzero(~repeats(encoded.indices.to_numpy()))
+        if len(encoded.dictionary) < len(normal):
+            codes = forms[1].astype(np.int32)[encoded.indices.to_numpy()][codes]
+            spelt, (cells, merged) = cells, _cells(codes, lengths)
+            cells[cells < -1] -= len(lists.offsets) - 1
+            lists = concatenate([lists, merged])
 
     def per_item(flags: np.ndarray) -> np.ndarray:
         return flags if scalar else np.diff(np.concatenate([[0], np.cumsum(flags)])[attribute.offsets])
@@ -82,13 +125,14 @@ def _encode_column(attribute: Attribute, first_value: int, first_plane: int, set
             return 0
         if not masks or not np.array_equal(mask, masks[-1]):
             masks.append(mask)
-        return first_plane + len(masks) - 1
+        return start.plane + len(masks) - 1
 
     present = plane_of(attribute.present)
     numeric = plane_of(attribute.present & (per_item(codes >= number_count) == 0))
+    located = 0 if points is None else plane_of(points[0] != NOWHERE)
 
     frequent = _frequent(np.bincount(codes, minlength=len(order)), len(lengths), settings.exact_planes)
-    exact = first_plane + len(masks)
+    exact = start.plane + len(masks)
     bloom = exact + len(frequent)
     signatures = np.empty((len(order), settings.bloom_hashes), np.int32)
     signatures[frequent] = np.arange(exact, bloom)[:, None]
@@ -102,28 +146,43 @@ def _encode_column(attribute: Attribute, first_value: int, first_plane: int, set
         signatures[rare] = bloom + _signatures(rare_count, width, settings.bloom_hashes)
         collides = per_item_rare.max() > 1 or rare_count > math.comb(width, settings.bloom_hashes)
 
-    column = FilterColumn(first_value, number_count, present, numeric, bloom, int(len(lists.values) > 0), int(collides))
-    values = attribute.values.take(order)
-    return EncodedColumn(column, values, numbers[order], signatures, cells, lists, masks, range(exact, bloom + width))
+    has_lists = int(len(lists.values) > 0)
+    further = start.column if spelt is None else start.further, -1 if points is None else start.further
+    column = FilterColumn(
+        start.value, number_count, present, numeric, bloom, has_lists, int(collides), *further, located
+    )
+    values, planes = attribute.values.take(order), range(exact, bloom + width)
+    return EncodedColumn(column, values, numbers, signatures, cells, lists, masks, planes, forms, spelt, points)
 
 
-def encode_columns(attributes: list[Attribute], settings: FilterConfig) -> list[EncodedColumn]:
-    columns = []
-    first_value, first_plane = 0, 1  # plane 0 is the live mask
-    for attribute in attributes:
-        columns.append(_encode_column(attribute, first_value, first_plane, settings))
-        first_value, first_plane = first_value + len(attribute.values), columns[-1].planes.stop
+def encode_columns(
+    attributes: Mapping[str, Attribute], settings: FilterConfig, kinds: Mapping[str, str]
+) -> list[EncodedColumn]:
+    columns, start = [], _Start(0, 0, 1, len(attributes))  # plane 0 is the live mask
+    for name, attribute in attributes.items():
+        columns.append(last := _encode_column(attribute, kinds.get(name, ""), start, settings))
+        start = _Start(
+            len(columns), start.value + len(last.values), last.planes.stop, start.further + last.further_cells()
+        )
     return columns
 
 
-def build_compiler(names: list[str], columns: list[EncodedColumn], hashes: int) -> FilterCompiler:
+def build_compiler(
+    names: list[str], columns: list[EncodedColumn], hashes: int, kinds: dict[str, str]
+) -> FilterCompiler:
     prefixes = pa.array([column_prefix(index) for index in range(len(columns))], pa.large_string())
     owners = np.repeat(np.arange(len(columns)), [len(column.values) for column in columns])
     values = pa.concat_arrays([pa.array([], pa.large_string()), *(column.values for column in columns)])
+    forms = [
+        (join_keys(pa.scalar(form_prefix(index), TEXT), one.forms[0]), one.column.first + one.forms[1])
+        for index, one in enumerate(columns)
+        if one.forms is not None
+    ]
     return FilterCompiler(
         names,
-        value_table(prefixes.take(owners), values),
+        value_table(prefixes.take(owners), values, forms),
         torch.tensor([column.column for column in columns], dtype=torch.int64).view(-1, len(FilterColumn._fields)),
         torch.from_numpy(np.concatenate([np.zeros(0), *(column.numbers for column in columns)])),
         torch.from_numpy(np.concatenate([np.zeros((0, hashes), np.int32), *(c.signatures for c in columns)])),
+        kinds,
     )

@@ -75,7 +75,7 @@ class RewrittenCompiler(FilterCompiler):
     """The tables of a FilterCompiler, for reading back an index whose columns `rewritten` have other codes now."""
 
     def __init__(self, layer: FilterCompiler, rewritten: Mapping[str, NumberColumn]) -> None:
-        super().__init__(layer.names, layer.values, layer.columns, layer.numbers, layer.signatures)
+        super().__init__(layer.names, layer.values, layer.columns, layer.numbers, layer.signatures, layer.kinds)
         self.rewritten = rewritten
 
     def forward(self, text: str) -> list[int]:
@@ -99,7 +99,7 @@ def read_number_column(compiler: FilterCompiler, bloom: BloomIndex, name: str, c
     index = compiler.names.index(name)
     column = FilterColumn(*compiler.columns[index].tolist())
     first, stop = [*compiler.columns[:, 0].tolist(), len(compiler.numbers)][index : index + 2]
-    if column.lists or column.numbers < stop - first:
+    if column.lists or column.numbers < stop - first or compiler.kinds.get(name, "number") != "number":
         return None
     table, numbers = compiler.values.table, compiler.numbers.numpy()
 

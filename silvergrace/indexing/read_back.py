@@ -37,7 +37,8 @@ def read_attributes(compiler: FilterCompiler, bloom: BloomIndex, positions: Tens
     planes = torch.tensor([column.present for column in columns], dtype=torch.int64, device=words.device)
     present = (bloom.planes[planes[:, None], words] >> bits & 1 > 0) | (planes == 0)[:, None]  # plane 0 is the live one
     found, rewritten = {}, rewritten_columns(compiler)
-    for name, column, cells, known in zip(compiler.names, columns, bloom.cells[:, bits, words].cpu(), present.tolist()):
+    spelt = bloom.cells[:, bits, words].cpu()[[column.spelt for column in columns]]
+    for name, column, cells, known in zip(compiler.names, columns, spelt, present.tolist()):
         if name in rewritten:
             found[name] = rewritten[name].values(positions.cpu().numpy())
             continue

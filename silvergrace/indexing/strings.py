@@ -1,5 +1,7 @@
 """Builds a StringTable or a ValueTable from Arrow's strings, and reads a table as them."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -47,13 +49,16 @@ def join_keys(prefixes: pa.LargeStringArray, values: pa.LargeStringArray) -> pa.
     return pc.binary_join_element_wise(prefixes, values, pa.scalar("", pa.large_string()))
 
 
-def value_table(prefixes: pa.LargeStringArray, values: pa.LargeStringArray) -> ValueTable:
-    """A table in which id i is `prefixes[i] + values[i]`, composed or decomposed."""
+def value_table(
+    prefixes: pa.LargeStringArray, values: pa.LargeStringArray, others: Iterable[tuple[pa.Array, np.ndarray]] = ()
+) -> ValueTable:
+    """A table in which id i is `prefixes[i] + values[i]`, composed or decomposed. `others` are more keys, with ids."""
     accented = np.flatnonzero(~pc.string_is_ascii(values).to_numpy(zero_copy_only=False))
     ids, keys = [], []
     for i, prefix, value in zip(accented, prefixes.take(accented).to_pylist(), values.take(accented).to_pylist()):
         for spelling in unicode_forms(value)[1:]:
             ids.append(i)
             keys.append(prefix + spelling)
-    table = string_table(pa.concat_arrays([join_keys(prefixes, values), pa.array(keys, pa.large_string())]))
-    return ValueTable(table, torch.tensor(ids, dtype=torch.int32))
+    aliases, owners = zip((pa.array(keys, pa.large_string()), np.array(ids, np.int32)), *others)
+    table = string_table(pa.concat_arrays([join_keys(prefixes, values), *aliases]))
+    return ValueTable(table, torch.from_numpy(np.concatenate(owners).astype(np.int32)))

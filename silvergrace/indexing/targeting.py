@@ -65,6 +65,7 @@ def build_targeting(circuit: Circuit, flights: Tensor) -> BuiltTargeting:
         range_bounds=bounds.T.contiguous(),
         gate_starts=edges[places],
         gate_literals=torch.cat([circuit.gate_literals[:0], *inputs]),
+        circles=circuit.circles.to(device),
     )
     flight_literals = 2 * torch.arange(tests, first_gate, dtype=torch.int32, device=device)
     return BuiltTargeting(layer, translate(circuit.rules), flight_literals)

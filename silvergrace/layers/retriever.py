@@ -19,6 +19,7 @@ from silvergrace.layers.pipeline import Pipeline
 from silvergrace.layers.towers.item_encoder import ItemEncoder
 from silvergrace.machine.torchscript import quiet_torchscript
 from silvergrace.request.response import source_names
+from silvergrace.rules.kinds import is_text
 
 
 class Answer(NamedTuple):
@@ -132,7 +133,7 @@ class Retriever(nn.Module):
         index, bloom = self.codec.constraints.compiler.names.index(name), self.pipeline.eligibility.bloom
         rows = rows.to(bloom.cells.device, torch.int64)
         column: FilterColumn = self.codec.constraints.compiler._read_column(index)
-        cells = self.pipeline.eligibility.cells_at([index], rows)[0].long()
+        cells = self.pipeline.eligibility.cells_at([column.spelt], rows)[0].long()
         counts, lists = (cells >= 0).long(), -2 - cells[cells < -1]
         listed, _ = join_slices(bloom.list_codes, bloom.list_offsets, lists)
         counts[cells < -1] = bloom.list_offsets[lists + 1] - bloom.list_offsets[lists]
@@ -142,7 +143,9 @@ class Retriever(nn.Module):
             counts.masked_fill_((bloom.planes[column.present][rows >> 5] >> (rows & 31)) & 1 == 0, -1)
         texts = self.codec.constraints.compiler.values.table.read(codes + column.first)
         lengths: list[int] = counts.tolist()
-        as_text = name in [pair[1] for pair in owner_fields()]
+        as_text = name in [pair[1] for pair in owner_fields()] or is_text(
+            self.codec.constraints.compiler.kinds.get(name, "")
+        )
         return typed_cells([text.partition("=")[2] for text in texts], lengths, as_text)
 
     def _alone(self, request: Encoded) -> Found:

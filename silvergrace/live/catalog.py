@@ -29,6 +29,9 @@ from silvergrace.live.reencoding import ReencodingRule
 from silvergrace.live.stopped_items import StoppedItems, stopped_after
 from silvergrace.live.times import VersionTimes
 from silvergrace.live.unsplit_lists import refuse_unsplit
+from silvergrace.rules.kinds import is_text
+from silvergrace.rules.parser import may_lose_spelling
+from silvergrace.rules.schema import parse_targeting
 from silvergrace.runtime.engine import Engine
 from silvergrace.runtime.index import Segment
 
@@ -78,7 +81,8 @@ class LiveCatalog:
 
     def find_all(self, ids: list[str]) -> list[ItemState]:
         titles, rows = self._base.titles(ids), self.published.published_rows(ids)
-        return [ItemState(row, titles.get(id, ""), self.withheld.get(id)) for id, row in zip(ids, rows)]
+        texts = tuple(name for name, kind in self.config.item_types().items() if is_text(kind))
+        return [ItemState(row, titles.get(id, ""), self.withheld.get(id), texts) for id, row in zip(ids, rows)]
 
     def statuses(self) -> tuple[dict[Segment, np.ndarray], StoppedItems]:
         """The status of each segment's items, flights aside, and the items that none serves, all at one moment."""
@@ -168,6 +172,7 @@ class LiveCatalog:
                 rows.append(Row(item_id, split_cells(values, self._marks), merged.content))
         if strict:
             self._check_text(changes)
+            self._check_spelling(changes)
             refuse_unsplit(changes, self._marks, self._engine.snapshot.segments)
         rebuilt = self.builder.rebuild(ids, list(restored), rows, strict)
         for item_id, _, number, _ in changes if strict else ():
@@ -222,3 +227,13 @@ class LiveCatalog:
         for _, edit, number, has_content in changes:
             if has_content and edit.content and (fault := self.builder.encoder.lack_of_text(edit.content)):
                 raise InputError(f"items[{number}], {fault}")
+
+    def _check_spelling(self, changes: Sequence[Change]) -> None:
+        """Refuses a new rule that spells a version as a number. One that an item had before is compiled as it was."""
+        for _, edit, number, _ in changes:
+            if (rule := edit.cells.get("targeting")) and rule.value and may_lose_spelling(rule.value[0]):
+                try:
+                    is_new = rule.at == max(cell.at for cell in edit.cells.values())
+                    parse_targeting(rule.value[0], self.config.user_attributes, stored=not is_new)
+                except InputError as error:
+                    raise InputError(f"items[{number}], field targeting: {error}") from None

@@ -131,7 +131,7 @@ def _describe(row: Row, edit: Edit, merged: MergedItem, found: ItemState, is_pau
         "targeting": row.targeting or None,
         "start": moment(start),
         "end": moment(end),
-        **{name: typed_value(row.values[name], name in OWNERS) for name in row.attributes()},
+        **{name: typed_value(row.values[name], name in OWNERS or name in found.texts) for name in row.attributes()},
     }
     edited = [column for column in merged.held if column not in (CONTENT, PRESENCE)]
     if CONTENT in merged.held and (content := edit.content) is not None:

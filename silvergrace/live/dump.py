@@ -52,7 +52,7 @@ class Dump:
 
         first, config = shards[0], shards[0].catalog.config
         names = dict.fromkeys(name for part in self._parts for name in part.columns)
-        declared: dict[str, str] = {}
+        declared = config.item_types()
         self._types = {
             name: column_type(
                 name, (one.columns[name] for one in self._parts if name in one.columns), declared.get(name)

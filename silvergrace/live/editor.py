@@ -46,7 +46,7 @@ class Editor:
 
     def upsert(self, items: Any, create: bool) -> dict[str, int]:
         catalog = self.catalog
-        given = read_feed_or_rows(items, catalog.config.columns, catalog.columns())
+        given = read_feed_or_rows(items, catalog.config.item_columns(), catalog.columns())
         with self._editing:
             at = self._turns + 1
             if isinstance(given, Feed):

@@ -14,7 +14,17 @@ from msgspec.structs import replace
 
 from silvergrace.catalog.column_names import LIMITS
 from silvergrace.catalog.feed import value_number
-from silvergrace.catalog.rows import CONTENT, PRESENCE, PRESENT, ItemContent, Row, Value, Values, content_value
+from silvergrace.catalog.rows import (
+    CONTENT,
+    PRESENCE,
+    PRESENT,
+    ItemContent,
+    Row,
+    Value,
+    Values,
+    content_value,
+    other_point,
+)
 from silvergrace.live.times import VersionTimes
 
 # In place of a digest: the table lacks the item; or a file of format 1 has no digest of its content; or it has folded
@@ -86,6 +96,7 @@ class ItemState(NamedTuple):
     published: PublishedRow
     title: str
     withheld: str | None  # why
+    texts: tuple[str, ...] = ()  # the columns whose declared type `is_text`
 
 
 class MergedItem(NamedTuple):
@@ -244,7 +255,9 @@ def _holds(cell: Cell, column: str, table: Values | None, version: VersionTimes)
         return True
     if _is_over(cell, version):
         return False
-    if (found := digest_in(table, column)) == digest(cell.value):
+    if (found := digest_in(table, column)) == digest(cell.value) and not other_point(
+        cell.value, (table or {}).get(column)
+    ):
         return False
     if found in cell.replaced or UNKNOWN in cell.replaced or (table is not None and column in version.lacks):
         return True

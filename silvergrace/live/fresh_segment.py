@@ -27,6 +27,7 @@ from silvergrace.layers.pipeline import Pipeline
 from silvergrace.layers.ranking.boost import boost_table
 from silvergrace.layers.ranking.value import ValueModel
 from silvergrace.live.fresh_items import FreshItems
+from silvergrace.rules.kinds import is_text
 from silvergrace.runtime.encoding.filters import FilterPrograms
 from silvergrace.runtime.encoding.packed import PackedRequest
 from silvergrace.runtime.encoding.requests import FreshEncoding
@@ -81,6 +82,7 @@ class FreshSegment(Segment):
         attributes = {name: items.table.attributes.get(name, nulls) for name in columns_after(previous, items)}
         table = dataclasses.replace(items.table, attributes=attributes)
         built = build_eligibility(table, items.rules.rules(items.rule_of), [order.numpy()], config)
+        built.views[0].bloom.has_points |= published.eligibility.bloom.has_points  # so that it needs no other kernel
         self.items, self.replaced, self._published = items, np.zeros(len(order), bool), published
         self.first, self.end = previous.end, previous.end + 32 * built.views[0].words  # with its bitmap's spare bits
         self.ids = string_table(table.ids)
@@ -92,7 +94,7 @@ class FreshSegment(Segment):
         self.groups = self._group_cells(built.views[0], older, published.filters)
         self.targeting, self.eligibility = built.targeting.to(device), _with_both_streams(built.views[0]).to(device)
         self._numbers: dict[str, tuple[Tensor, Tensor]] = {}
-        self._place, users = len(older), UserValues(built.encoder.values)
+        self._place, users = len(older), UserValues(built.encoder)
         self.encoding = FreshEncoding(self.first, self.positions, users, self.filters, items.encodings.sids.numpy())
         self.trie: FreshTrie | None = None
         if items.encodings.sids.size(1):
@@ -113,7 +115,8 @@ class FreshSegment(Segment):
         if name == "title":
             titles = self._published.titles([row.item_id for row in rows if row.content is None])
             return [(row.content.text if row.content else titles.get(row.item_id)) or None for row in rows]
-        return [typed_value(row.values.get(name), name in (*OWNERS, "targeting")) for row in rows]
+        as_text = name in (*OWNERS, "targeting") or is_text(self.constraints.compiler.kinds.get(name, ""))
+        return [typed_value(row.values.get(name), as_text) for row in rows]
 
     def read_sids(self, positions: np.ndarray) -> list[list[int]]:
         return self.items.encodings.sids.numpy()[positions].tolist()
@@ -148,7 +151,7 @@ class FreshSegment(Segment):
         It is the value's code in the published catalog, or else one that the first segment to have it chose.
         """
         compiler = self.constraints.compiler
-        cells = view.bloom.cells.transpose(1, 2).flatten(1)[:, : len(self.items.rows)].clone()
+        cells = view.bloom.cells[: view.bloom.columns].transpose(1, 2).flatten(1)[:, : len(self.items.rows)].clone()
         bounds = [*compiler.columns[:, 0].tolist(), len(compiler.numbers)]
         for column, name in enumerate(compiler.names):
             keys = read_keys(compiler, torch.arange(bounds[column], bounds[column + 1]))

@@ -125,7 +125,9 @@ class InPlaceColumns:
         segment = self._segment
         segment.filters = segment.filters.rewritten(rewrite.numbers)
         segment.constraints = ConstraintEncoder(
-            segment.constraints.values, RewrittenCompiler(self._compiler, self._rewritten)
+            segment.constraints.values,
+            RewrittenCompiler(self._compiler, self._rewritten),
+            *segment.constraints.typed_tests(),
         )
 
     def warmup(self) -> None:

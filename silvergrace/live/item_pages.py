@@ -7,7 +7,8 @@ from msgspec import Struct
 
 from silvergrace.errors import InputError
 from silvergrace.live.edits import ItemState
-from silvergrace.rules.parser import Rule, parse
+from silvergrace.rules.parser import Rule
+from silvergrace.rules.schema import parse_filter
 from silvergrace.text.messages import shown, suggest
 
 STATUSES = ("serving", "out_of_flight", "paused", "withheld", "deleted")  # an item has the last that is true of it
@@ -26,9 +27,10 @@ class PageQuery(Struct):
     after: str
     item_id: str  # the only one that may match, or "" for any
     time: float  # at which flights are judged
+    kinds: dict[str, str]  # the columns' declared types
 
     @classmethod
-    def of(cls, parameters: Mapping[str, str]) -> "PageQuery":
+    def of(cls, parameters: Mapping[str, str], kinds: Mapping[str, str] | None = None) -> "PageQuery":
         """Checks a URL's parameters. One that is empty counts as absent."""
         text, status, limit, after, item_id = (parameters.get(name, "").strip() for name in PARAMETERS)
         names = [name.strip() for name in status.split(",")] if status else STATUSES
@@ -38,7 +40,7 @@ class PageQuery(Struct):
         if limit and not (limit.isascii() and limit.isdigit() and len(limit) < 10 and int(limit) <= MAX_LIMIT):
             raise InputError(f"parameter limit: expected an integer from 0 to {MAX_LIMIT:,}, not {shown(limit)}.")
         statuses = sorted(set(map(STATUSES.index, names)))
-        query = cls(text, statuses, int(limit or DEFAULT_LIMIT), after, item_id, time.time())
+        query = cls(text, statuses, int(limit or DEFAULT_LIMIT), after, item_id, time.time(), dict(kinds or {}))
         if not all(one.isascii() or one.encode(errors="ignore").decode() == one for one in (text, after, item_id)):
             raise InputError("the parameters are not UTF-8. Percent-encode their UTF-8.")
         query.rule()
@@ -46,7 +48,7 @@ class PageQuery(Struct):
 
     def rule(self) -> Rule:
         try:
-            rule = parse(self.filter or "true")
+            rule = parse_filter(self.filter or "true", self.kinds)
         except InputError as error:
             raise InputError(f"parameter filter: {error}") from None
         if any(test.attribute == ID and test.kind not in ("in", "present") for test in rule.tests):

@@ -69,7 +69,7 @@ class _Eligibility(Eligibility):
         self._fresh = fresh
 
     def groups(self, columns: Tensor, rows: Tensor) -> Tensor:
-        positions, published = rows - self._fresh.first, len(self.bloom.cells)
+        positions, published = rows - self._fresh.first, self.bloom.columns
         groups = self._fresh.groups[columns.clamp(min=0).unsqueeze(1), positions.clamp(min=0)].masked_fill(
             positions < 0, -1
         )

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from silvergrace.errors import InputError
-from silvergrace.indexing.circuit import BadRuleError, Chunk, compile_chunk, merge_chunks
+from silvergrace.indexing.circuit import BadRuleError, Chunk, compile_chunk
 from silvergrace.indexing.eligibility import Rules
-from silvergrace.rules.parser import parse
-from silvergrace.rules.schema import check_rule
+from silvergrace.indexing.merging import merge_chunks
+from silvergrace.rules.schema import parse_targeting
 
 PAGE, THIN_PAGE = 1024, 128  # rules
 
@@ -71,11 +71,11 @@ class RuleCache:
 
     def _compile(self, texts: list[str]) -> list[_Page]:
         parts = [texts[first : first + PAGE] for first in range(0, len(texts), PAGE)]
-        return [_Page(part, compile_chunk(pa.array(part, pa.large_string()), self._declared)) for part in parts]
+        return [_Page(part, compile_chunk(pa.array(part, pa.large_string()), self._declared, True)) for part in parts]
 
     def _fault(self, text: str) -> str | None:
         try:
-            check_rule(parse(text), self._declared)
+            parse_targeting(text, self._declared, stored=True)
         except InputError as error:
             return str(error)
         return None

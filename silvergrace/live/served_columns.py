@@ -34,7 +34,7 @@ class ServedColumn:
             end = [*compiler.columns[:, 0].tolist(), len(compiler.numbers)][index + 1]
             keys = strings_of(compiler.values.table)[column.first : end]
             self._keys = pc.utf8_replace_slice(keys, 0, len(column_prefix(index)), "")
-            cells = bloom.cells[index].T.flatten()[:count].cpu().numpy()
+            cells = bloom.cells[column.spelt].T.flatten()[:count].cpu().numpy()
             plane = bloom.planes[column.present].cpu().numpy().view(np.uint8)
             present = np.unpackbits(plane, count=count, bitorder="little").view(bool) if column.present else True
             self._cells = np.where((cells == -1) & present, np.int32(-1 - len(self._lists)), cells)

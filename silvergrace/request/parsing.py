@@ -42,10 +42,11 @@ class Request:
     fields: list[str] | None = None  # distinct, and as they were written
     exclude_campaigns: list[str] | None = None  # canonical keys
     exclude_advertisers: list[str] | None = None
+    fractions: tuple[str, ...] = ()  # not for callers: the user's attributes that came as numbers such as 4.1
 
 
 _SCALARS = {str, int, float, bool}
-_FIELDS = dict.fromkeys(field.name for field in fields(Request)).keys()
+_FIELDS = dict.fromkeys(field.name for field in fields(Request) if field.name != "fractions").keys()
 
 
 def parse_request(raw: Mapping[str, Any]) -> Request:
@@ -60,10 +61,11 @@ def parse_request(raw: Mapping[str, Any]) -> Request:
     mode = _mode(get("mode"))
     candidates, names = get("candidates"), get("fields")
     campaigns, advertisers = get("exclude_campaigns"), get("exclude_advertisers")
+    fractions: list[str] = []
     return Request(
         user_id=None if user_id is None else read_id(user_id, "user_id"),
         history=_ids(get("history"), "history"),
-        user=_user(get("user")),
+        user=_user(get("user"), fractions),
         filter=_filter(get("filter")),
         exclude=_ids(get("exclude"), "exclude", ordered=False),
         vector=read_vector(get("vector"), "vector"),
@@ -77,6 +79,7 @@ def parse_request(raw: Mapping[str, Any]) -> Request:
         fields=None if names is None else _fields(names),
         exclude_campaigns=None if campaigns is None else _owners(campaigns, "exclude_campaigns"),
         exclude_advertisers=None if advertisers is None else _owners(advertisers, "exclude_advertisers"),
+        fractions=tuple(fractions),
     )
 
 
@@ -129,7 +132,7 @@ def _fields(names: Any) -> list[str]:
     return list(dict.fromkeys([_name(name, "fields") for name in listed]))
 
 
-def _user(user: Any) -> dict[str, list[str]]:
+def _user(user: Any, fractions: list[str]) -> dict[str, list[str]]:
     if user is None:
         return {}
     if type(user) is not dict and not isinstance(user, Mapping):
@@ -156,7 +159,10 @@ def _user(user: Any) -> dict[str, list[str]]:
         elif kind is int and value.bit_length() <= 64:
             attributes[folded] = [str(value)]
         elif (value := plain(value)) is not None:
-            attributes[folded] = _keys(value if isinstance(value, COLLECTIONS) else (value,), name)
+            values = value if isinstance(value, COLLECTIONS) else (value,)
+            keys = attributes[folded] = _keys(values, name)
+            if "." in "".join(keys) and any("." in key and not isinstance(one, str) for key, one in zip(keys, values)):
+                fractions.append(folded)
     return attributes
 
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from silvergrace.limits import MAX_VALUES
+from silvergrace.rules.comparisons import Test, is_comparison, read_test
 from silvergrace.rules.interpreter import holds
 from silvergrace.rules.lexer import spans, tokenize
-from silvergrace.rules.parser import Test, is_comparison, read_test
 from silvergrace.rules.values import fold
 
 Attributes = Mapping[str, Sequence[str]]  # as `passes` takes them
@@ -52,13 +52,14 @@ class Clause(NamedTuple):
         return [self.test] if self.test is not None else [test for part in self.parts for test in part.tests()]
 
 
-def read_clauses(text: str) -> Clause:
+def read_clauses(text: str, kinds: dict[str, str] | None = None) -> Clause:
     """The tree of a rule that `parse` accepts, and that is not blank."""
-    return _Reader(text).joined("or")
+    return _Reader(text, kinds or {}).joined("or")
 
 
 class _Reader:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, kinds: dict[str, str]) -> None:
+        self._kinds = kinds
         self._text, self._tokens, self._spans, self._at = text, tokenize(text), spans(text), 0
 
     def joined(self, word: str) -> Clause:
@@ -80,7 +81,7 @@ class _Reader:
             self._at += 1
             inner = Clause(self._since(at), word)
         else:
-            test, self._at, _ = read_test(self._text, self._tokens, at, False, MAX_VALUES)
+            test, self._at, _ = read_test(self._text, self._tokens, at, False, MAX_VALUES, self._kinds)
             inner = Clause(self._since(at), "test", test=test)
         return Clause(self._since(first), "not", (inner,)) if negated else inner
 

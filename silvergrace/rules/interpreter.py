@@ -3,7 +3,10 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from silvergrace.rules.parser import Rule, Test
+from silvergrace.rules.comparisons import Test
+from silvergrace.rules.kinds import no_version, normal_form
+from silvergrace.rules.parser import Rule
+from silvergrace.rules.points import contains, read_point
 from silvergrace.rules.values import number
 
 
@@ -12,6 +15,14 @@ def holds(test: Test, values: Sequence[str] | None) -> bool:
         return (values is not None) != test.negated
     if values is None:
         return False
+    if test.kind == "circle":
+        point = read_point(list(values))
+        return bool(point) and contains(test.circle, point) != test.negated
+    if test.form:
+        values = [normal_form(value, test.form) for value in values]
+    if test.kind == "versions":
+        within = any(test.values[0] <= value < test.values[1] for value in values)
+        return not within and all(value < no_version() for value in values) if test.negated else within
     if test.kind == "in":
         return set(values).isdisjoint(test.values) == test.negated
     numbers = [number(value) for value in values]

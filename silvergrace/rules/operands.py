@@ -8,6 +8,7 @@ from silvergrace.errors import InputError
 from silvergrace.machine import torchscript
 from silvergrace.rules.canonical import canonicalize, has_accent_run
 from silvergrace.rules.characters import is_longer, trim
+from silvergrace.rules.kinds import is_version, normal_form
 from silvergrace.rules.lookalikes import curly_quote_in, lookalike, swallows_rule
 from silvergrace.rules.messages import locate, show
 from silvergrace.rules.values import fold, is_digits, number
@@ -38,7 +39,7 @@ def _unquote(text: str, tokens: list[str], at: int) -> str:
     return token[1:-1].replace(quote + quote, quote)
 
 
-def read_name(text: str, tokens: list[str], at: int) -> str:
+def _read_name(text: str, tokens: list[str], at: int) -> str:
     """The folded name of an attribute."""
     token = tokens[at]
     if token.startswith("`") and token != "``":
@@ -103,7 +104,7 @@ def _canonical_number(token: str) -> str:
     return sign + digits[:point] + "." + digits[point:]
 
 
-def read_value(text: str, tokens: list[str], at: int) -> str:
+def _read_value(text: str, tokens: list[str], at: int) -> str:
     """The key that `canonicalize` gives the same value. TorchScript leaves accents as they were written."""
     token = tokens[at]
     if token.startswith("'") or token.startswith('"'):
@@ -123,9 +124,66 @@ def read_value(text: str, tokens: list[str], at: int) -> str:
         problem = f"text needs quotes: write '{show(token)}'"
     elif is_value(token):
         problem = f"{show(token)} is not a number that float64 can hold; if it is text, write '{show(token)}'"
+        problem += _of_versions(token)
     else:
         problem = f"expected a number or text in 'quotes' but found {show(token)}"
     raise InputError(locate(text, tokens, at, problem))
+
+
+@torchscript.interface
+class _OpaqueOperands:
+    """Keeps TorchScript from copying these readers into each operator, which slows a file's first calls by seconds."""
+
+    def name(self, text: str, tokens: list[str], at: int) -> str:  # type: ignore[empty-body]
+        pass
+
+    def value(self, text: str, tokens: list[str], at: int) -> str:  # type: ignore[empty-body]
+        pass
+
+
+class _Operands:
+    def __init__(self) -> None:
+        pass
+
+    def name(self, text: str, tokens: list[str], at: int) -> str:
+        return _read_name(text, tokens, at)
+
+    def value(self, text: str, tokens: list[str], at: int) -> str:
+        return _read_value(text, tokens, at)
+
+
+def _operands(anything: int) -> _OpaqueOperands:
+    readers: list[_OpaqueOperands] = [_Operands()]  # type: ignore[list-item]
+    return readers[anything % len(readers)]  # a constant index would be seen through
+
+
+def read_name(text: str, tokens: list[str], at: int) -> str:
+    if not torchscript.is_scripting():
+        return _read_name(text, tokens, at)
+    return _operands(at).name(text, tokens, at)
+
+
+def read_value(text: str, tokens: list[str], at: int) -> str:
+    if not torchscript.is_scripting():
+        return _read_value(text, tokens, at)
+    return _operands(at).value(text, tokens, at)
+
+
+def read_key(text: str, tokens: list[str], at: int, form: str) -> str:
+    """A value in the normal form of its attribute's type. A version is read as it is spelt, in quotes or not."""
+    token = tokens[at]
+    bare = form == "version" and not token.startswith("'") and not token.startswith('"')
+    key = token if bare and is_value(token) else read_value(text, tokens, at)
+    if form == "version" and not is_version(key):
+        problem = f"{show(token)} is not a version; write one such as '4.10', '4.10.2' or '5.0-beta'"
+        raise InputError(locate(text, tokens, at, problem))
+    return key if form == "" else normal_form(key, form)
+
+
+def _of_versions(token: str) -> str:
+    """Advice for what is no number, if it is a version of several parts."""
+    advice = ', or to order versions, declare the attribute a "version" in the config'
+    return advice if token.count(".") > 0 and is_version(token.strip("'\"")) else ""
 
 
 def read_bound(text: str, tokens: list[str], at: int) -> float:
@@ -133,7 +191,7 @@ def read_bound(text: str, tokens: list[str], at: int) -> float:
     bound = number(read_value(text, tokens, at))
     if math.isnan(bound):
         problem = f"only numbers have an order, and {show(tokens[at])} is not one; compare it with = or IN"
-        raise InputError(locate(text, tokens, at, problem))
+        raise InputError(locate(text, tokens, at, problem + _of_versions(tokens[at])))
     if math.isinf(bound) or 0.0 < abs(bound) < 1e-307:
         raise InputError(locate(text, tokens, at, f"{show(tokens[at])} is not a number that float64 can hold"))
     return bound

@@ -17,6 +17,7 @@ from silvergrace.indexing.read_back import read_columns, read_keys
 from silvergrace.layers.codec.filter import FilterCompiler
 from silvergrace.layers.eligibility.bloom import BloomIndex
 from silvergrace.rules.canonical import canonicalize
+from silvergrace.rules.kinds import is_text
 from silvergrace.runtime.encoding.numbers import SortedNumbers
 
 MOST_TABLED = 2**17  # distinct values, up to which each is made once and kept
@@ -51,7 +52,8 @@ class ColumnValues:
     """The values of one column of the published segment."""
 
     def __init__(self, compiler: FilterCompiler, bloom: BloomIndex, name: str) -> None:
-        self._compiler, self._bloom, self._as_text = compiler, bloom, name in OWNERS
+        self._compiler, self._bloom = compiler, bloom
+        self._as_text = name in OWNERS or is_text(compiler.kinds.get(name, ""))
         self._column, index = read_columns(compiler)[name], compiler.names.index(name)
         first, end = [*compiler.columns[:, 0].tolist(), len(compiler.numbers)][index : index + 2]
         self._numbers = compiler.numbers[first:end].numpy()

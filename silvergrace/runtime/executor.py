@@ -14,6 +14,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from silvergrace.indexing.read_back import read_columns
 from silvergrace.kernels.runtime.backend import Backend, power_of_two, running_on
 from silvergrace.kernels.runtime.numba_threads import threads_at_most
 from silvergrace.layers.codec.batch import Batch, Found, Stages
@@ -82,7 +83,7 @@ class Executor:
         static = all(part is None or part.static for part in (self.pipeline.own_encoder, self.pipeline.own_ranker))
         self.captures = _has_graphs(backend, device) and static
         self.widths = graph_widths(codec)
-        self._columns = {name: place for place, name in enumerate(codec.constraints.compiler.names)}
+        self._columns = {name: column.spelt for name, column in read_columns(codec.constraints.compiler).items()}
         self.prompts = None if codec.prompt is None else PromptSizes(codec, self.pipeline, backend == "triton")
         self._replays: dict[tuple[int, Stages, Widths], _Replay] = {}
         self._pool = torch.cuda.graph_pool_handle() if device.type == "cuda" else None  # shared: one runs at a time

@@ -10,7 +10,7 @@ from silvergrace.layers.codec.filter_program import Fragment, constant
 from silvergrace.layers.codec.filter_rules import FilterColumn
 from silvergrace.layers.codec.plan import wanted_cap
 from silvergrace.request.parsing import Request
-from silvergrace.rules.parser import Test
+from silvergrace.rules.comparisons import Test
 from silvergrace.runtime.encoding.owners import excluded_owners
 from silvergrace.runtime.engine import Engine
 from silvergrace.runtime.index import Prepared
@@ -32,7 +32,7 @@ class SetColumns(FilterCompiler):
         local, lists = engine.module.codec.constraints.compiler, dict[str, bool]()
         for columns in shards:
             lists |= {name: listed or lists.get(name, False) for name, listed in columns.items()}
-        super().__init__(list(lists), local.values, local.columns, local.numbers, local.signatures)
+        super().__init__(list(lists), local.values, local.columns, local.numbers, local.signatures, local.kinds)
         self._engine, self._lists = engine, list(lists.values())
 
     def prepare(self, request: Request) -> Prepared:
@@ -57,4 +57,4 @@ class SetColumns(FilterCompiler):
         return constant(True)
 
     def _read_column(self, index: int) -> FilterColumn:
-        return FilterColumn(0, 0, 0, 0, 0, self._lists[index], 0)
+        return FilterColumn(0, 0, 0, 0, 0, self._lists[index], 0, index, -1, 0)

@@ -14,6 +14,7 @@ from silvergrace.layers.codec.plan import wanted_cap
 from silvergrace.layers.pipeline import Pipeline
 from silvergrace.live.engine import LiveEngine
 from silvergrace.request.parsing import Request
+from silvergrace.rules.kinds import has_spellings, normal_form
 from silvergrace.runtime.executor import Executor
 from silvergrace.runtime.fields import read_fields
 from silvergrace.runtime.index import Prepared
@@ -102,6 +103,8 @@ def _shard_hits(prepared: Prepared, hits: Hits) -> ShardHits:
     if encoded.cap:  # as text, since each shard numbers a column's values in its own way
         _, name = wanted_cap(request.cap, request.k)
         groups = snapshot.read(hits.rows, lambda segment, positions: segment.read_column(name, positions))
+        if has_spellings(kind := snapshot.segments[0].filters.tables.kinds.get(name, "")):
+            groups = [group if group is None else normal_form(group, kind) for group in groups]
     return ShardHits(
         scores.tobytes(),
         hits.sources.tobytes(),

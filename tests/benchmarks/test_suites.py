@@ -18,7 +18,7 @@ ROWS = {
     "decoder": {"wide_ms", "small_ms", "wide_compiled_ms", "cross_attention_x", "self_attention_x", "beam_yield"},
     "ann": {"filtered_b16_ms", "filtered_b128_ms", "bloom_b16_ms", "recall_min", "recall_worst_ms", "cpu_vs_faiss_x"},
     "compression": {"wide_ms", "gemv_x", "tree_x", "weights_x", "recall_kept"},
-    "requests": {"plain_b16_ms", "candidates_x", "campaigns_x", "fields_x", "fields_b16_host_ms"},
+    "requests": {"plain_b16_ms", "candidates_x", "campaigns_x", "fields_x", "circles_x", "fields_b16_host_ms"},
     "training": {"towers_epoch_s", "decoder_epoch_s"},
     "growth": {"2k_build_s", "20k_buffers_mb", "20k_pass1_recall"},
 }

@@ -27,7 +27,9 @@ def is_true(rule, user):
 
 def test_requests_and_responses():
     page = "docs/requests.md"
-    assert first_column(page, "Field | Default") == {field.name for field in dataclasses.fields(Request)}
+    assert first_column(page, "Field | Default") == {field.name for field in dataclasses.fields(Request)} - {
+        "fractions"
+    }
     assert first_column(page, "Field | Meaning") == {field.name for field in dataclasses.fields(silvergrace.Response)}
     assert first_column(page, "`mode` | Candidates") == set(MODES)
     assert f"| `k` | {DEFAULT_K} |" in text(page)
@@ -87,6 +89,7 @@ def test_the_limits():
         [limits.MAX_RULE, host.FILTER, host.FILTERS_IN_CALL],
         [limits.MAX_DEPTH],
         [limits.MAX_TESTS],
+        [limits.MAX_CIRCLES],
         [limits.MAX_VALUES],
         [limits.MAX_TOKENS],
         [limits.MAX_FORMULA],

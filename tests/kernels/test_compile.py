@@ -27,7 +27,7 @@ def launches(tmp_path_factory):
     items = {
         "item_id": ids,
         "text": [f"a{item % 31} b{item % 37}" for item in range(1500)],
-        "targeting": ["country = 'US' AND age > 20", ""] * 750,
+        "targeting": ["country = 'US' AND age > 20 OR DISTANCE(home, 5, 5) < 5", ""] * 750,
         "end": ["2030-01-01", None, None] * 500,
         "brand": ids,
     }
@@ -38,6 +38,7 @@ def launches(tmp_path_factory):
     )
     config = {"retrieval": {"precision": "bfloat16", "matcher": "prefix", "tree": False}}
     config |= {"value": {"formula": "brand * relevance"}, "index": {"scanned": 100}}
+    items["shop"] = [[5, 5]] * 1500  # points make other kernels of those that filter
     silvergrace.publish.build(pa.table(items), from_model=model, config=config, out=other)
 
     environment = {**os.environ, "TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}

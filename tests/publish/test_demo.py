@@ -9,8 +9,7 @@ from silvergrace.publish.config_file import load_config
 from silvergrace.publish.demo import TOPICS, generate_world, write_world
 from silvergrace.publish.tables import read_events, read_items, read_users
 from silvergrace.request.parsing import parse_request
-from silvergrace.rules.parser import parse
-from silvergrace.rules.schema import check_rule, check_user
+from silvergrace.rules.schema import check_user, parse_targeting
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +30,7 @@ def test_the_files_read_back_without_a_warning(world, tmp_path, caplog):
     assert len(read_events(files.events, items).items) == len(world.events)
     assert set(read_users(files.users).attributes) == set(declared)
     for rule in items.targeting.drop_null().unique().to_pylist():
-        check_rule(parse(rule), declared)
+        parse_targeting(rule, declared)
     for line in files.requests.read_text().splitlines():
         check_user(parse_request(json.loads(line)).user, declared)
     assert not caplog.text

@@ -95,7 +95,7 @@ def test_a_packages_codec_takes_the_arguments_of_recommend():
 
 
 def test_requests_and_responses(path):
-    fields = {field.name for field in dataclasses.fields(Request)}
+    fields = {field.name for field in dataclasses.fields(Request)} - {"fractions"}
     assert fields >= {"prompt_ids", *LISTS}
     fields -= {"prompt_ids", *LISTS}
     assert fields == {"user_id", "history", "user", "filter", "exclude", "vector", "k", "mode", "rank", "cap", "time"}

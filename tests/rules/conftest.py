@@ -6,8 +6,8 @@ from tests.scripting import reloaded
 
 
 class Parser(torch.nn.Module):
-    def forward(self, text: str) -> Rule:
-        return parse(text)
+    def forward(self, text: str, kinds: dict[str, str] | None = None) -> Rule:
+        return parse(text, kinds)
 
 
 @pytest.fixture(scope="session")

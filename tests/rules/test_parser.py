@@ -29,7 +29,7 @@ def assert_same(scripted, text):
 def test_not_is_pushed_down_to_the_tests():
     rule = parse("NOT (Age < 18 OR zone NOT IN ('b', 'a', 'b') AND TRUE) OR tier IS NULL")
     assert rule.postfix == ["test", "test", "false", "or", "and", "test", "or"]
-    assert rule.tests == [
+    assert [test[:6] for test in rule.tests] == [
         ("range", "age", True, [], -math.inf, math.nextafter(18, 0)),
         ("in", "zone", False, ["b", "a"], 0.0, 0.0),
         ("present", "tier", True, [], 0.0, 0.0),

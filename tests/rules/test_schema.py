@@ -1,19 +1,18 @@
 import pytest
 
 from silvergrace import InputError
-from silvergrace.rules.parser import parse
-from silvergrace.rules.schema import check_rule, check_user
+from silvergrace.rules.schema import check_user, parse_targeting
 
 DECLARED = {"Country": "text", "age": "number", "premium": "boolean"}
 
 
 def test_what_fits_is_accepted():
-    check_rule(parse("country IN ('US', 1) AND age > 3 AND age != '7' AND premium = TRUE OR age IS NULL"), DECLARED)
+    parse_targeting("country IN ('US', 1) AND age > 3 AND age != '7' AND premium = TRUE OR age IS NULL", DECLARED)
     check_user({"country": ["1"], "age": ["-3.5"], "premium": [], "undeclared": ["x"]}, DECLARED)
 
 
 def test_nothing_is_checked_when_nothing_is_declared():
-    check_rule(parse("anything = 'x'"), {})
+    parse_targeting("anything = 'x'", {})
 
 
 @pytest.mark.parametrize(
@@ -28,7 +27,7 @@ def test_nothing_is_checked_when_nothing_is_declared():
 )
 def test_a_rule_that_does_not_fit_is_refused(rule, message):
     with pytest.raises(InputError, match=message):
-        check_rule(parse(rule), DECLARED)
+        parse_targeting(rule, DECLARED)
 
 
 @pytest.mark.parametrize("user", [{"age": ["31", "old"]}, {"premium": ["yes"]}])

@@ -20,18 +20,29 @@ from silvergrace.catalog.reader.cells import (
     trimmed,
     without_nan,
 )
+from silvergrace.catalog.reader.declared import check_type, note_lost_spelling
 from silvergrace.catalog.reader.ids import as_ids, without_points
 from silvergrace.catalog.reader.letter_case import warn_of_case
 from silvergrace.catalog.reader.lists import advice_on, are_joined_numbers, find_joined, read_lists
 from silvergrace.catalog.reader.spreadsheets import infer_type
 from silvergrace.catalog.reader.table import Column
 from silvergrace.limits import MAX_ACCENTS
+from silvergrace.rules.kinds import has_spellings, is_text
 
 _UNUSABLE = "cannot be an attribute."
 
 
-def read_attribute(name: str, column: Column) -> Attribute:
-    """Reads a column of values or of lists as canonical keys. `name` is empty for a column of labels."""
+def read_attribute(name: str, column: Column, kind: str = "") -> Attribute:
+    """Reads a column of values or of lists as canonical keys, and holds it to the type `kind`, if it has one.
+
+    `name` is empty for a column of labels.
+    """
+    attribute = _read_keys(name, column, kind)
+    check_type(column, attribute, kind)
+    return attribute
+
+
+def _read_keys(name: str, column: Column, kind: str) -> Attribute:
     column = column.verbatim() if name in OWNERS else column
     cells = without_nan(column.read())
     if name in OWNERS and not is_list(cells):
@@ -48,8 +59,9 @@ def read_attribute(name: str, column: Column) -> Attribute:
             return _with_values(written, as_keys(written.values))
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
         raise column.error(f"{cells.type} cannot be an attribute. Write it as text, or leave it out.") from None
-    attribute = _read_text(name, column, written, note)
-    warn_of_case(column, attribute)
+    attribute = _read_text(name, column, written, note, kind)
+    if not has_spellings(kind):
+        warn_of_case(column, attribute)
     return attribute
 
 
@@ -78,12 +90,14 @@ def _encode(column: Column, cells: pa.Array, note: Note) -> Attribute:
     return Attribute(written.dictionary, written.indices.to_numpy().copy(), offsets, present)
 
 
-def _read_text(name: str, column: Column, written: Attribute, note: Note) -> Attribute:
+def _read_text(name: str, column: Column, written: Attribute, note: Note, kind: str) -> Attribute:
     sheet, mark = column.sheet, column.mark
 
     def typed(text: pa.Array) -> pa.Array:
-        if not sheet.delimiter or name in OWNERS or not len(text):
+        if not sheet.delimiter or name in OWNERS or not len(text) or is_text(kind):
             return text
+        if not kind:
+            note_lost_spelling(name, column, text)
         return text if name and sheet.delimiter != ";" and are_joined_numbers(text) else infer_type(column, text)
 
     def note_values(among: Attribute, bad: np.ndarray, problem: str, advice: str) -> None:

@@ -37,7 +37,7 @@ def read_columns(
     ordinary = {name: column for name, column in table.items() if name not in RESERVED}
     filled = {name: table[name] for name in RESERVED[1:] if name in table and not table[name].is_empty()}
     attempt = sheet.problems.attempt
-    unknown = {name: column for name, column in ordinary.items() if name not in known}
+    unknown = {name: column for name, column in ordinary.items() if name not in known and name not in settings.types()}
     attempt(note_near_misses, unknown, filled, set(map(column_name, settings.items)))
     ids = attempt(read_key_column, key, sheet.delimiter is not None)
 
@@ -50,7 +50,10 @@ def read_columns(
             pool.submit(read_content, filled, item, sheet),
             pool.submit(lambda: _targeting(table["targeting"]) if "targeting" in table else None),
             pool.submit(read_flights, filled, settings.date_order, sheet.rows, item),
-            *(pool.submit(read_attribute, name, column) for name, column in ordinary.items()),
+            *(
+                pool.submit(read_attribute, name, column, settings.types().get(name, ""))
+                for name, column in ordinary.items()
+            ),
         ]
         _, content, targeting, flights, *attributes = [attempt(future.result) for future in futures]
     if sheet.problems and targeting is not None and note_bad_rules is not None:

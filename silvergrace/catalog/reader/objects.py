@@ -169,6 +169,11 @@ def _text(value: Any) -> str | None:
     raise TypeError
 
 
+def _has_fraction(cell: Any) -> bool:
+    values = cell if isinstance(cell, list | tuple | set | np.ndarray) else [cell]
+    return any(isinstance(value, float | np.floating | Decimal) and float(value) % 1 > 0 for value in values)
+
+
 def _sheet(name: str, headers: list[str], rows: int, cells: Callable[[int], Any], place: Callable[[int], str]) -> Sheet:
     """A Sheet that converts each column when it is read, so one that nothing reads cannot be refused."""
 
@@ -181,6 +186,8 @@ def _sheet(name: str, headers: list[str], rows: int, cells: Callable[[int], Any]
             Column(sheet, position).note(unread, lambda row: f"{shown(found[row])} cannot be read.", advice)
             if converted.type == TEXT and float in set(map(type, found)):
                 sheet.rounded[position] = np.array([type(cell) is float and abs(cell) >= 2**53 for cell in found])
+            if converted.type in (TEXT, pa.large_list(TEXT)) and set(map(type, found)) - {str, type(None)}:
+                sheet.fractions[position] = np.array(list(map(_has_fraction, found)), bool)
         return sheet_of(pa.table([converted], ["cells"]), name)
 
     sheet = Sheet(name, headers, rows, lambda position: column(position).chunks(0), place)

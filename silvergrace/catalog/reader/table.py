@@ -37,6 +37,7 @@ class Sheet:
     is_upsert: bool = False  # whether these are an upsert's rows, each of which must mean the same in any batch
     # By position, once a column of mixed types has been read as text: the rows that held a float past 2^53.
     rounded: dict[int, np.ndarray] = field(default_factory=dict)
+    fractions: dict[int, np.ndarray] = field(default_factory=dict)  # and those that held a number such as 4.1
     verbatim_chunks: Callable[[int], Iterator[pa.Array]] | None = None  # if `chunks` read `NULL` and `\N` as null
     problems: Problems = field(default_factory=Problems)
 

@@ -33,7 +33,9 @@ def read_feed_or_rows(items: Any, settings: Columns, known: Collection[str]) -> 
     """As `read_upserts`, but it gives a feed as one."""
     table, given = _find_columns(items, settings)
     is_even = bool(table) and all(name in row for row in given or () for name in table)
-    return (read_feed(table, known) if is_even else None) or _read_rows(table, given, settings, known)
+    return (read_feed(table, _numeric(known, settings)) if is_even else None) or _read_rows(
+        table, given, settings, known
+    )
 
 
 def _read_rows(
@@ -55,7 +57,12 @@ def _read_rows(
 def read_as_feed(items: pa.Table, settings: Columns, known: Collection[str]) -> Feed | None:
     """The table as a feed, or None if it is not one."""
     table, _ = _find_columns(items, settings)
-    return read_feed(table, known) if table else None
+    return read_feed(table, _numeric(known, settings)) if table else None
+
+
+def _numeric(known: Collection[str], settings: Columns) -> list[str]:
+    """The attributes that a feed may have."""
+    return [name for name in known if settings.types().get(name, "number") == "number"]
 
 
 def _find_columns(items: Any, settings: Columns) -> tuple[dict[str, Column], list[Collection[str]] | None]:

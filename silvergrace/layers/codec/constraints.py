@@ -7,6 +7,7 @@ from torch import nn
 
 from silvergrace.layers.codec.filter import FilterCompiler
 from silvergrace.layers.codec.strings import ValueTable, found_only
+from silvergrace.layers.codec.typed_values import TypedTests, typed_values
 from silvergrace.layers.codec.user_keys import constrain_user, key_prefixes, value_keys
 from silvergrace.layers.dataclass_layer import dataclass_layer
 
@@ -22,15 +23,23 @@ class Constraint(NamedTuple):
 
 @dataclass_layer
 class ConstraintEncoder(nn.Module):
-    """Encodes a request's user, time and filter."""
+    """Encodes a request's user, time and filter. `TypedTests` describes the last four fields."""
 
     values: ValueTable
     compiler: FilterCompiler
+    kinds: dict[str, str]
+    slots: dict[str, int]
+    bounds: list[str]
+    levels: dict[str, list[int]]
+
+    def typed_tests(self) -> TypedTests:
+        return TypedTests(self.kinds, self.slots, self.bounds, self.levels)
 
     @torch.jit.export
     def encode(self, user: dict[str, list[str]], time: float, filter: str) -> Constraint:
         """Encodes a `user` of folded names, canonical keys and no nulls. Raises InputError for a bad filter."""
-        prefixes = [key_prefixes(name) for name in user]
-        found = self.values.find([one.numeric for one in prefixes] + value_keys(user, prefixes))
+        prefixes, typed = [key_prefixes(name) for name in user], typed_values(user, self.typed_tests())
+        found = self.values.find([one.numeric for one in prefixes] + value_keys(user, prefixes) + typed.keys)
         slots, ids = found[: len(user)], found_only(found[len(user) :])
-        return Constraint(*constrain_user(user, slots, ids, time), self.compiler.forward(filter))
+        held = constrain_user(user, slots, ids, [0] + typed.number_slots, [time] + typed.numbers)
+        return Constraint(*held, self.compiler.forward(filter))

@@ -14,26 +14,37 @@ class FilterCompiler(FilterRules, nn.Module):
     columns     int64 [columns, fields of FilterColumn]
     numbers     float64 [values]
     signatures  int32 [values, hashes]: a rare value's Bloom planes, or a frequent value's own plane
+    kinds       the declared types of some columns
     """
 
     names: list[str]
+    kinds: dict[str, str]
 
     def __init__(
-        self, names: list[str], values: ValueTable, columns: Tensor, numbers: Tensor, signatures: Tensor
+        self,
+        names: list[str],
+        values: ValueTable,
+        columns: Tensor,
+        numbers: Tensor,
+        signatures: Tensor,
+        kinds: dict[str, str],
     ) -> None:
         super().__init__()
-        self.names = names
+        self.names, self.kinds = names, kinds
         self.values = values
         self.columns: Tensor = nn.Buffer(columns)
         self.numbers: Tensor = nn.Buffer(numbers)
         self.signatures: Tensor = nn.Buffer(signatures)
 
     def _read_column(self, index: int) -> FilterColumn:
-        fields: list[int] = self.columns[index].tolist()
-        return FilterColumn(fields[0], fields[1], fields[2], fields[3], fields[4], fields[5], fields[6])
+        row: list[int] = self.columns[index].tolist()
+        return FilterColumn(row[0], row[1], row[2], row[3], row[4], row[5], row[6], row[7], row[8], row[9])
 
     def _read_values(self, keys: list[str]) -> list[int]:
         return self.values.find(keys)
+
+    def _read_key(self, value: int) -> str:
+        return self.values.table.read(torch.tensor([value]))[0]
 
     def _read_span(self, column: FilterColumn, low: float, high: float) -> tuple[int, int]:
         numbers = self.numbers[column.first : column.first + column.numbers]

@@ -9,16 +9,18 @@ from silvergrace.rules.values import number
 
 
 class KeyPrefixes(NamedTuple):
-    """How an attribute appears among the value ids. Two pseudo-values turn questions about it into set tests."""
+    """How an attribute appears among the value ids. Pseudo-values turn questions about it into set tests."""
 
     value: str  # followed by the value
     present: str
     numeric: str  # all its values are numbers; this id is also the attribute's slot in range tests
+    versions: str  # the same for versions
+    point: str  # it is a point; or followed by a cell, it is in that cell
 
 
 def key_prefixes(attribute: str) -> KeyPrefixes:
     name = attribute.replace("`", "``")  # so that no name can pass for another name and part of a value
-    return KeyPrefixes(name + "`=", name + "`?", name + "`#")
+    return KeyPrefixes(name + "`=", name + "`?", name + "`#", name + "`^", name + "`@")
 
 
 def feature_key(attribute: str, value: str) -> str:
@@ -28,7 +30,7 @@ def feature_key(attribute: str, value: str) -> str:
 def value_keys(user: dict[str, list[str]], prefixes: list[KeyPrefixes]) -> list[str]:
     """The keys under which rules may name a user's values. `prefixes` has one entry for each attribute."""
     keys: list[str] = []
-    for (prefix, present, _), values in zip(prefixes, user.values()):
+    for (prefix, present, _, _, _), values in zip(prefixes, user.values()):
         keys.append(present)
         for value in values:
             keys.append(prefix + value)
@@ -45,14 +47,13 @@ def numbers_in(values: list[str]) -> list[float]:
 
 
 def constrain_user(
-    user: dict[str, list[str]], slots: list[int], ids: list[int], time: float
+    user: dict[str, list[str]], slots: list[int], ids: list[int], number_slots: list[int], numbers: list[float]
 ) -> tuple[list[int], list[int], list[float]]:
     """The user's fields of a `Constraint`.
 
-    `slots` has each attribute's slot in range tests, or -1. `ids` are those of the `value_keys` that rules name, and
-    are consumed.
+    `slots` has each attribute's slot in range tests, or -1. `ids` are those of the keys that rules name, and the
+    numbers are the time and any `TypedValues`. Those three are consumed.
     """
-    number_slots, numbers = [0], [time]
     for slot, values in zip(slots, user.values()):
         if slot >= 0:
             parsed = numbers_in(values)

@@ -16,10 +16,12 @@ class BloomIndex(nn.Module):
     list_offsets: Tensor
     list_codes: Tensor
     hashes: int
+    columns: int  # how many of `cells` are the catalog's columns. Spellings and points follow.
+    has_points: bool
 
     def forward(self, programs: Tensor, within: Tensor | None = None) -> Tensor:
         """The live items that pass the programs: int32 [B, any] -> int32 [B, NW]. `within` may be overwritten."""
         return filtered_items(programs, self.arrays(), within)
 
     def arrays(self) -> FilterArrays:
-        return FilterArrays(self.planes, self.cells, self.list_offsets, self.list_codes, self.hashes)
+        return FilterArrays(self.planes, self.cells, self.list_offsets, self.list_codes, self.hashes, self.has_points)

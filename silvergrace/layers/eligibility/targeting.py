@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
+from silvergrace.kernels.eligibility.targeting_circles import settle_circles
 from silvergrace.kernels.eligibility.targeting_gates import mark_gates
 from silvergrace.kernels.eligibility.targeting_ranges import mark_ranges
 from silvergrace.kernels.eligibility.targeting_sets import mark_sets
@@ -24,8 +25,8 @@ class Constraints(NamedTuple):
 class Targeting(nn.Module):
     """A circuit of facts: constant false, then `sets` set tests, the range tests, and the gates level by level.
 
-    The arrays are described by `mark_sets`, `mark_ranges` and `mark_gates`. `gate_starts` has a row for each level, and
-    `levels` says how many gates it has.
+    The last set tests are the circles. The arrays are described by `mark_sets`, `settle_circles`, `mark_ranges` and
+    `mark_gates`. `gate_starts` has a row for each level, and `levels` says how many gates it has.
     """
 
     sets: int
@@ -36,6 +37,7 @@ class Targeting(nn.Module):
     range_bounds: Tensor
     gate_starts: Tensor
     gate_literals: Tensor
+    circles: Tensor
 
     def forward(self, constraints: Constraints) -> Tensor:
         """The verdict of every fact, int32 [ceil(B / 32), facts], with one bit for each request."""
@@ -45,6 +47,7 @@ class Targeting(nn.Module):
         facts = self.postings.new_empty([(greatest(requests) + 31) // 32, first + sum(self.levels)])
         facts[:, :ranges].zero_()
         mark_sets(facts, constraints.values, self.posting_offsets, self.postings)
+        settle_circles(facts, ranges - self.circles.size(1), constraints.numbers, self.circles)
         mark_ranges(facts, ranges, constraints.number_slots, constraints.numbers, self.range_slots, self.range_bounds)
         for level, count in enumerate(self.levels):
             mark_gates(facts, requests, first, count, self.gate_starts[level], self.gate_literals)

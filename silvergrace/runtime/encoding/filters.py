@@ -9,8 +9,11 @@ import numpy as np
 
 from silvergrace.errors import InputError
 from silvergrace.layers.codec.filter_program import Fragment, assemble, constant
-from silvergrace.layers.codec.filter_rules import FilterColumn, FilterRules, column_prefix
-from silvergrace.rules.parser import Rule, Test, parse
+from silvergrace.layers.codec.filter_rules import FilterColumn, FilterRules, column_prefix, form_prefix
+from silvergrace.rules.comparisons import Test
+from silvergrace.rules.kinds import has_spellings, normal_form
+from silvergrace.rules.parser import Rule
+from silvergrace.rules.schema import parse_filter
 from silvergrace.runtime.encoding.numbers import SortedNumbers
 from silvergrace.runtime.encoding.parts import Cache, Part
 from silvergrace.runtime.encoding.text_index import TextIndex, joined
@@ -28,6 +31,7 @@ class FilterTables(FilterRules, Part):
 
     def __init__(self, layer: "FilterCompiler") -> None:
         self.names, self.size = layer.names, len(layer.numbers)  # no column has more codes than `size`
+        self.kinds = layer.kinds
         self._index = TextIndex(layer.values)
         self._columns = [FilterColumn(*fields) for fields in layer.columns.tolist()]
         self._numbers = layer.numbers.cpu().numpy()
@@ -35,11 +39,13 @@ class FilterTables(FilterRules, Part):
         self._tests = Cache[tuple[object, ...], Fragment](CACHED_TESTS)
 
     def codes(self, name: str, keys: list[str]) -> np.ndarray:
-        """Each key's code in the column (int32), or -1."""
+        """Each key's code in the cells that filters read (int32), or -1."""
         if name not in self.names:
             return np.full(len(keys), -1, np.int32)
         index = self.names.index(name)
-        prefix = column_prefix(index)
+        prefix, kind = column_prefix(index), self.kinds.get(name, "")
+        if has_spellings(kind):
+            prefix, keys = form_prefix(index), [normal_form(key, kind) for key in keys]
         return np.maximum(self._index.find([prefix + key for key in keys]) - self._columns[index].first, -1)
 
     def known_codes(self, column: int, keys: list[str]) -> np.ndarray:
@@ -48,8 +54,8 @@ class FilterTables(FilterRules, Part):
 
     def test(self, test: Test) -> Fragment:
         """Compiles a test. A filter that has never been seen is mostly made of tests that have."""
-        kind, name, negated, values, low, high = test
-        if len(values) > _MOST_CACHED_VALUES:
+        kind, name, negated, values, low, high, circle, _ = test
+        if len(values) > _MOST_CACHED_VALUES or circle:
             return self._test(test)
         if (found := self._tests.get(key := (kind, name, negated, low, high, *values))) is None:
             found = self._test(test)
@@ -62,6 +68,10 @@ class FilterTables(FilterRules, Part):
 
     def _read_values(self, keys: list[str]) -> list[int]:
         return self._index.known(keys).tolist()
+
+    def _read_key(self, value: int) -> str:
+        packed, offsets = self._index.strings()
+        return packed[offsets[value] : offsets[value + 1]].tobytes().decode()
 
     def _read_span(self, column: FilterColumn, low: float, high: float) -> tuple[int, int]:
         numbers = self._numbers[column.first : column.first + column.numbers]
@@ -117,7 +127,7 @@ class CatalogFilters:
         if (programs := self._cached.get((text, lenient))) is not None:
             return programs
         try:
-            rule, last = parse(text), self.segments[-1]
+            rule, last = parse_filter(text, self.segments[0].tables.kinds), self.segments[-1]
             programs = [array("i", one.program(rule, lenient or one is not last)) for one in self.segments]
         except InputError as error:
             raise InputError(f"field filter: {error}") from None

@@ -7,7 +7,7 @@ import numpy as np
 from silvergrace.catalog.feed import value_number
 from silvergrace.kernels.eligibility import bloom_program as layout
 from silvergrace.layers.codec.filter_program import Fragment, constant, instruction, join
-from silvergrace.rules.parser import Test
+from silvergrace.rules.comparisons import Test
 from silvergrace.runtime.encoding.parts import Part
 
 
@@ -28,6 +28,8 @@ class SortedNumbers(Part):
 
         if test.kind == "present":
             return span(0, count, known)
+        if test.kind == "circle":  # one number is no point
+            return constant(False)
         if test.kind == "in":
             codes = [-1] * test.negated + self._codes(test.values)  # as a null fails the negation too
             if not codes:

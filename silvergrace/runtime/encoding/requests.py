@@ -12,7 +12,7 @@ from silvergrace.layers.codec.fields import check_fields
 from silvergrace.layers.codec.plan import plan, wanted_cap
 from silvergrace.layers.codec.user_keys import split_values
 from silvergrace.request.parsing import DEFAULT_MODE, Request
-from silvergrace.rules.schema import check_user
+from silvergrace.rules.schema import check_fractions, check_user
 from silvergrace.runtime.encoding.filters import CatalogFilters, FilterPrograms
 from silvergrace.runtime.encoding.owners import excluded_owners, without_owners
 from silvergrace.runtime.encoding.packed import PackedRequest, pack
@@ -48,7 +48,7 @@ class RequestEncoding(Part):
         self.estimates = codec.estimates
         self.ids = TextIndex(codec.ids)
         self._former_ids = [] if codec.former_ids is None else [(TextIndex(codec.former_ids), codec.ids.size())]
-        self._users = UserValues(codec.constraints.values)
+        self._users = UserValues(codec.constraints)
         self._features = None if codec.features is None else FeatureIds(codec.features)
         former = 0 if codec.former_ids is None else codec.former_ids.size()
         self._prompts = None if codec.prompt is None else PromptEncoding(codec.prompt, former)
@@ -83,6 +83,8 @@ class RequestEncoding(Part):
             request = dataclasses.replace(request, user=split_values(request.user, self._marks))
         if self._declared:
             check_user(request.user, self._declared)
+            if request.fractions:
+                check_fractions(request.fractions, self._declared)
         return request
 
     def encode(self, request: Request, lenient: bool = False) -> PackedRequest:

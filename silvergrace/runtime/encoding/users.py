@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from silvergrace.layers.codec.packed_text import read_rows
+from silvergrace.layers.codec.typed_values import typed_values
 from silvergrace.layers.codec.user_keys import constrain_user, feature_key, key_prefixes, numbers_in, value_keys
+from silvergrace.rules.kinds import normal_forms
 from silvergrace.runtime.encoding.parts import Cache, Part
 from silvergrace.runtime.encoding.text_index import Keys, TextIndex, joined
 
 if TYPE_CHECKING:
+    from silvergrace.layers.codec.constraints import ConstraintEncoder
     from silvergrace.layers.codec.features import UserFeatures
-    from silvergrace.layers.codec.strings import ValueTable
 
 CACHED_NAMES = 1024
 
@@ -29,8 +31,9 @@ def user_keys(user: dict[str, list[str]]) -> Keys:
 class UserValues(Part):
     """Finds the ids of a user's values that one segment's rules name."""
 
-    def __init__(self, values: "ValueTable") -> None:
-        self._values = TextIndex(values)
+    def __init__(self, layer: "ConstraintEncoder") -> None:
+        self._values = TextIndex(layer.values)
+        self._typed = layer.typed_tests() if layer.kinds or layer.levels else None
         self._slots = Cache[str, int](CACHED_NAMES)
 
     def constrain(
@@ -41,7 +44,12 @@ class UserValues(Part):
         except KeyError:
             found = self._values.find([key_prefixes(name).numeric for name in user]).tolist()
             slots = list(map(self._slots.keep, user, found))
-        return constrain_user(user, slots, self._values.known(keys).tolist(), time)
+        ids = self._values.known(keys).tolist()
+        if self._typed is None:
+            return constrain_user(user, slots, ids, [0], [time])
+        typed = typed_values(user, self._typed)
+        ids += self._values.known(typed.keys).tolist()
+        return constrain_user(user, slots, ids, [0, *typed.number_slots], [time, *typed.numbers])
 
 
 class FeatureIds(Part):
@@ -50,11 +58,11 @@ class FeatureIds(Part):
     def __init__(self, features: "UserFeatures") -> None:
         self._vocabulary = _vocabulary(features)
         self._bands = {name: (features.first_band[name], edges) for name, edges in features.edges.items()}
-        self._capacity = features.capacity
+        self._capacity, self._kinds = features.capacity, features.kinds
 
     def find(self, user: dict[str, list[str]]) -> list[int]:
         features: set[int | None] = set()
-        for name, values in user.items():
+        for name, values in (user | normal_forms(user, self._kinds) if self._kinds else user).items():
             if bands := self._bands.get(name):
                 features.update([bands[0] + bisect_right(bands[1], one) for one in numbers_in(values)])
             if ids := self._vocabulary.get(name):

@@ -15,7 +15,7 @@ from silvergrace.errors import InputError
 from silvergrace.kernels.runtime.backend import running_on
 from silvergrace.publish.tables import read_items
 from tests.catalogs import Catalog, make_items, pad, set_bits
-from tests.random_rules import POOLS, Node, random_rule, random_user, verdict
+from tests.random_rules import POOLS, TYPED, TYPES, Node, kilometres, random_rule, random_user, verdict
 from tests.rule_cases import CASES
 
 SETTINGS = {
@@ -40,8 +40,9 @@ def way(request, device):
 
 @pytest.fixture
 def build(way, device):
-    def build(settings=None, **columns):
-        return Catalog(make_items(**columns), device, Config(filter=settings or FilterConfig()), way == "script")
+    def build(settings=None, types=None, **columns):
+        config = Config(filter=settings or FilterConfig(), user_attributes=types or {}, item_attributes=types or {})
+        return Catalog(make_items(**columns), device, config, way == "script")
 
     return build
 
@@ -59,20 +60,26 @@ def equals(name, value):
 
 
 @pytest.mark.parametrize(
-    ("way", "settings"),
-    [*itertools.product(["torch", "triton", "numba"], SETTINGS), ("script", "mixed")],
+    ("way", "settings", "typed"),
+    [
+        *itertools.product(["torch", "triton", "numba"], SETTINGS, [False]),
+        *itertools.product(["torch", "numba"], ["exact planes", "one plane"], [True]),
+        ("triton", "mixed", True),
+        *[("script", "mixed", typed) for typed in (False, True)],
+    ],
     indirect=["way"],
 )
-def test_random_catalogs_and_requests(build, way, settings):
-    rng = random.Random(settings)
+def test_random_catalogs_and_requests(build, way, device, settings, typed):
+    rng, pools = random.Random(settings), TYPED if typed else POOLS
     count = 200
-    rules = rng.choices([random_rule(rng) for _ in range(120)] + [None] * 30, k=count)
-    rows = [dict.fromkeys(POOLS) | random_user(rng) for _ in range(count)]
+    rules = rng.choices([random_rule(rng, pools=pools) for _ in range(120)] + [None] * 30, k=count)
+    rows = [dict.fromkeys(pools) | random_user(rng, pools) for _ in range(count)]
     flights = [(rng.choice([-math.inf, -math.inf, 1, 2]), rng.choice([3, 4, math.inf])) for _ in range(count)]
-    catalog = build(SETTINGS[settings], rules=[rule and rule.text for rule in rules], rows=rows, flights=flights)
+    texts = [rule and rule.text for rule in rules]
+    catalog = build(SETTINGS[settings], TYPES if typed else None, rules=texts, rows=rows, flights=flights)
     requests, expected = [], []
-    for _ in range(4 if way == "triton" else 70):
-        user, node, time = random_user(rng), random_rule(rng), rng.randint(0, 4)
+    for _ in range(4 if way == "triton" and device.type == "cpu" else 70):
+        user, node, time = random_user(rng, pools), random_rule(rng, pools=pools), rng.randint(0, 4)
         exclude = rng.choices(range(count), k=rng.randint(0, 20))
         requests.append({"user": user, "filter": node.text, "time": time, "exclude": exclude})
         expected.append(
@@ -86,6 +93,38 @@ def test_random_catalogs_and_requests(build, way, settings):
         )
     assert any(expected)
     assert catalog.eligible(requests, spare=3) == expected
+
+
+def somewhere_from(rng, centre, km):
+    """The place that far from `centre`, in a random direction."""
+    north, angle, bearing = math.radians(centre[0]), km / 6371.0088, rng.uniform(0, 2 * math.pi)
+    up, along = math.cos(angle), math.sin(angle) * math.cos(bearing)
+    x, y = up * math.cos(north) - along * math.sin(north), math.sin(angle) * math.sin(bearing)
+    z = up * math.sin(north) + along * math.cos(north)
+    east = (centre[1] + math.degrees(math.atan2(y, x)) + 180) % 360 - 180
+    return [round(math.degrees(math.atan2(z, math.hypot(x, y))), 9), round(east, 9)]
+
+
+def test_circles_of_every_size_are_right_to_a_metre(build, way, device):
+    rng = random.Random(0)
+    count = 3 if way == "triton" and device.type == "cpu" else 150
+    special = [[90, 0], [0, 180], [0, 0], [-90, 0], [0, -90], [45, 45], [-89.9999, -180]]
+    centres = [*special, *(somewhere_from(rng, [0, 0], rng.uniform(0, 20_000)) for _ in range(count))][:count]
+    radii = [
+        rng.choice([10 ** rng.uniform(-2, 4.3), 20_015.11]) if i % 9 == 0 else 10 ** rng.uniform(-2, 4.3)
+        for i in range(count)
+    ]
+    places = [
+        somewhere_from(rng, *circle) for c, r in zip(centres, radii) for circle in ((c, r - 0.001), (c, r + 0.001))
+    ]
+    texts = [f"DISTANCE(home, {north:.9f}, {east:.9f}) <= {km}" for (north, east), km in zip(centres, radii)]
+    inside = np.array([[kilometres(place, centre) <= km for centre, km in zip(centres, radii)] for place in places])
+    assert inside[::2].diagonal().all()
+    assert not inside[1::2].diagonal().any()
+    targeted = build(rules=texts).eligible([{"user": {"home": place}} for place in places])
+    assert targeted == [np.flatnonzero(row).tolist() for row in inside]
+    filtered = build(rows=[{"home": place} for place in places]).eligible([{"filter": text} for text in texts])
+    assert filtered == [np.flatnonzero(row).tolist() for row in inside.T]
 
 
 @also_scripted

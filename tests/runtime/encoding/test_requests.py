@@ -120,6 +120,7 @@ def test_random_requests_are_encoded_alike(world, codecs):
     rng, requests = random.Random(0), world.requests(seed=30, count=150)[0]
     requests = [untidy(rng, request) for request in requests]
     assert {name for request in requests for name in request} == {one.name for one in fields(Request)} - {
+        "fractions",
         "user_id",
         "prompt_ids",
     }

@@ -1,0 +1,16 @@
+"""The normal forms of a column's values, for the types that have several spellings of one."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from silvergrace.catalog.reader.cells import TEXT, replaced
+from silvergrace.rules.kinds import normal_form
+
+
+def forms_of(values: pa.LargeStringArray, kind: str) -> pa.LargeStringArray:
+    def one_by_one(some: pa.Array) -> pa.Array:
+        return pa.array([normal_form(value, kind) for value in some.to_pylist()], TEXT)
+
+    if kind == "caseless":
+        return replaced(pc.ascii_lower(values), pc.invert(pc.string_is_ascii(values)), one_by_one)
+    return one_by_one(values)
