@@ -9,7 +9,15 @@ import { latest, onChange, problem } from "./refresh.js";
 const OWNERS = ["campaign", "advertiser"];
 const TONES = { serving: "good", paused: "warn", withheld: "bad" };
 const EXAMPLES = { item: "An item's id", campaign: "A campaign's id", advertiser: "An advertiser's id", filter: "price < 20" };
-const COLUMNS = [["Item"], ["Status"], ["Belongs to", "owners"], ["Rule", "rule"], ["Flight"], ["Edits and attributes", "attributes"], ["Actions", "action"]];
+const COLUMNS = [
+  ["Item"],
+  ["Status"],
+  ["Belongs to", "owners"],
+  ["Rule", "rule"],
+  ["Flight"],
+  ["Edits and attributes", "attributes"],
+  ["Actions", "action"],
+];
 
 /** Returns a function that takes the answer of GET /catalog/{name}. `explain` takes an id. */
 export function startCatalog(model, explain) {
@@ -110,7 +118,7 @@ function row({ status, item, edited }, { model, explain, find, isPaused }) {
     [badge(status.replaceAll("_", " "), TONES[status]), holders.map(([kind]) => hint(`by its ${kind}`))],
     owners.length ? owners.map(link) : hint("None"),
     targeting ? el("div", { class: "scroll" }, literal(targeting)) : hint("Everyone"),
-    start || end ? [start && el("p", {}, `From ${moment(start, true)}`), end && el("p", {}, `Until ${moment(end, true)}`)] : hint("Always"),
+    start || end ? [edge("From", start), edge("Until", end)] : hint("Always"),
     [edited.length > 0 && el("p", {}, badge("edited", "accent"), " ", literal(edited.join(", "))), attributeList(id, attributes)],
     [
       own ? resumeButton(model, "item", id) : status !== "deleted" && pauseButton(model, "item", id),
@@ -119,8 +127,11 @@ function row({ status, item, edited }, { model, explain, find, isPaused }) {
   ];
 }
 
+const edge = (word, time) => time && el("p", {}, `${word} ${moment(time, true)}`);
+
 function attributeList(id, attributes) {
   const given = Object.entries(attributes).filter(([, value]) => value !== null);
-  const pair = ([name, value]) => [el("dt", {}, literal(name)), el("dd", {}, literal(typeof value === "string" ? value : JSON.stringify(value)))];
+  const spelt = (value) => (typeof value === "string" ? value : JSON.stringify(value));
+  const pair = ([name, value]) => [el("dt", {}, literal(name)), el("dd", {}, literal(spelt(value)))];
   return given.length > 0 && folded(plural(given.length, "attribute"), `Attributes of ${id}`, el("dl", {}, given.map(pair)));
 }

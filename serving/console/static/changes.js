@@ -4,9 +4,9 @@ import { button, byId, el, fill } from "./dom.js";
 import { plural } from "./format.js";
 import { announceChange } from "./refresh.js";
 
-const DOUBLE_TAP_MS = 500;
+const [DOUBLE_TAP_MS, DOUBLE_SEND_MS] = [500, 2000];
 
-const underWay = new Set();
+const underWay = new Map(); // when each change was sent
 let [questions, lastTap] = [0, -Infinity];
 
 // The first half of a double click may put another row's button, or a dialog's, under the second.
@@ -46,8 +46,8 @@ export function confirmed(question, effect, verb, details) {
  * `tell(reply)` gives the `text` that says what happened, and `warn` if that may not be what was meant.
  */
 export async function change(doing, send, tell) {
-  if (underWay.has(doing)) return false;
-  underWay.add(doing);
+  if (performance.now() - underWay.get(doing) < DOUBLE_SEND_MS) return false; // one that hangs may be sent again
+  underWay.set(doing, performance.now());
   for (const earlier of byId("changes").querySelectorAll(".done")) earlier.remove(); // this one may undo them
   const line = el("div", { class: "notice" }, el("p", {}, `${doing}…`));
   byId("changes").append(line);

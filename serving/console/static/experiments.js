@@ -72,12 +72,14 @@ function reportView({ model, experiment, status, problem, started, stopped, arms
     problem && notice(`Nobody is enrolled. ${problem}`, "warn"),
     ratio.flagged && notice(`Sample ratio mismatch (${pValue(ratio)}): some exposures are missing or extra.`, "bad"),
     dropped > 0 && notice(`${plural(dropped, "exposure")} could not be logged.`, "warn"),
-    metrics.length > 1 && el("div", { class: "summary verdict" }, el("h3", {}, "Verdict"), verdictBadge(analysis), hint(analysis.reason)),
+    metrics.length > 1 &&
+      el("div", { class: "summary verdict" }, el("h3", {}, "Verdict"), verdictBadge(analysis), hint(analysis.reason)),
     armsTable(arms, analysis),
     moved > 0 && hint(`The metrics leave out ${plural(moved, "user")} whom a change of weights moved.`),
     metrics.map((metric) => metricView(metric, primary, metrics.length === 1)),
     metrics.length
-      ? hint("The intervals hold however often you look. A true difference as large as “Could detect” would be found 4 times in 5 by now.")
+      ? hint("The intervals hold however often you look. ",
+          "A true difference as large as “Could detect” would be found 4 times in 5 by now.")
       : empty("No outcomes have been posted yet."),
   ];
 }

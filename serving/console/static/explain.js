@@ -27,7 +27,8 @@ export function startExplain(model) {
     fill(place, content);
   }
 
-  const show = (found) => settle(found ? view(model, found.asked, found.answer) : empty("Run a request above, and this is explained for it."));
+  const show = (found) =>
+    settle(found ? view(model, found.asked, found.answer) : empty("Run a request above, and this is explained for it."));
   const refresh = latest(read, show, (error) => settle(problem(error)));
   onSubmit(byId("explain"), () => ((id = byId("explain-id").value), refresh()));
 

@@ -19,7 +19,8 @@ export async function pause(model, kind, id) {
   await change(`Pausing ${what}`, () => send(model, "pause", kind, id), ({ matched }) => {
     if (matched === null) return { warn: true, text: `Paused ${what}. The model is restarting, so what that matches is not known.` };
     if (matched > 0) return { text: `Paused ${what}${kind === "item" ? "" : `, which has ${plural(matched, "item")}`}.` };
-    return { warn: true, text: `Nothing was stopped, as no item matches ${what}. Check the id. The pause is kept for items that come later.` };
+    const advice = "Check the id. The pause is kept for items that come later.";
+    return { warn: true, text: `Nothing was stopped, as no item matches ${what}. ${advice}` };
   });
 }
 
@@ -44,7 +45,8 @@ export const resumeButton = (model, kind, id, text = "Resume") => button(text, `
 
 /** Returns a function that shows the answer of GET /catalog/{name}. */
 export function startPauses(model) {
-  onSubmit(byId("pause"), ({ submitter }) => ({ pause, resume })[submitter.value](model, byId("pause-kind").value, byId("pause-id").value));
+  onSubmit(byId("pause"), ({ submitter }) =>
+    ({ pause, resume })[submitter.value](model, byId("pause-kind").value, byId("pause-id").value));
   return (overview) => fill(byId("paused"), paused(model, overview), Object.entries(overview.versions).map(withheld));
 }
 

@@ -10,7 +10,8 @@ const MOST_ARMS = 16;
 const DEFAULT = ["", "default"];
 
 const field = (label, control) => el("label", { class: "wide" }, label, control);
-const text = (name, value = "") => el("input", { name, value, required: "", maxlength: 128, autocomplete: "off", spellcheck: "false" });
+const text = (name, value = "") =>
+  el("input", { name, value, required: "", maxlength: 128, autocomplete: "off", spellcheck: "false" });
 const number = (name, value, max) => el("input", { name, value, required: "", type: "number", min: 0, max, step: "any" });
 
 const FIELDS = {
@@ -25,7 +26,8 @@ const FIELDS = {
 };
 
 const rows = (kind) => [...byId(`${kind}s`).children];
-const read = (kind) => rows(kind).map((row) => Object.fromEntries([...row.querySelectorAll("[name]")].map((one) => [one.name, one.value.trim()])));
+const read = (kind) =>
+  rows(kind).map((row) => Object.fromEntries([...row.querySelectorAll("[name]")].map((one) => [one.name, one.value.trim()])));
 
 /** Returns a function that takes the loaded versions. */
 export function startProposal(model) {
@@ -34,7 +36,9 @@ export function startProposal(model) {
   function arrange() {
     const [modes, versions] = [new Set(loaded.flatMap((one) => one.modes)), loaded.map((one) => one.modelVersion)];
     for (const [name, choices] of [["mode", [...modes]], ["version", versions]]) {
-      for (const select of byId("arms").querySelectorAll(`[name=${name}]`)) offer(select, [DEFAULT, ...choices.map((one) => [one, one])]);
+      for (const select of byId("arms").querySelectorAll(`[name=${name}]`)) {
+        offer(select, [DEFAULT, ...choices.map((one) => [one, one])]);
+      }
     }
     for (const kind of Object.keys(FIELDS)) {
       rows(kind).forEach((row, index) => {
@@ -53,7 +57,9 @@ export function startProposal(model) {
     return row;
   }
 
-  for (const kind of Object.keys(FIELDS)) byId(`add-${kind}`).addEventListener("click", () => add(kind).querySelector("input").focus());
+  for (const kind of Object.keys(FIELDS)) {
+    byId(`add-${kind}`).addEventListener("click", () => add(kind).querySelector("input").focus());
+  }
   for (const name of ["control", "treatment"]) add("arm", name);
   onSubmit(byId("proposal"), () => start(model));
   return (versions) => ((loaded = versions), arrange());
@@ -69,7 +75,8 @@ function byName(kind, value) {
 
 function proposed() {
   return {
-    arms: read("arm").map(({ name, weight, mode, version }) => ({ name, weight: Number(weight), mode: mode || null, version: version || null })),
+    arms: read("arm").map(({ name, weight, mode, version }) =>
+      ({ name, weight: Number(weight), mode: mode || null, version: version || null })),
     ratios: byName("ratio", ({ numerator, denominator }) => [numerator, denominator]),
     caps: byName("cap", ({ quantile }) => Number(quantile)),
     primary: byId("primary").value.trim() || null,
@@ -80,7 +87,9 @@ async function start(model) {
   const name = byId("experiment-name").value.trim();
   let proposal;
   try {
-    if (!/^[A-Za-z0-9_][\w.+-]*$/.test(name)) throw new Error(`“${name}” cannot name an experiment. Use ASCII letters, digits and _ . + -`);
+    if (!/^[A-Za-z0-9_][\w.+-]*$/.test(name)) { // it goes in a path, whose slashes a proxy may decode
+      throw new Error(`“${name}” cannot name an experiment. Use ASCII letters, digits and _ . + -`);
+    }
     proposal = proposed();
   } catch (error) {
     return fill(byId("proposal-problem"), notice(error.message, "bad"));
@@ -88,7 +97,8 @@ async function start(model) {
   fill(byId("proposal-problem"));
   const total = sum(proposal.arms.map(({ weight }) => weight));
   const shares = proposal.arms.map((arm) => `${percent(arm.weight / total)} to “${arm.name}”`).join(", ");
-  if (!(await confirmed(`Start experiment “${name}”?`, `Requests that have a user_id are split at once: ${shares}.`, "Start"))) return;
+  const effect = `Requests that have a user_id are split at once: ${shares}.`;
+  if (!(await confirmed(`Start experiment “${name}”?`, effect, "Start"))) return;
   const send = () => call("PUT", route`experiments/${model}/${name}`, JSON.stringify(proposal));
   if (await change(`Starting “${name}”`, send, () => ({ text: `Started “${name}”.` }))) {
     byId("new-experiment").open = false;

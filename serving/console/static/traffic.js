@@ -67,7 +67,7 @@ function draw(history, model) {
   const since = `${when(history.hour)} UTC${history.hour.seconds < 3600 ? ", when this host started" : ""}`;
   fill(byId("statuses"), !statuses.length ? empty(`No calls since ${since}.`) : [
     byStatus(history, statuses),
-    hint(`The charts show each minute since ${since}. Each has its own scale.`),
+    hint(`The charts show each minute since ${since}. Each has its own scale, and the pale minute is not over.`),
     folded("Each minute in figures", "Each minute in figures", byMinute(history.minutes, steps, statuses)),
   ]);
 }
@@ -108,7 +108,8 @@ function bars(minutes, status) {
   const bar = ([x, share], index) => {
     const height = Math.max(share, 0.1); // one error must show beside a thousand
     const title = svg("title", {}, `${when(minutes[index])} UTC: ${count(calls[index])}`);
-    return share > 0 && svg("rect", { x: x + 0.1, y: 1 - height, width: 0.8, height }, title);
+    const style = index === calls.length - 1 && "unfinished"; // or it would look like a fall
+    return share > 0 && svg("rect", { class: style, x: x + 0.1, y: 1 - height, width: 0.8, height }, title);
   };
   return chart(calls, tone(status), (points) => points.map(bar));
 }

@@ -62,10 +62,10 @@ function edits({ edits_held: held, edits_overridden: overridden }) {
 const runningOn = async (model) => (await listExperiments(model)).find(({ stopped }) => !stopped);
 
 async function unload(model, version) {
-  const effect = "It frees its memory, and requests that name it get 404. Its file stays, but switching to it will have to load it first.";
+  const effect = "Its memory is freed, and requests that name it get 404. Its file stays, but a switch must then load it.";
   const details = runningOn(model).then((running) =>
     running?.arms.some((arm) => arm.version === version) &&
-    notice(`Experiment “${running.experiment}” has an arm on this version, so the host will refuse. Stop the experiment first.`, "warn"));
+    notice(`Experiment “${running.experiment}” has an arm on this version. Stop the experiment first.`, "warn"));
   if (!(await confirmed(`Unload version ${version} of ${model}?`, effect, "Unload", details))) return;
   const send = () => call("DELETE", route`models/${model}/${version}`);
   await change(`Unloading version ${version}`, send, () => ({ text: `Version ${version} is unloaded.` }));
@@ -86,9 +86,9 @@ async function fateOfExperiment(model, version) {
   const following = running.arms.filter((arm) => !arm.version);
   const named = (arms) => `${arms.length === 1 ? "arm" : "arms"} ${arms.map(({ name }) => `“${name}”`).join(", ")}`;
   const unserved = following.filter(({ mode }) => mode && modes && !modes.includes(mode));
-  const subject = `Experiment “${running.experiment}”`;
-  if (unserved.length) return notice(`${subject} will be suspended, as version ${version} lacks the mode of ${named(unserved)}.`, "warn");
-  if (!following.length) return notice(`${subject} goes on, and its users stay on the versions that its arms name.`, "warn");
+  const fate = (text) => notice(`Experiment “${running.experiment}” ${text}`, "warn");
+  if (unserved.length) return fate(`will be suspended, as version ${version} lacks the mode of ${named(unserved)}.`);
+  if (!following.length) return fate("goes on, and its users stay on the versions that its arms name.");
   const risk = !modes && following.some(({ mode }) => mode) ? " It will be suspended if that version lacks an arm's mode." : "";
-  return notice(`${subject} goes on, but ${named(following)} will move to version ${version}, so its results will mix two versions.${risk}`, "warn");
+  return fate(`goes on, but ${named(following)} will move to version ${version}, so its results will mix two versions.${risk}`);
 }

@@ -1,5 +1,4 @@
 import http.client
-import json
 import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -34,10 +33,9 @@ def call_slowly(host):
     """Takes longer than the last bucket of latency, by holding back its body."""
 
     def body():
-        for piece in json.dumps({"k": 1, "mode": "ann", "filter": ""})[:-1].split(","):
-            yield f"{piece},".encode()
-            time.sleep(4.5)
-        yield b'"rank": true}'
+        yield b"{"
+        time.sleep(13)
+        yield b"}"
 
     with closing(http.client.HTTPConnection(host.addresses["inference"], timeout=240)) as connection:
         connection.request("POST", "/predictions/ads", body())

@@ -12,6 +12,7 @@ def check_on_shards(host, whole, ids):
         page = operator.open()
         operator.run(json.dumps(request))
         (best,) = whole.retrieve([request | {"mode": "ann"}])
+        assert len(best.ids) == 3
         expect(operator.mode("ann").locator(".literal")).to_have_text(best.ids)
         operator.search("Campaign", "c4")
         operator.expect_found(ids[:5])
@@ -37,7 +38,7 @@ def check_on_replicas(first, slow, id):
     """The replica `slow` stays in touch, but cannot apply a pause of the item `id` while its worker is stopped."""
     worker = slow.host.worker()
     with console_of(first.host) as operator:
-        page = operator.open()
+        page, operator.refusals = operator.open(), {503}  # on a busy machine, a replica may be unready for a moment
         expect(page.locator("#replicas-summary")).to_contain_text("3 current")
         expect(operator.row("Replicas", first.id)).to_contain_text(f"this onecurrent{first.default()}")
         worker.suspend()

@@ -38,7 +38,8 @@ def send_traffic(host, requests, done):
         if rng.random() < 0.01:
             host.predict({"k": 0})
         arm = host.predict(rng.choice(requests) | {"user_id": user}).json["arm"]
-        values = {"impressions": 5, "clicks": sum(rng.random() < CLICK_RATES[arm] for _ in range(5))}
+        seen = rng.randint(3, 7)
+        values = {"impressions": seen, "clicks": sum(rng.random() < CLICK_RATES[arm] for _ in range(seen))}
         outcomes = [{"user_id": user, "metric": metric, "value": value} for metric, value in values.items()]
         host.manage("POST", f"{EXPERIMENT}/outcomes", body={"outcomes": outcomes})
 

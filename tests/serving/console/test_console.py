@@ -12,6 +12,7 @@ from tests.serving.console.panels.catalog import *
 from tests.serving.console.panels.experiments import *
 from tests.serving.console.panels.page import *
 from tests.serving.console.panels.pauses import *
+from tests.serving.console.panels.replicas import *
 from tests.serving.console.panels.requests import *
 from tests.serving.console.panels.traffic import *
 from tests.serving.console.panels.versions import *

@@ -23,7 +23,7 @@ def test_a_page_shows_what_came_before_it_was_opened(operator, host):
     shares = 1 - responses["200"] / sum(responses.values()), version["results"] / version["wanted"]
     traffic = operator.panel("Traffic")
     expect(traffic.locator(".figure")).to_contain_text([re.compile(r"\d ms"), *(f"{one:.1%}" for one in shares)])
-    expect(traffic).to_contain_text("p99 over 10 s; 1 over 10 s")
+    expect(traffic).to_contain_text(f"p99 over 10 s; {totals['slower']} over 10 s")
 
 
 def test_an_incident_is_shown_in_its_minute(operator):
