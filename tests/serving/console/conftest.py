@@ -51,9 +51,9 @@ def tab(host):
 
 @pytest.fixture
 def operator(tab, host):
-    tab.reset()
     if not tab.page.url.startswith(tab.url):
-        tab.open()
+        tab.open().locator("#unlock:visible, #panels:visible").wait_for()
+    tab.reset()
     tab.page.evaluate("(token) => (sessionStorage.clear(), sessionStorage.setItem('token', token))", TOKEN)
     yield tab
     tab.page.unroute_all()
