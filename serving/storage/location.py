@@ -8,7 +8,13 @@ from pathlib import Path
 from silvergrace.errors import InputError
 
 _FORM = "postgresql://user@host:port/database"
-_ADDRESS = re.compile(r"[A-Za-z][\w+.:-]*://|postgres(ql)?:/|\w+=\S*\s+\w+=")  # not a folder, though it could be one
+# What is not taken for a folder, though it could be one: its host would lack the pauses, and show the password.
+_ADDRESS = re.compile(
+    r"://|password\s*=|^[^\w/]*postgres(ql)?(:|//)|^[^/:]*:[^/]*@"
+    r"|^[^\w/]*(host|hostaddr|port|dbname|user|service|sslmode)\s*=\s*\S*\s+\w+\s*=",
+    re.IGNORECASE,
+)
+_PASSWORD = re.compile(r"password\s*=", re.IGNORECASE)
 _HOST = r"(\[[^]@]*\]|[^:@/?,\[]*)(:[0-9]*)?"
 # libpq ends the password at the first @ or /. If that is a part of it, its messages quote the rest as a host or a port.
 _URL = re.compile(
@@ -35,12 +41,15 @@ def parse_location(given: str | bytes | Location) -> Location:
     """Reads what `--state` was given. Its errors quote nothing, as that may hold a password."""
     if isinstance(given, DatabaseUrl):
         return given
-    if not _ADDRESS.match(text := os.fsdecode(given)):
+    if not (text := os.fsdecode(given)).strip():  # as from a variable that is not set
+        raise InputError(f"the state is empty. Give a folder, or a URL of the form {_FORM}.")
+    if not _ADDRESS.search(text):
         return Path(text)
-    if not text.isprintable() or not (match := _URL.fullmatch(text)):
+    match = _URL.fullmatch(text)
+    if not match or not text.isprintable() or _PASSWORD.search(text, 0, match.end("place")):
         raise InputError(
-            f"the state is neither a folder nor a URL of the form {_FORM}. In a password or a parameter, write @ as "
-            "%40, / as %2F and % as %25, or give the password in PGPASSWORD."
+            f"the state is neither a folder nor a URL of the form {_FORM}, with no quotes or spaces around it. In a "
+            "password or a parameter, write @ as %40, / as %2F and % as %25, or give the password in PGPASSWORD."
         )
     return DatabaseUrl(text, f"{match['scheme']}{match['user'] + '@' if match['user'] else ''}{match['place']}")
 

@@ -24,7 +24,9 @@ def test_a_url_is_shown_without_its_password(url, shown):
     assert (str(location), repr(location), parse_location(encode_location(location)).secret) == (shown, shown, url)
 
 
-@pytest.mark.parametrize("folder", ["state", "/a/host=b/postgres", "postgres", "a:b", "\udce9tat"])
+@pytest.mark.parametrize(
+    "folder", ["state", "/a/host=b/postgres", "postgres", "a:b", "env=prod zone=a", "/postgres//a:b@c", "\udce9tat"]
+)
 def test_anything_else_is_a_folder(folder):
     assert parse_location(encode_location(parse_location(folder))) == Path(folder)
 
@@ -42,6 +44,17 @@ def test_anything_else_is_a_folder(folder):
         "postgresql+psycopg://ads:s3cret@127.0.0.1/ads",
         "mysql://ads:s3cret@127.0.0.1/ads",
         "host=127.0.0.1 password=s3cret",
+        "host = 127.0.0.1 dbname = s3c",
+        "Host=127.0.0.1;Password=s3cret",
+        " postgresql://ads:s3cret@127.0.0.1/ads",
+        '"postgresql://ads:s3cret@127.0.0.1/ads"',
+        "\ufeffpostgresql://ads:s3cret@127.0.0.1/ads",
+        "STATE=postgresql://ads:s3cret@127.0.0.1/ads",
+        "postgresql//ads:s3cret@127.0.0.1/ads",
+        "ads:s3cret@127.0.0.1/ads",
+        "postgresql://127.0.0.1/ads&password=s3cret",
+        "postgresql://127.0.0.1:1?password=s3cret@127.0.0.1",
+        "",
     ],
 )
 def test_a_wrong_url_is_refused_without_being_quoted_or_made_a_folder(text, tmp_path, monkeypatch):
