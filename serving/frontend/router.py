@@ -27,9 +27,7 @@ class Routes(Command[None]):
 
     models: dict[str, ModelRoutes]
     starting: bool = False
-    ready_until: float = (
-        math.inf
-    )  # by `uptime`. After that, other replicas may stop an ad without waiting for this one.
+    ready_until: float = math.inf  # by `uptime`. Later, other replicas may stop an ad without waiting for this one.
 
 
 class Router:
@@ -44,8 +42,11 @@ class Router:
     @property
     def ready(self) -> bool:
         """Whether every model's default version answers."""
-        defaults = [self._clients[model.workers[model.default]] for model in self._models.values()]
-        return not self._starting and uptime() < self._ready_until and all(client.ready for client in defaults)
+        answering = (
+            self._clients[model.workers[model.default]].ready and model.default not in model.unpausable
+            for model in self._models.values()
+        )
+        return not self._starting and uptime() < self._ready_until and all(answering)
 
     async def apply(self, routes: Routes) -> None:
         clients = {}
@@ -84,6 +85,7 @@ class Router:
             )
         if (address := model.workers.get(version or model.default)) is None:
             raise HttpError(404, f"Version {shown(version)} is not loaded. These are: {', '.join(model.workers)}.")
-        if version and (column := model.unpausable.get(version)):
-            raise HttpError(409, f"Version {version} has no column {column}, which pauses name, so it cannot serve.")
+        if column := model.unpausable.get(version := version or model.default):
+            status = 503 if version == model.default else 409  # another replica has a default that can
+            raise HttpError(status, f"Version {version} has no column {column}, which pauses name, so it cannot serve.")
         return self._clients[address]

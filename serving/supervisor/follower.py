@@ -33,9 +33,8 @@ class Follower:
     def describe(self) -> Status:
         versions = self._versions
         defaults = {name: versions.default(name) for name in versions.workers}
-        ready = not versions.missing() and all(versions.find(name).ready for name in defaults)
         warm = [versions.describe(key) for key, worker in versions.warm.items() if worker.ready]
-        return Status(ready, {}, defaults, warm, {}, dict(self._refusals))
+        return Status(versions.can_serve(), {}, defaults, warm, {}, dict(self._refusals))
 
     def extend(self, until: float) -> Awaitable[object]:
         return asyncio.gather(*(front_end.extend(until) for front_end in self._versions.front_ends))

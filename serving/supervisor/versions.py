@@ -86,6 +86,12 @@ class Versions:
         defaults = [(name, self.choices.default(name)) for name in self._served if self.are_shared]
         return [(name, version) for name, version in defaults if version and (name, version) not in self.warm]
 
+    def can_serve(self) -> bool:
+        """Whether each model's default is warm, and can apply the pauses."""
+        return not self.missing() and all(
+            self.find(name).ready and self.default(name) not in self._unpausable(name) for name in self.workers
+        )
+
     def check_current(self, name: str) -> None:
         if name in dict(self.missing()):
             raise HttpError(503, "This replica has not loaded the default version yet. Try another.")
@@ -199,8 +205,12 @@ class Versions:
             await self.coordinators[name].settle()
 
     def _unpausable(self, name: str) -> dict[str, str]:
-        others = [version for version in self.workers.get(name, ()) if version != self.default(name)]
-        return self.coordinators[name].pauses.unpausable(others) if others else {}
+        """The default is among them only if another replica, with another default, took the pause."""
+        if name not in self.workers:
+            return {}
+        pauses, default = self.coordinators[name].pauses, self.default(name)
+        others = [version for version in self.workers[name] if version != default]
+        return pauses.unpausable(others) | pauses.unpausable([default], strict=False)
 
     def _experiment(self, name: str) -> Experiment | None:
         """The running experiment, if all its arms can be served. Users who came only to some would bias it."""
