@@ -19,6 +19,7 @@ from silvergrace.serving.storage.model_repository import parse_url, version_orde
 from silvergrace.serving.supervisor.catalog_routes import CatalogRoutes
 from silvergrace.serving.supervisor.children import RESTARTS
 from silvergrace.serving.supervisor.experiment_routes import ExperimentRoutes
+from silvergrace.serving.supervisor.replica_metrics import ReplicaMetrics
 from silvergrace.serving.supervisor.replica_status import ReplicaList
 from silvergrace.serving.supervisor.replicas import Replicas
 from silvergrace.serving.supervisor.rollouts import Rollouts
@@ -52,19 +53,22 @@ def management_application(versions: Versions, replicas: Replicas, results: Expe
     return app
 
 
-def metrics_application() -> web.Application:
+def metrics_application(replicas: Replicas) -> web.Application:
     tokens = access.tokens(access.INFERENCE_TOKEN, access.MANAGEMENT_TOKEN)
-    routes = routes_of("silvergrace metrics", MetricsRoutes())
+    routes = routes_of("silvergrace metrics", MetricsRoutes(replicas))
     return application(routes, lambda request, _: access.check_token(request, tokens))
 
 
 class MetricsRoutes:
     """The handler of the metrics port."""
 
+    def __init__(self, replicas: Replicas) -> None:
+        self._own = RESTARTS, ReplicaMetrics(replicas)
+
     @route("GET", "/metrics")
     async def scrape(self, request: web.Request) -> web.Response:
         """Prometheus's text format."""
-        text = await asyncio.to_thread(generate_latest, CHILDREN) + generate_latest(RESTARTS)
+        text = await asyncio.to_thread(generate_latest, CHILDREN) + b"".join(map(generate_latest, self._own))
         return web.Response(body=text, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 
 

@@ -113,7 +113,7 @@ async def _start(settings: Settings, ranks: RankRegistry | None, stack: contextl
         stack.push_async_callback(stop)
     stack.push_async_callback(_drain, front_ends, listeners)
     await asyncio.gather(*(front_end.start() for front_end in front_ends))
-    stack.push_async_callback((await start_server(metrics_application(), metrics)).cleanup)
+    stack.push_async_callback((await start_server(metrics_application(replicas), metrics)).cleanup)
     await asyncio.gather(Startup(versions, replicas).run(), asyncio.to_thread(upsert_body.warm))
     await replicas.join(follower)
     app = management_application(versions, replicas, experiment_store)

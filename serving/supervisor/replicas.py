@@ -75,6 +75,11 @@ class Replicas:
         """The others that may be serving."""
         return [one for one in self.others if one.contact.live]
 
+    def progress(self) -> tuple[bool, int, float]:
+        """Whether this host serves, its lag at the last look, and the seconds since its last check-in."""
+        lag = sum(max(0, number - max(0, self._applied[partition])) for partition, number in self._numbers.items())
+        return self._sent.ready and uptime() < self._ready_until, lag, uptime() - self._checked_in
+
     def proposed(self) -> dict[str, WarmVersion]:
         """What the others ask all to warm."""
         return {id: one for replica in self.live for id, one in replica.status.proposals.items()}

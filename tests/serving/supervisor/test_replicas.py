@@ -11,6 +11,7 @@ from silvergrace.serving.storage.interface import EDITS, FOLLOWED, PAUSES, STATE
 from silvergrace.serving.storage.postgres.reader import PostgresReader
 from silvergrace.serving.storage.state import State
 from silvergrace.serving.supervisor import replicas
+from silvergrace.serving.supervisor.replica_metrics import ReplicaMetrics
 from silvergrace.serving.supervisor.replica_status import Status, WarmVersion
 
 VERSION = WarmVersion("ads", "2", "abc", 0)
@@ -38,6 +39,10 @@ class Member:
         await self.state.commit(partition, lambda database: None)
         return await self.replicas.behind(partition, began=uptime())
 
+    def metrics(self):
+        families = ReplicaMetrics(self.replicas).collect()
+        return {one.name.removeprefix("silvergrace_replica_"): one.samples[0].value for one in families}
+
     async def looks(self, count=3):
         for _ in range(count):
             await self.replicas._look_after(self.replicas._looks)
@@ -50,6 +55,7 @@ async def joined(*urls, max_stale=60):
         for member in members:
             stack.callback(member.state.close)
             stack.push_async_callback(member.replicas.leave)
+            assert member.metrics() == {"ready": 0}
             await member.replicas.join(member)
         yield members
 
@@ -76,6 +82,7 @@ def test_a_replica_serves_through_a_long_edit_but_not_past_a_pause_that_it_lacks
             await slow.looks(6)
             assert slow.until < paused + 60
             assert {one.lag for one in (await first.replicas.report()).replicas if not one.this} == {2}
+            assert (slow.metrics()["lag"], slow.metrics()["ready"]) == (2, 1)
             slow.gates[PAUSES].set()
             await until(lambda: slow.until > paused + 60)
 
@@ -90,6 +97,7 @@ def test_a_replica_that_was_not_waited_for_serves_only_once_it_has_caught_up(dat
             await first.looks(1)
             await until(lambda: not first.replicas.live)
             assert (await first.change(EDITS), away.until < uptime()) == ([], True)
+            assert (away.metrics()["ready"], away.metrics()["silent_seconds"] > 0.5) == (0, True)
             proxy.refusing, before = False, away.until
             await away.looks()
             assert away.until == before
