@@ -30,9 +30,12 @@ _IDS_AT_ONCE = 500  # in a query
 _MERGED_BYTES, _MERGED_PER_BYTE = 16 * 2**20, 8  # of pages after one call, and for each byte that it added
 _LAST_WRITTEN = """
 SELECT coalesce(max(at), 0) FROM (
-    SELECT max(at) AS at FROM edits WHERE model = ? UNION ALL SELECT max(at) FROM number_edits WHERE model = ?
+    SELECT max(at) AS at FROM edits WHERE model = ? AND at > 0
+    UNION ALL SELECT max(at) FROM number_edits WHERE model = ?
 ) AS tables
 """
+# For `item_id IN`, PostgreSQL reads all of a model's edits until it has analysed a table that has grown.
+_EDIT_OF = "SELECT edit FROM edits WHERE model = ? AND item_id = column1"
 _CONCERNING = "FROM edits WHERE model = ? AND at > ? AND (at > ? OR settled IS NULL OR settled >= ?)"
 _WRITE_EDIT = """
 INSERT INTO edits VALUES (?, ?, ?, ?, ?)
@@ -59,8 +62,8 @@ def _stored(database: Connection, name: str, ids: Sequence[str]) -> dict[str, Ed
     found: dict[str, Edit] = {}
     for first in range(0, len(ids), _IDS_AT_ONCE):
         some = ids[first : first + _IDS_AT_ONCE]
-        query = f"SELECT item_id, edit FROM edits WHERE model = ? AND item_id IN ({', '.join('?' * len(some))})"
-        found |= {id: _edits.decode(text) for id, text in database.execute(query, (name, *some))}
+        query = f"SELECT column1, ({_EDIT_OF}) FROM (VALUES {', '.join(['(?)'] * len(some))}) AS ids"
+        found |= {id: _edits.decode(text) for id, text in database.execute(query, (name, *some)) if text is not None}
     return found
 
 

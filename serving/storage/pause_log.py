@@ -4,7 +4,7 @@ The log is short. One who has fallen behind it reads all the pauses again.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -67,19 +67,28 @@ def _paused(database: Connection, name: str, most: int | None = None) -> Names:
     return Names(*([id for (id,) in database.execute(query, (name, field))] for field in Names._fields))
 
 
-def _chunks(name: str, names: Names) -> Iterator[tuple[str, tuple[str, ...]]]:
-    """The end of a query for some of the names at a time, with its values. The second of those is the field."""
-    for field, ids in names._asdict().items():
+def _chunks(names: Names) -> Iterator[tuple[str, list[str]]]:
+    """Some of a field's ids at a time, in order."""
+    for field, ids in zip(Names._fields, map(sorted, names)):
         for first in range(0, len(ids), _IDS_AT_ONCE):
-            some = ids[first : first + _IDS_AT_ONCE]
-            yield f"{_WHERE} AND id IN ({', '.join('?' * len(some))})", (name, field, *some)
+            yield field, ids[first : first + _IDS_AT_ONCE]
+
+
+def _run_on(database: Connection, verb: str, name: str, field: str, ids: list[str]) -> Any:
+    """Runs a statement on the pauses of a chunk.
+
+    Until PostgreSQL has analysed a table that has grown, it reads all of a field for each list of ids. The range
+    makes that one pass for all the chunks.
+    """
+    query = f"{verb} {_WHERE} AND id BETWEEN ? AND ? AND id IN ({', '.join('?' * len(ids))})"
+    return database.execute(query, (name, field, ids[0], ids[-1], *ids))
 
 
 def _among(database: Connection, name: str, names: Names) -> Names:
     """Those of the names that are paused."""
     found = {field: set[str]() for field in Names._fields}
-    for where, values in _chunks(name, names):
-        found[values[1]].update(id for (id,) in database.execute(f"SELECT id {where}", values))
+    for field, ids in _chunks(names):
+        found[field].update(id for (id,) in _run_on(database, "SELECT id", name, field, ids))
     return names.without(names.without(found.values()))
 
 
@@ -120,9 +129,11 @@ class PauseLog:
         """Stores pauses. `judge` runs in the transaction. It may refuse, and gives the default table's columns."""
 
         def write(database: Connection) -> PauseChanges:
-            name, listed, fields = self.name, judge(), names._asdict().items()
-            rows = ((name, field, id, int(field.removesuffix("s") in listed)) for field, ids in fields for id in ids)
-            database.executemany("INSERT INTO pauses VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", rows)
+            listed = judge()
+            for field, ids in _chunks(names):  # all other pauses wait, and a statement for each id is much slower
+                rows = f"SELECT ?, ?, column1, ? FROM (VALUES {', '.join(['(?)'] * len(ids))}) AS ids WHERE true"
+                values = self.name, field, int(field.removesuffix("s") in listed), *ids
+                database.execute(f"INSERT INTO pauses {rows} ON CONFLICT DO NOTHING", values)
             return self._append(database, names, True)
 
         return self._note(await self._state.commit(PAUSES, write))
@@ -132,8 +143,8 @@ class PauseLog:
 
         def write(database: Connection) -> tuple[Names, PauseChanges]:
             lifted = _among(database, self.name, names)
-            for where, values in _chunks(self.name, lifted):
-                database.execute(f"DELETE {where}", values)
+            for field, ids in _chunks(lifted):
+                _run_on(database, "DELETE", self.name, field, ids)
             return lifted, self._append(database, lifted, False)
 
         lifted, changes = await self._state.commit(PAUSES, write)

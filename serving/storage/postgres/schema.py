@@ -27,6 +27,8 @@ _UNCOMPRESSED = """
 ALTER TABLE number_edits ALTER records SET STORAGE EXTERNAL, ALTER ids SET STORAGE EXTERNAL,
     ALTER replaced SET STORAGE EXTERNAL;
 """
+# Being partial, it serves only queries by time. A model that the statistics lack would be searched for ids through it.
+_BY_TIME = "DROP INDEX edits_by_time; CREATE INDEX edits_by_time ON edits (model, at) WHERE at > 0;"
 _RELATIONS = "SELECT relname::text FROM pg_class WHERE relnamespace = to_regnamespace('silvergrace') ORDER BY 1"
 
 
@@ -56,7 +58,7 @@ def make(database: Queries) -> None:
     """Makes the tables, within the open transaction."""
     if database.execute("SELECT to_regnamespace('silvergrace') IS NULL").fetchone()[0]:
         database.run("CREATE SCHEMA silvergrace")  # IF NOT EXISTS needs the right to make one, even if it exists
-    database.run(_statements() + _UNCOMPRESSED)
+    database.run(_statements() + _UNCOMPRESSED + _BY_TIME)
     state = secrets.token_hex(8)
     heads = [(partition, SCHEMA_VERSION, state, b"") for partition in PARTITIONS]
     database.executemany("INSERT INTO commits VALUES (?, ?, ?, 0, ?)", heads)

@@ -128,6 +128,8 @@ class PostgresStorage(PostgresReader, Storage):
                 if must_exist:
                     raise self._absent()
                 schema.make(database)
+            elif not must_exist:  # or hosts that are only ever killed would pile up
+                database.execute(f"DELETE FROM replicas WHERE NOT {_LISTED}")
             database.run("COMMIT")
             self._history.check(database)
 

@@ -9,6 +9,7 @@ import pytest
 from silvergrace import InputError
 from silvergrace.live.pauses import Names
 from silvergrace.serving.limits import HttpError
+from silvergrace.serving.storage import edit_log, pause_log
 from silvergrace.serving.storage.edit_log import read_edits
 from silvergrace.serving.storage.interface import PAUSES, STATE
 from silvergrace.serving.storage.pause_log import PauseLog, pauses_since
@@ -39,6 +40,39 @@ def test_replicas_that_start_at_once_make_one_state_beside_other_tables(postgres
         list(pool.map(pause, states * 3, "abcdefghijkl"))
     assert (paused(states[0]), states[0].storage.number(PAUSES)) == (list("abcdefghijkl"), 12)
     assert postgres.execute("SELECT * FROM public.pauses", database_url) == [(7,)]
+
+
+def test_a_start_forgets_the_replicas_that_died_long_ago(postgres, database_url, opened):
+    storage = opened(database_url).storage
+    for id in ("dead", "live"):
+        storage.check_in(id, 30, b"")
+    postgres.execute("UPDATE silvergrace.replicas SET contact = '2000-01-01' WHERE id = 'dead'", database_url)
+    opened(database_url)
+    assert postgres.execute("SELECT id FROM silvergrace.replicas", database_url) == [("live",)]
+
+
+def test_many_ids_are_found_in_one_pass_whatever_the_statistics_say(database_url, opened, monkeypatch):
+    monkeypatch.setattr(pause_log, "_IDS_AT_ONCE", 100)
+    monkeypatch.setattr(edit_log, "_IDS_AT_ONCE", 100)
+    count, ids = 5000, [str(number) for number in range(1, 5000, 5)]
+    rows = f"FROM generate_series(1, {count}) AS id"
+    read = "SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class WHERE relname ~ '^(edits|pauses)'"
+    with opened(database_url).transaction(PAUSES) as database:
+
+        def cost(call, *arguments):
+            (before,), found = database.execute(read).fetchone(), call(database, *arguments)
+            return found, database.execute(read).fetchone()[0] - before
+
+        for model in ("unanalysed", "absent from the statistics"):
+            database.execute(f"INSERT INTO pauses SELECT ?, 'item_ids', id, 0 {rows}", (model,))
+            database.execute(f"INSERT INTO edits SELECT ?, id, id / 1000 + 1, NULL, '{{}}' {rows}", (model,))
+            paused, for_pauses = cost(pause_log._among, model, Names(ids, [], []))
+            edits, for_edits = cost(edit_log.whole_edits, model, ids)
+            assert (paused.item_ids, list(edits)) == (ids, ids)
+            assert len(ids) <= min(for_pauses, for_edits) <= max(for_pauses, for_edits) <= count
+            database.execute("ANALYZE pauses, edits")
+        last, for_last = cost(edit_log.last_written, model)
+        assert (last, for_last < 10) == (6, True)
 
 
 def test_a_database_that_cannot_be_used_is_named_without_the_password(postgres, database_url, opened):
