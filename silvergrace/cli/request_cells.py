@@ -16,7 +16,6 @@ from silvergrace.errors import InputError
 from silvergrace.request.parsing import Request
 from silvergrace.text.json_lines import decode_value
 
-FIELDS = [field.name for field in dataclasses.fields(Request)]
 USER_PREFIX = "user."  # of a column that is one attribute of the user
 
 _TEXT_FIELDS = {field.name for field in dataclasses.fields(Request) if field.type in (str, str | None)} | {

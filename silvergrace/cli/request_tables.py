@@ -14,12 +14,13 @@ from silvergrace.catalog.reader.attributes import read_attribute
 from silvergrace.catalog.reader.cells import TEXT
 from silvergrace.catalog.reader.table import Column, Sheet, range_indexes, row_namer
 from silvergrace.cli.lines import available_lines, decode_line, opened
-from silvergrace.cli.request_cells import FIELDS, USER_PREFIX, field_values
+from silvergrace.cli.request_cells import USER_PREFIX, field_values
 from silvergrace.config import Config
 from silvergrace.errors import InputError
 from silvergrace.publish.tables.folders import Part, list_parts
 from silvergrace.publish.tables.parquet import damaged, open_parquet
 from silvergrace.publish.tables.source import read_path
+from silvergrace.request.parsing import FIELDS
 from silvergrace.request.values import read_id
 from silvergrace.rules.kinds import has_spellings
 from silvergrace.text.charsets import unzipped

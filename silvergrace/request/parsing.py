@@ -46,7 +46,7 @@ class Request:
 
 
 _SCALARS = {str, int, float, bool}
-_FIELDS = dict.fromkeys(field.name for field in fields(Request) if field.name != "fractions").keys()
+FIELDS = dict.fromkeys(field.name for field in fields(Request) if field.name != "fractions").keys()
 
 
 def parse_request(raw: Mapping[str, Any]) -> Request:
@@ -54,8 +54,8 @@ def parse_request(raw: Mapping[str, Any]) -> Request:
     if type(raw) is not dict and not isinstance(raw, Mapping):
         raise InputError(f'A request is an object such as {{"history": ["sku-4"], "k": 10}}, not {shown(raw)}.')
     for name in raw:
-        if name not in _FIELDS:
-            raise InputError(f"unknown field {shown(name)}. {suggest(name, _FIELDS)}")
+        if name not in FIELDS:
+            raise InputError(f"unknown field {shown(name)}. {suggest(name, FIELDS)}")
     get = raw.get
     user_id = get("user_id")
     mode = _mode(get("mode"))

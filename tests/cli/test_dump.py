@@ -18,6 +18,8 @@ from silvergrace import InputError
 from silvergrace.cli import parquet_file
 from silvergrace.live import builder, dump
 from silvergrace.live.edits import Change, HostEdits
+from silvergrace.live.item_pages import PageQuery
+from silvergrace.live.listing import list_items
 from silvergrace.live.pauses import Names
 from silvergrace.publish.config_file import load_config
 from silvergrace.publish.reindex.folding import Edited
@@ -138,6 +140,31 @@ def test_awkward_columns_keep_their_values_and_settings(run, awkward, publish, t
         with pytest.raises(InputError, match="age"):
             model.retrieve([ANYONE | {"user": {"age": "old"}}])
     assert table.schema.field("sizes").type == pa.large_list(pa.float64())
+
+
+def test_points_and_declared_types_are_listed_and_come_back(publish):
+    columns = {
+        "item_id": list("abcd"),
+        "embedding": [[4, 0], [3, 0], [2, 0], [1, 0]],
+        "targeting": ["app >= '4.10'", "city = 'köln'", "DISTANCE(at, 5, 6) <= 10", None],
+        "Min OS": ["4.9", "4.10", "4.10.0", "5"],
+        "brand": ["Acme", "ACME", "other", None],
+        "shop": [[6, 5], [5, 6], [5, 5], None],
+    }
+    config = {"user_attributes": {"app": "version", "city": "caseless", "at": "number"}}
+    config |= {"item_attributes": {"Min OS": "version", "brand": "caseless"}, "columns": {"items": {"os": "Min OS"}}}
+    model = silvergrace.load(publish(pa.table(columns), config), "cpu")
+    model.upsert([{"item_id": "d", "brand": "acme", "shop": [5, 6]}])
+    again = silvergrace.load(publish(dumped(model)), "cpu")
+    assert [again.item(id)["item"] for id in "abcd"] == [model.item(id)["item"] for id in "abcd"]
+    user = {"app": "4.10.0", "city": "KÖLN", "at": [5, 6.01]}
+    assert again.retrieve([ANYONE | {"user": user | {"app": "4.9", "at": [6, 5]}}])[0].ids == ["b", "d"]
+    model.pause(["b"])
+    model.delete(["a"])
+    for text, ids in {"os >= '4.10'": "bcd", "brand = 'aCme'": "abd", "NOT DISTANCE(shop, 5, 5) < 1": "abd"}.items():
+        assert again.retrieve([ANYONE | {"user": user, "filter": text}])[0].ids == list(ids)
+        query = PageQuery.of({"filter": text}, model._engine.catalog.config.item_types())
+        assert [id for id, _ in list_items(model._engine.catalog, query).items] == list(ids)
 
 
 def test_no_stopped_ad_comes_back_in_silence(awkward, publish, caplog):
