@@ -134,6 +134,7 @@ def test_config_keys(path):
     assert {name: " ".join(keys) for name, keys in silvergrace.load(path).manifest["config"].items()} == {
         "columns": "items events users date_order lists",
         "user_attributes": "",
+        "item_attributes": "",
         "content": "model width columns",
         "sid": "method levels codes branches",
         "encoder": "width layers heads max_history",
