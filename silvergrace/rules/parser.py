@@ -10,9 +10,9 @@ from silvergrace.rules.comparisons import Test, is_comparison, read_test
 from silvergrace.rules.lexer import tokenize
 from silvergrace.rules.messages import locate, show
 from silvergrace.rules.values import fold
-from silvergrace.rules.versions import loses_spelling, names_a_version
+from silvergrace.rules.versions import loses_order, loses_spelling, names_a_version
 
-_IDLE_ZERO = re.compile(r"\.[0-9]+0(?![0-9])")
+_LONG_FRACTION = re.compile(r"\.[0-9]{2}")
 
 
 class Rule(NamedTuple):
@@ -26,9 +26,9 @@ class Rule(NamedTuple):
 
 
 def may_lose_spelling(text: str) -> bool:
-    """A quick test, which is false of most rules that have no number such as 4.10."""
+    """A quick test, which is false of most rules that have no number such as 4.10 or 4.12."""
     if not torchscript.is_scripting():
-        return _IDLE_ZERO.search(text) is not None
+        return _LONG_FRACTION.search(text) is not None
     return True
 
 
@@ -37,11 +37,11 @@ def _check_spelling(text: str, tokens: list[str], start: int, end: int, test: Te
     if test.kind in ["in", "range"] and names_a_version(test.attribute):
         for at in range(start, end):
             written = tokens[at].strip("'\" ") if test.kind == "range" else tokens[at]  # text is equal as it is spelt
-            if loses_spelling(written):
-                name, shorter = show(test.attribute), show(written.rstrip("0"))
+            if loses_spelling(written) or (test.kind == "range" and loses_order(written)):
                 problem = (
-                    f'{show(written)} would be read as the number {shorter}; declare {name} = "version" in the config, '
-                    f"under [user_attributes] or for a filter [item_attributes], or if it is a number, write {shorter}"
+                    f"{show(written)} would be read as the number {show(written.rstrip('0'))}; "
+                    f'declare {show(test.attribute)} = "version" in the config, or "number" if it is one, '
+                    "under [user_attributes] or for a filter [item_attributes]"
                 )
                 raise InputError(locate(text, tokens, at, problem, guess=False))
 

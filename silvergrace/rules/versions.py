@@ -68,3 +68,9 @@ def loses_spelling(text: str) -> bool:
     """Whether it is a version such as 4.10, which as a number is another one. 4.0 is 4 either way."""
     whole, _, fraction = text.partition(".")
     return is_digits(whole) and is_digits(fraction) and fraction.endswith("0") and fraction.rstrip("0") != ""
+
+
+def loses_order(text: str) -> bool:
+    """Whether it is a version such as 4.12, which as a number is less than 4.9."""
+    whole, _, fraction = text.partition(".")
+    return is_digits(whole) and is_digits(fraction) and len(fraction) > 1 and not fraction.startswith("0")

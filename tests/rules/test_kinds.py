@@ -77,6 +77,7 @@ def test_a_declared_version_is_read_as_it_is_spelt_with_or_without_quotes():
     "rule",
     [
         "app_version >= 4.10",
+        "app_version >= 4.12",
         "appVersion < '4.20'",
         "4.10 = os",
         "`Min SDK` BETWEEN 3.9 AND 4.100",
@@ -84,7 +85,7 @@ def test_a_declared_version_is_read_as_it_is_spelt_with_or_without_quotes():
     ],
 )
 def test_a_version_that_would_be_read_as_another_number_is_refused(scripted, rule):
-    with pytest.raises(InputError, match=r'would be read as the number 4\.\d; declare .* = "version"'):
+    with pytest.raises(InputError, match=r'would be read as the number 4\.\d+; declare .* = "version"'):
         parse(rule)
     with pytest.raises(torch.jit.Error, match="would be read as the number"):
         scripted(rule)
