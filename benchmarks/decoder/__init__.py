@@ -1,4 +1,10 @@
-"""The `decoder` suite: wide beams under exact targeting, beside stock PyTorch with no targeting at all."""
+"""The `decoder` suite: wide beams under exact targeting, beside stock PyTorch with no targeting at all.
+
+The wide decoder's products beat the floor because its first layer's QKV is a table, and the small one's are too narrow
+to reach the peak. Norms, self-attention and eligibility are bound by memory. The gaps include the card's slowing down
+at its power limit. Targeting's kernels let the card cool, so they lengthen the graph by a third of their time, and a
+second stream would hide little.
+"""
 
 import statistics
 

@@ -2,6 +2,8 @@
 
 Requests arrive at random, whether or not earlier ones were answered, and no filter comes twice. A row's figures are
 those of the highest rate at which, for 20 seconds, no request failed and the 99th percentile was under 50 ms.
+
+`device_share` divides that rate by the rate of the device alone at batch 64.
 """
 
 import dataclasses

@@ -1,4 +1,8 @@
-"""What the fresh ads add to `retrieve`, and to an upsert."""
+"""What the fresh ads add to `retrieve`, and to an upsert.
+
+The two models take turns, and the fresh ads lie in three segments. A model's first upsert also captures graphs, and is
+not timed.
+"""
 
 import time
 from pathlib import Path

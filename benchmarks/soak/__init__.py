@@ -1,6 +1,8 @@
 """The `soak` suite: a host under every mode, bad requests, upserts, deletes and pauses, a promotion and a kill.
 
 Every answer is held to a plain record of the changes. At the end every ad is checked, and again after a restart.
+
+It also fails if memory or open files grow.
 """
 
 import logging

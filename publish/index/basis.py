@@ -2,6 +2,10 @@
 
 The queries are not known at publish. So each basis is judged on several kinds of them, and is fitted with medians and
 clipped rows, which a few odd items cannot move.
+
+A basis centres the items, and scales or whitens them. A request gives its query the inverse change, so the kernels do
+the same work. Where some vectors are over twice as long as the median, the index also clusters each octave of lengths
+by itself, and a wide list of long vectors is read early.
 """
 
 import math

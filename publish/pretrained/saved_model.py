@@ -1,4 +1,9 @@
-"""The folder that `save_pretrained` wrote: its config and its tokenizer. No code in it is run, and no pickle read."""
+"""The folder that `save_pretrained` wrote: its config and its tokenizer. No code in it is run, and no pickle read.
+
+To add an architecture, name it in `CLASSES`. A variant of Llama needs only its weights' names and settings in
+`causal.py`. Read the model's source in `transformers`, refuse each setting that changes the result and is not
+implemented, and add its variants to tests/publish/pretrained/test_architectures.py.
+"""
 
 import json
 import math

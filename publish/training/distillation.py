@@ -3,6 +3,9 @@
 An event names one SID among thousands, and the teachers have an opinion on all of them. So most of a position's target
 is their best items. One of them is decoded, and at each level the target is all the codes that may follow. The ranker
 also judges what followed the user's newest items in the log, so the decoder learns items that the search would miss.
+
+With one seed on Amazon Beauty (c9ca27a), a decoder of the dense score alone added 0.2% to Recall@100, and SIDs from
+content lost 0.5%, with or without extra weight on the events that the search misses.
 """
 
 import copy

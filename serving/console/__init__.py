@@ -1,4 +1,9 @@
-"""The console's files, on the management port. They hold no data, so anyone who reaches the port may fetch them."""
+"""The console's files, on the management port. They hold no data, so anyone who reaches the port may fetch them.
+
+The files of `static/` are served as they are. Each panel has a module that builds its elements with `dom.js`, since the
+page's policy refuses `innerHTML` and inline scripts and styles. After a visible change, run `silvergrace demo` and then
+`python -m tests.serving.console.screenshot demo` to make the manual's picture again.
+"""
 
 from pathlib import Path
 

@@ -2,6 +2,10 @@
 
 The worker keeps the present generation in a word of shared memory, which it changes before an edit is acknowledged. A
 front end reads that word for each call, so it never judges a request by a catalog that its caller knows to be past.
+
+The codec lies in memory that has no name, which the kernel frees with its last user. Each edit makes a new generation,
+of which a front end fetches only the parts that changed. A packed request names its generation. If an edit overtakes
+it, the front end packs it again and sends the request too, so that the worker can encode it after another.
 """
 
 import asyncio

@@ -1,4 +1,8 @@
-"""Points and circles by the array: the cells that cover circles, and the points that a column holds."""
+"""Points and circles by the array: the cells that cover circles, and the points that a column holds.
+
+The grid has three dimensions, and one kernel settles the circles that a request's cells hit. Points are integers, so
+all back ends agree on a border. A column that holds any point takes 12 more bytes an item in each Bloom index.
+"""
 
 import numpy as np
 

@@ -2,6 +2,8 @@
 
 So its CUDA graphs outlive an edit. Only the segments' eligibility has shapes that change. A `FreshEligibility` for each
 runs that in the middle of a pass, and leaves a bitmap here.
+
+When the items outgrow the buffers, new graphs are captured before the swap.
 """
 
 import functools

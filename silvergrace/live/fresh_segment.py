@@ -1,4 +1,8 @@
-"""A fresh segment: an index over some of the upserted items, with a vocabulary of its own."""
+"""A fresh segment: an index over some of the upserted items, with a vocabulary of its own.
+
+Putting an item's content back as it was published rebuilds the segment that held it, which can take longer than another
+edit.
+"""
 
 import dataclasses
 from collections.abc import Sequence

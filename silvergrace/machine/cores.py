@@ -3,6 +3,9 @@
 OpenMP's threads wait for each other after every operation, and spin while they wait. If one has no core, all lose a
 time slice of the scheduler, and a request has hundreds of operations. So a thread too many costs far more than one
 too few.
+
+On 2 cores beside 4 busy processes (8b767c5), a request to the demo's model takes 17.5 ms with one thread, and 75.6 with
+two.
 """
 
 import os

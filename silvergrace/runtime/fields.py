@@ -1,4 +1,7 @@
-"""A response's `fields`. They are read from its snapshot and its pass, so a later edit changes nothing."""
+"""A response's `fields`. They are read from its snapshot and its pass, so a later edit changes nothing.
+
+A pass gathers its results' cells in its own stream, so no feed comes between the two.
+"""
 
 from typing import Any, cast
 

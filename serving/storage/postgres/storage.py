@@ -1,4 +1,8 @@
-"""A host's access to a state in PostgreSQL, which is the replicas' log and their lock."""
+"""A host's access to a state in PostgreSQL, which is the replicas' log and their lock.
+
+A commit takes its number under a row lock, as a sequence's numbers would commit out of order. Pauses, edits and the
+choice of versions each have their own row, so a pause waits for no edit.
+"""
 
 import contextlib
 import logging

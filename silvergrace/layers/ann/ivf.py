@@ -1,4 +1,9 @@
-"""The Int8 IVF search."""
+"""The Int8 IVF search.
+
+Unless `index.scanned` is set, a request reads on until it has met 64 eligible items for each candidate that it wants.
+If the first round found under a 32nd of what it needed, it reads four times as many, because what is eligible then lies
+far from the query, where centroids are a poor guide.
+"""
 
 import torch
 from torch import Tensor, nn

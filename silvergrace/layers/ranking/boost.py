@@ -3,6 +3,12 @@
     prediction = taste + trend          what a ranked request retrieves by = prediction + worth
 
 Taste is the dense score. An item's worth is how much more score a typical item would need to be as valuable as it is.
+
+Up to 2,048 items that are boosted above all others are always scored, and each list's nearness is raised by a summary
+of its other items. A node's lift is the log of the mean exponential of the boosts under it. That mean counts ineligible
+items too, which can waste a place in the beam but changes no score, because a sum for each request would read every
+item's boost. On Beauty with real rules and lognormal bids, such a sum took `generative` from 97.0% to 97.7% of the best
+top 100's value, and left `hybrid` at 99.9%.
 """
 
 import torch
