@@ -1,4 +1,8 @@
-"""Chooses what each linear layer keeps, and how finely it is rounded."""
+"""Chooses what each linear layer keeps, and how finely it is rounded.
+
+`fp8` is E4M3 with one scale for a layer's weights and one for its inputs. `int4` has a scale for each 32 to 256
+weights. "2:4" keeps two of every four weights, and "adaptive" keeps only one in the less important half of the layers.
+"""
 
 import copy
 from collections.abc import Mapping

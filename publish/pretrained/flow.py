@@ -1,4 +1,11 @@
-"""`publish --decoder`: checks the settings, reads the checkpoint, and numbers the catalog's tokens."""
+"""`publish --decoder`: checks the settings, reads the checkpoint, and numbers the catalog's tokens.
+
+Such a decoder cannot be sharded, as a prompt needs every item's tokens. It goes a level at a time, so it cannot verify
+in parallel, and it cannot be exported, as prompts have no fixed length.
+
+FP8 has a scale for each row and each output. It leaves out the embeddings, the head and any layer whose sizes are not
+multiples of 16.
+"""
 
 import dataclasses
 import logging

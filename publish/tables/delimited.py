@@ -1,4 +1,9 @@
-"""Delimited text, as spreadsheets save it. Every cell is read as text, so that `007` and `NA` stay what they are."""
+"""Delimited text, as spreadsheets save it. Every cell is read as text, so that `007` and `NA` stay what they are.
+
+In a column that has only numbers such as `1,234`, the mark means thousands if another column shows it so. Failing that,
+it means decimals if it is the file's decimal mark, which is the comma in a file with semicolons, or with tabs and other
+decimal commas.
+"""
 
 import csv
 import dataclasses

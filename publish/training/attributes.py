@@ -1,4 +1,9 @@
-"""Fits the space of attribute vectors, for `content.columns`."""
+"""Fits the space of attribute vectors, for `content.columns`.
+
+A column may hold text, booleans, lists or numbers. A null adds nothing, and neither does a value that fewer than two
+items held in training. A number is read by its rank, so a long tail or an absurd price does no harm. Whole numbers also
+count as codes, and in a column whose name ends in `_id` they count only as that.
+"""
 
 import numpy as np
 import pyarrow as pa

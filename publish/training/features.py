@@ -1,4 +1,8 @@
-"""Chooses which user attributes become encoder features, and encodes the training users."""
+"""Chooses which user attributes become encoder features, and encodes the training users.
+
+In long lists and among many attributes, values that say nothing of the events are dropped, because they would drown the
+useful ones.
+"""
 
 import functools
 import logging

@@ -1,4 +1,9 @@
-"""Training's flow: content vectors, the towers, the ranker, Semantic IDs, the decoder and the tasks."""
+"""Training's flow: content vectors, the towers, the ranker, Semantic IDs, the decoder and the tasks.
+
+The towers learn by a sampled softmax over the next event, or any of the next time's where events share one. The
+decoder's soft targets cover the 64 items of highest dense score, the history, and what followed its newest items in the
+log. Validation events stop the towers and the decoder early. On a GPU both train in bfloat16.
+"""
 
 import dataclasses
 import logging

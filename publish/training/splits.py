@@ -1,4 +1,11 @@
-"""Divides a log among the stages of training."""
+"""Divides a log among the stages of training.
+
+With a trend, the log's latest span validates. It is 2% of the events, widened to hold 12,000 requests but never past
+half of `training.validation_share`. It chooses the epoch and how far taste is trusted beside trend, and it trains the
+ranker. The fewer items its events fall on, the closer the ranker keeps to the dense score, because it would otherwise
+learn which of those few happened to rise. A span with under 100 users, or one that coarse times stretch past 30% of the
+log, is not used.
+"""
 
 from dataclasses import replace
 from typing import NamedTuple

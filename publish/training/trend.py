@@ -5,6 +5,8 @@
 The log is cut into periods with equal numbers of events. An event is trained on with the trend as it stood before its
 period, so the towers are left to learn taste alone. All that it takes from later is that an item exists by its first
 period, as a catalog would have said.
+
+Items without events share the events that new items got in the log.
 """
 
 import copy

@@ -1,4 +1,7 @@
-"""Triton's statistics extension: what front ends count for it, and how the supervisor reports that."""
+"""Triton's statistics extension: what front ends count for it, and how the supervisor reports that.
+
+The statistics count requests, except that `compute_infer` counts batches, and `batch_stats` is empty.
+"""
 
 import time
 from collections import Counter

@@ -2,6 +2,9 @@
 
 Items are dealt into buckets by their ids. A feed adds a page to each bucket that it touches, and reads nothing. Pages
 are later merged, each time with ones of about their size, so that a bucket has few and a record is seldom rewritten.
+
+The log takes about 50 bytes and the id for each edited cell, and 8 for each replaced value, and up to a few times that
+between merges.
 """
 
 import itertools

@@ -1,6 +1,9 @@
 """What tells a dump of a served catalog from any other items table, and what a publish has to know of it.
 
 That is a column, and not the file's metadata, so that it survives pandas, SQL and CSV.
+
+The column `silvergrace_dump` marks a dump and carries the declared types. An attribute named `status` becomes
+`item_status`.
 """
 
 from msgspec import Struct

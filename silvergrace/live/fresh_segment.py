@@ -2,6 +2,9 @@
 
 Putting an item's content back as it was published rebuilds the segment that held it, which can take longer than another
 edit.
+
+A small upsert costs about the same however many came before it, except that about one in 500 also merges some segments,
+and one in 16,000 merges them all.
 """
 
 import dataclasses

@@ -1,6 +1,9 @@
 """Changes the numbers of published items where they lie: in the filters' cells, the value model and the boosts.
 
 All that a change calls for is computed beside what serves, and then copied into the buffers that the CUDA graphs read.
+
+A column that has a number written as text, such as `007`, or an integer too long for a float64, does not change in
+place.
 """
 
 from collections.abc import Iterable, Iterator, Mapping

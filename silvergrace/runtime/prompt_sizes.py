@@ -1,4 +1,8 @@
-"""The few lengths to which a pretrained decoder's prompts are padded, and how many of each one pass may hold."""
+"""The few lengths to which a pretrained decoder's prompts are padded, and how many of each one pass may hold.
+
+The model's own prompts take at most four lengths, which a host captures before it is ready, and a pass keeps within
+about 4 GB. Once the graphs of longer `prompt_ids` number 16 or hold about 8 GB, other lengths run uncaptured.
+"""
 
 from silvergrace.kernels.runtime.backend import blocks, power_of_two
 from silvergrace.layers.codec.requests import Codec

@@ -1,4 +1,8 @@
-"""GRACE's matchers: for each trie node, the OR of what its ads' rules ask of a user."""
+"""GRACE's matchers: for each trie node, the OR of what its ads' rules ask of a user.
+
+They cover the 12 attributes with the most tests of values and the 4 with the most ranges, and ignore flights, filters
+and exclusions. The OR forgets which values belong to the same ad, so it wastes beams.
+"""
 
 import torch
 from torch import Tensor, nn
