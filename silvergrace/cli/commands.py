@@ -74,7 +74,7 @@ def publish(
         Option(metavar="STATE", help="With --from: apply the edits in this host's state, a folder or a URL."),
     ] = None,
     catalog_as_of: Annotated[
-        str | None, Option(metavar="TIME", help="When the items table was exported, in ISO 8601. By default, now.")
+        str | None, Option(metavar="TIME", help="The table has every edit of a host up to this time, in ISO 8601.")
     ] = None,
     seed: Annotated[int, Option(metavar="N", help="Seeds training and clustering.")] = 0,
     out: Annotated[Path, Option(metavar="MODEL", help="The file to write. It is replaced only once it is verified.")],
