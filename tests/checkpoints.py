@@ -1,4 +1,4 @@
-"""Tiny random models of `transformers`, and its own scores for Semantic IDs."""
+"""Tiny random models and tokenizers of `transformers`."""
 
 import functools
 

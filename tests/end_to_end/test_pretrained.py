@@ -48,6 +48,7 @@ class Own(NamedTuple):
     world: World
     sids: dict  # each item's tokens, as text
     table: pa.Table
+    scored: dict  # what the peer gave each prompt and SID, as a real one takes seconds
 
     def ids_of(self, sid):
         names = sid_names(12)
@@ -65,7 +66,10 @@ class Own(NamedTuple):
         if not ids:
             return {"ids": [], "scores": []}
         prompt = request.get("prompt_ids") or self.prompt_ids(request, sids)
-        scores = log_probs(self.peer, prompt, [self.ids_of(sids[id]) for id in ids]).sum(1).numpy()
+        tokens, known = [tuple(self.ids_of(sids[id])) for id in ids], self.scored.setdefault(tuple(prompt), {})
+        if new := list(set(tokens) - known.keys()):
+            known.update(zip(new, log_probs(self.peer, prompt, new).sum(1).tolist()))
+        scores = np.array([known[sid] for sid in tokens])
         best = np.argsort(-scores)[: request["k"]]
         return {"ids": [ids[at] for at in best], "scores": scores[best]}
 
@@ -85,7 +89,7 @@ def publish_own(publish, folder, peer, tokenizer, prompt, spell, config=None, **
     world, draw = World(3, COUNT), random.Random(0)
     sids = {id: [f"<{level}_{draw.randrange(most)}>" for level, most in zip("abc", (3, 3, 9))] for id in world.ids}
     sids[world.ids[1]] = sids[world.ids[0]]
-    own = Own(None, folder, peer, tokenizer, prompt, world, sids, None)
+    own = Own(None, folder, peer, tokenizer, prompt, world, sids, None, {})
     table = world.items.append_column("sid", pa.array([spell(own, sid) for sid in sids.values()]))
     for name, column in options.pop("columns", {}).items():
         table = table.append_column(name, column)

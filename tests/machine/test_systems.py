@@ -17,7 +17,8 @@ sys.modules.update(dict.fromkeys(["fcntl", "uvloop"] if platform.system() == "Wi
 """
 IMPORT_ALL = """
 import importlib, pkgutil, warnings
-import torch, silvergrace
+import sys, torch, silvergrace
+sys.modules["triton_python_backend_utils"] = sys  # only Triton Inference Server has it
 with warnings.catch_warnings(record=True) as caught:
     warnings.simplefilter("always")
     for module in pkgutil.walk_packages(silvergrace.__path__, "silvergrace."):

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import Mock
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 from numba.extending import is_jitted
@@ -135,7 +136,8 @@ def test_the_back_end_that_is_named_is_the_one_that_runs(world_file, load, backe
 
 
 @pytest.mark.parametrize("name", ["auto", "torch"])
-def test_a_cpu_runs_every_numba_twin_unless_the_references_are_named(world_file, name, monkeypatch):
+def test_a_cpu_runs_every_numba_twin_unless_the_references_are_named(world_file, publish, name, monkeypatch):
+    circle = publish(pa.table({"item_id": ["a"], "embedding": [[1.0]], "targeting": ["DISTANCE(home, 5, 5) < 5"]}))
     modules = [module for path, module in sys.modules.items() if re.fullmatch(r"silvergrace.*_numba", path)]
     twins = {}
     for module in modules:
@@ -144,6 +146,7 @@ def test_a_cpu_runs_every_numba_twin_unless_the_references_are_named(world_file,
                 twins[attribute] = Mock(wraps=function)
                 monkeypatch.setattr(module, attribute, twins[attribute])
     silvergrace.load(world_file, "cpu", name).retrieve([{"user": {"age": 21}, "k": 3, "time": NOON}])
+    silvergrace.load(circle, "cpu", name).retrieve([{"user": {"home": [5, 5]}, "vector": [1]}])
     assert "_int8_scan" in twins
     assert {attribute for attribute, twin in twins.items() if twin.called} == (set(twins) if name == "auto" else set())
 

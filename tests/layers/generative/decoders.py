@@ -16,6 +16,7 @@ from silvergrace.layers.generative.decoder import Decoder
 from silvergrace.layers.generative.decoder_interface import Prompt
 from silvergrace.publish.compression.packing import Format, build_beam_decoder, pack
 from silvergrace.publish.compression.unpacking import unpack
+from silvergrace.publish.pretrained import reference
 from silvergrace.publish.training.teacher_forcing import forced_logits
 from tests import checkpoints
 
@@ -117,7 +118,7 @@ def pretrained(codes, name):
         starts = [[] if model.config.is_encoder_decoder else start[:shared] for shared in prompt.last[:, 0]]
         whole = [first + ids[:length].tolist() for first, ids, length in zip(starts, *prompt[:2])]
         chosen = tokens.cpu()[torch.arange(len(codes)), sids]
-        return torch.stack([checkpoints.log_probs(model, *one) for one in zip(whole, chosen)])
+        return torch.stack([reference.log_probs(model, *one) for one in zip(whole, chosen)])
 
     return Case(
         decoder,

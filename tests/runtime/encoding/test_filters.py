@@ -16,8 +16,8 @@ def test_each_segment_gets_its_own_program_whatever_tests_are_cached():
 
 
 def test_the_cache_is_bounded_and_keeps_only_short_filters(monkeypatch):
-    parsed, parse = [], filters.parse
-    monkeypatch.setattr(filters, "parse", lambda text: parsed.append(text) or parse(text))
+    parsed, parse = [], filters.parse_filter
+    monkeypatch.setattr(filters, "parse_filter", lambda text, kinds: parsed.append(text) or parse(text, kinds))
     monkeypatch.setattr(filters, "CACHED_FILTERS", 2)
     catalog, long = CatalogFilters([FilterPrograms(compiler(1))]), "a = 1".ljust(filters.LONGEST_CACHED_FILTER + 1)
     for text in ["a = 1", "a = 2", "a = 1", "a = 3", long, long, "a = 3", "a = 2"]:
