@@ -43,6 +43,8 @@ def launches(tmp_path_factory):
 
     environment = {**os.environ, "TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
     environment["TRITON_STORE_BINARY_ONLY"] = "1"  # or it prints each stage's code to a file
+    # The bytes of shared memory are settled before ptxas, which refuses bad code without optimising it too.
+    environment |= {"DISABLE_PTXAS_OPT": "1", "TRITON_DISABLE_LINE_INFO": "1"}
     command = [sys.executable, "-m", "tests.kernels.compile_for_cards", model, other]
     done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=1200)
     assert done.returncode == 0, done.stderr

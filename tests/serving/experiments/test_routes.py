@@ -255,6 +255,7 @@ def test_a_full_buffer_and_a_failed_write_are_counted(parts, monkeypatch):
 def test_nobody_is_enrolled_while_the_default_lacks_an_arms_mode(parts, tmp_path):
     versions = Versions(ModelRepository(tmp_path), parts.state, [], None)
     versions.experiments = experiments_of(parts.state)
+    versions.coordinators["ads"] = SimpleNamespace(pauses=SimpleNamespace(unpausable=lambda *_, **__: {}))
     for modes, served in ((["ann"], None), (["ann", "generative"], parts.experiment)):
         versions.workers["ads"] = {"1": SimpleNamespace(loaded=SimpleNamespace(modes=modes))}
         assert versions._experiment("ads") == served
