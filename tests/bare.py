@@ -1,13 +1,22 @@
 """Talks to bare_host.py."""
 
+import functools
 import json
 import subprocess
 import sys
 from pathlib import Path
 
+import torch
+
 import silvergrace
 from tests.random_rules import as_keys
 from tests.worlds import assert_alike
+
+
+@functools.lru_cache(1)
+def loaded_bare(path, device):
+    """For the tests of one file to share, as TorchScript takes seconds to optimise its first calls."""
+    return torch.jit.load(path, device)
 
 
 def run_bare(path, device, calls):

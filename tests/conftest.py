@@ -1,4 +1,3 @@
-import functools
 import gc
 import os
 import runpy
@@ -28,17 +27,12 @@ pytest_plugins = ["tests.published", "tests.postgres"]
 def pytest_configure():
     """Spares work that hundreds of tests would repeat, and on which no result depends."""
     from silvergrace.publish.compare import arms
+    from tests import repeats
 
     arms._WARM_UP, arms._TIMED = 1, 10  # the requests that a comparison only times
-    _parse_each_method_once()
-
-
-def _parse_each_method_once():
-    """TorchScript reads and parses a method's source again for each layer of each publish."""
-    parse = functools.cache(torch.jit._recursive.get_jit_def)
-    torch.jit._recursive.get_jit_def = lambda method, *names, **options: parse(
-        getattr(method, "__func__", method), *names, **options
-    )
+    repeats.read_each_class_once()
+    if not GPU:  # or the file is loaded onto the card
+        repeats.compile_each_kind_of_file_once()
 
 
 def pytest_collection_finish():
@@ -51,9 +45,11 @@ def pytest_sessionfinish():
 
 
 def pytest_collection_modifyitems(items):
-    # Left to the end, this long file would keep one worker busy alone. At the start it also spares the workers
-    # compiling the same numba functions at once, as it has a cache of its own.
-    items.sort(key=lambda item: item.path.name != "test_installs.py")
+    # Left to the end, a long file would keep one worker busy alone. The first has a numba cache of its own, which
+    # spares the workers compiling the same functions at once, and the next two fill the cache for the hosts.
+    first, tests = ["test_installs.py", "artifact", "cli", "serving"], Path(__file__).parent
+    places = {tests / name: place for place, name in enumerate(first)}
+    items.sort(key=lambda item: min(places.get(path, len(first)) for path in (item.path, *item.path.parents)))
 
 
 def pytest_runtest_setup(item):

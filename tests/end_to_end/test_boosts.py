@@ -7,6 +7,7 @@ import torch
 
 import silvergrace
 from silvergrace.indexing import boosts
+from tests.bare import loaded_bare
 from tests.sharding.test_variants import merged_answers
 from tests.worlds import MODES, NOON, PARTIAL, TINY, assert_alike, assert_promises, in_modes
 
@@ -42,7 +43,7 @@ def path(world, open_ids, publish):
 
 
 def test_what_is_popular_now_leads_in_every_mode(path, load, device, open_ids, interpreted):
-    requests, module = (in_modes(**REQUEST) + UNRANKED)[:: 4 if interpreted else 1], torch.jit.load(path, device)
+    requests, module = (in_modes(**REQUEST) + UNRANKED)[:: 4 if interpreted else 1], loaded_bare(path, device)
     for request, response in zip(requests, load(path).retrieve(requests)):
         assert response.ids[0] == open_ids[0]
         rank = request.get("rank", True)

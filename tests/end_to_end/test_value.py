@@ -3,9 +3,9 @@
 import numpy as np
 import pyarrow as pa
 import pytest
-import torch
 
 import silvergrace
+from tests.bare import loaded_bare
 from tests.worlds import NOON, TINY, assert_alike, assert_promises, catalog, in_modes, names
 
 COUNT, USERS, EVENTS = 24, 600, 8
@@ -46,7 +46,7 @@ def test_values_follow_the_labels_and_the_bids(path, device):
 
 
 def test_every_back_end_and_mode_gives_the_scripted_values(path, load, device, interpreted):
-    ids, scores = torch.jit.load(path, device).recommend(["item-3"], {"team": ["a"]}, COUNT, "hybrid", float(NOON))
+    ids, scores = loaded_bare(path, device).recommend(["item-3"], {"team": ["a"]}, COUNT, "hybrid", float(NOON))
     for response in load(path).retrieve(in_modes(["ann"], **REQUEST) if interpreted else in_modes(**REQUEST)):
         assert_alike(response.to_dict(), {"ids": ids, "scores": scores.tolist()})
 

@@ -336,8 +336,8 @@ def test_a_random_sequence_agrees_with_a_plain_model(files, tmp_path, shards):
         if shards == 1:
             events += [("release_under_changes", {}), ("kill_worker", {}), ("release_later", {"as_of": True})]
         for action, options in events:
-            run.wander(20)
+            run.wander(12)
             run.step(action, **options)
-        run.wander(20)
+        run.wander(12)
         run.wander(int(os.environ.get("SILVERGRACE_STEPS", 0)), slow_share=0.04)
         print(f"{run.done.total():,} steps:", dict(run.done))

@@ -15,6 +15,7 @@ from silvergrace.request.parsing import parse_request
 from silvergrace.sharding.group import Group
 from silvergrace.sharding.merging import merge
 from silvergrace.sharding.shard import Shard
+from tests.bare import loaded_bare
 from tests.worlds import NOON, TINY, assert_alike, in_modes
 
 SHELVES, ADS, ENDED = 6, 12, 8  # of each shelf's ads, the first have ended before training
@@ -79,7 +80,7 @@ def test_a_history_means_the_same_once_its_ads_have_left(path, later, load):
     assert scores(after) == pytest.approx(
         {id: scores(before)[id] for id in table(ENDED + 2)["item_id"].to_pylist()}, abs=1e-3
     )
-    ids, found = torch.jit.load(later).recommend(request["history"], {}, 30, "ann", float(NOON))
+    ids, found = loaded_bare(later, "cpu").recommend(request["history"], {}, 30, "ann", float(NOON))
     assert_alike({"ids": ids, "scores": found.tolist()}, after.to_dict())
 
 
