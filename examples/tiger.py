@@ -22,7 +22,7 @@ from transformers import T5Config, T5ForConditionalGeneration
 
 import silvergrace
 
-LEVELS, HISTORY, BATCH, BEAM = 4, 20, 256, 20  # the last level tells apart the items that share the others
+LEVELS, HISTORY, BATCH, BEAM = 4, 20, 1024, 20  # the last level tells apart the items that share the others
 
 
 def semantic_ids(texts, codes):
@@ -54,7 +54,7 @@ def train(sequences, sids, epochs, device):
     labels = torch.from_numpy(sids[[target for _, target in pairs]]).to(device)
     batches = [rows for _ in range(epochs) for rows in torch.randperm(len(pairs), device=device).split(BATCH)]
     optimizer = torch.optim.AdamW(model.to(device).parameters(), fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 2e-3, len(batches), pct_start=0.3)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 3e-3, len(batches), pct_start=0.3)
     for step, rows in enumerate(batches):
         with torch.autocast("cuda", torch.bfloat16, enabled=device == "cuda"):
             loss = model(input_ids=inputs[rows], attention_mask=inputs[rows] > 0, labels=labels[rows]).loss
