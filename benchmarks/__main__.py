@@ -30,8 +30,10 @@ ARGUMENTS: dict[str, tuple[str, ...]] = {
     "replay": ("model", "requests", "items"),
     "fresh": ("data", "sets", "seeds", "epochs"),
     "soak": ("seconds",),
+    "pretrained": ("small", "rows", "ads", "keep"),
+    "system": ("small", "keep"),
+    "http": ("small", "rows", "keep"),
 }
-ARGUMENTS["pretrained"] = ("small", "rows", "ads", "keep")
 
 
 def main() -> None:
@@ -42,9 +44,13 @@ def main() -> None:
     pretrained = suites.choices["pretrained"]
     pretrained.add_argument("--rows", nargs="+", help="such as qwen_b1 t5_b16_generate; by default all")
     pretrained.add_argument("--ads", type=int, help="fewer than the default, to tune the decoder")
-    pretrained.add_argument(
-        "--keep", type=Path, metavar="DIR", help="keep the published files here, and use them again"
+    suites.choices["http"].add_argument(
+        "--rows", nargs="+", help="such as ann hybrid handler_ann, or ann=15000 to start at that rate; by default all"
     )
+    for name in ("pretrained", "system", "http"):
+        suites.choices[name].add_argument(
+            "--keep", type=Path, metavar="DIR", help="keep the published files here, for pretrained or http to reuse"
+        )
     replay = suites.add_parser("replay", help="your own model and requests, in each mode on each back end")
     replay.add_argument("model", type=Path)
     replay.add_argument("requests", type=Path)

@@ -13,6 +13,8 @@ import logging
 import math
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,12 +24,12 @@ from benchmarks.batches import device_ms, retrieve_ms, whole_batches
 from benchmarks.http import handlers
 from benchmarks.http.host import Host, start_host
 from benchmarks.http.load import Clients, Load, numbered, start_clients
-from benchmarks.http.models import long_ids, publish, with_uuids
+from benchmarks.http.models import add_to_store, long_ids, published, with_uuids, write_uuids
 from benchmarks.http.search import Search
 from benchmarks.report import Rows, gathered
 from benchmarks.system import catalog
 from benchmarks.workloads.ads import Request
-from silvergrace import Model, Response
+from silvergrace import InputError, Model, Response
 from silvergrace.live.engine import LiveEngine
 from silvergrace.serving import limits
 
@@ -35,6 +37,8 @@ log = logging.getLogger("silvergrace")
 
 _CHECKED_FROM = 10**9  # the serials of the filters that are checked, which no load reaches
 _DEVICE_BATCHES = 4
+_SERVED = {"ann": ("ads", "ann"), "ann_uuid": ("uuids", "ann"), "hybrid": ("ads", "hybrid")}  # the model and the mode
+ROWS = [*_SERVED, *handlers.MODES]
 
 
 class Plan(NamedTuple):
@@ -51,37 +55,61 @@ FULL = Plan(catalog.FULL, 4, 320, Search(Load(100_000, 1, 1.5), Load(0, 0.3, 1.2
 SMALL = Plan(catalog.SMALL, 1, 8, Search(Load(20_000, 0, 0.6), Load(0, 0, 0.1), Load(0, 0, 0.6), 1, 1))
 
 
-def run(small: bool, device: torch.device) -> Rows:
-    with tempfile.TemporaryDirectory(prefix="silvergrace-") as folder:
-        return gathered(_measure(SMALL if small else FULL, Path(folder), device))
+def run(small: bool, rows: list[str] | None, keep: Path | None, device: torch.device) -> Rows:
+    """Measures the `rows`, or all. The published files stay in `keep`, where a later run finds them."""
+    wanted = read_rows(rows or ROWS)
+    if keep is not None:
+        keep.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="silvergrace-", dir=keep) as folder:
+        return gathered(_measure(SMALL if small else FULL, wanted, keep or Path(folder), Path(folder), device))
 
 
-def _measure(plan: Plan, folder: Path, device: torch.device) -> Iterator[Rows]:
-    store, checked = folder / "store", 2 * plan.size.batch
-    path = store / "ads" / "1.pt"
-    requests = publish(plan.size, folder, path, device)
-    long_requests = with_uuids(path, store / "uuids" / "1.pt", requests)
-    engine = LiveEngine(path, device)
-    model = Model(engine)
-    with start_clients(plan.processes, plan.connections) as clients, start_host(store, device) as whole_host:
-        for name, route, mode, asked in (
-            ("ann", "ads", "ann", requests),
-            ("ann_uuid", "uuids", "ann", long_requests),
-            ("hybrid", "ads", "hybrid", requests),
-        ):
-            host, short = whole_host._replace(route=f"/predictions/{route}"), _distinct(requests, mode)
-            expected = [model.retrieve([request])[0] for request in short[:checked]]
-            if route == "uuids":
-                expected = list(map(_with_long_ids, expected))
-            host.check([json.dumps(one).encode() for one in _distinct(asked[:checked], mode)], expected)
-            bodies = [json.dumps(request | {"mode": mode}).encode() for request in asked]
-            rows = plan.search.best(functools.partial(_apply, host, clients, bodies))
-            if route == "ads":  # while the host is idle
-                rows |= _shares(engine, short, rows, plan.size.turns)
+def read_rows(rows: list[str]) -> dict[str, float]:
+    """Each row's name, and the rate to start from if it is written as `ann=15000`, or else 0."""
+    wanted = {}
+    for row in rows:
+        name, _, rate = row.partition("=")
+        if (name := name.removesuffix("_qps")) not in ROWS:
+            raise InputError(f"--rows: there is no row {name}. Choose from: {' '.join(ROWS)}.")
+        if rate and not (rate.isdecimal() and name in _SERVED):
+            raise InputError(f"--rows: expected a whole rate for one of {', '.join(_SERVED)}, and got {row}.")
+        wanted[name] = float(rate or 0)
+    return wanted
+
+
+def _measure(plan: Plan, wanted: dict[str, float], keep: Path, folder: Path, device: torch.device) -> Iterator[Rows]:
+    path, requests = published(plan.size, keep, device)
+    served, store = {name: rate for name, rate in wanted.items() if name in _SERVED}, folder / "store"
+    for route in {_SERVED[name][0] for name in served}:
+        add_to_store(store, route, path if route == "ads" else write_uuids(path))
+    with ExitStack() as stack:
+        with ThreadPoolExecutor() as threads:  # as each takes seconds, and nothing is timed yet
+            loading = threads.submit(LiveEngine, path, device)
+            if served:
+                starting = threads.submit(stack.enter_context, start_clients(plan.processes, plan.connections))
+                host = stack.enter_context(start_host(store, device))
+        engine = loading.result()
+        for name, rate in served.items():
+            rows = _serve(plan, engine, host, starting.result(), requests, name, rate)
             yield {f"{name}_{figure}": value for figure, value in rows.items() if figure != "held"}
     enough = requests * math.ceil((plan.size.turns + 1) * limits.BATCH / len(requests))  # each with its own filter
-    by_mode = {mode: _distinct(enough, mode) for mode in ("ann", "hybrid")}
-    yield from handlers.measure(path, model, by_mode, plan.size.turns)
+    for name, mode in handlers.MODES.items():
+        if name in wanted:
+            yield handlers.measure(name, path, Model(engine), _distinct(enough, mode), plan.size.turns)
+
+
+def _serve(
+    plan: Plan, engine: LiveEngine, host: Host, clients: Clients, requests: list[Request], name: str, rate: float
+) -> Rows:
+    (route, mode), checked, model = _SERVED[name], 2 * plan.size.batch, Model(engine)
+    host, short = host._replace(route=f"/predictions/{route}"), _distinct(requests, mode)
+    expected = [model.retrieve([request])[0] for request in short[:checked]]
+    if route == "uuids":
+        expected, requests = list(map(_with_long_ids, expected)), with_uuids(requests)
+    host.check([json.dumps(one).encode() for one in _distinct(requests[:checked], mode)], expected)
+    bodies = [json.dumps(request | {"mode": mode}).encode() for request in requests]
+    rows = plan.search.best(functools.partial(_apply, host, clients, bodies), rate)
+    return rows | _shares(engine, short, rows, plan.size.turns) if route == "ads" else rows  # while the host is idle
 
 
 def _distinct(requests: list[Request], mode: str) -> list[Request]:

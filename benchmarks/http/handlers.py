@@ -4,7 +4,7 @@ import gc
 import json
 import runpy
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,8 @@ from silvergrace.limits import BATCH
 from silvergrace.serving.handlers import torchserve
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "torchserve" / "handler.py"
+
+MODES = {"handler_ann": "ann", "bare_hybrid": "hybrid"}  # of each row
 
 _CHECKED = 16  # requests
 
@@ -39,13 +41,14 @@ class Context:
         self.statuses[index] = status
 
 
-def measure(path: Path, model: Model, requests: dict[str, list[Request]], turns: int) -> Iterator[Rows]:
-    """Times up to `turns` batches through each handler. `requests` has those of each mode, and none is sent twice."""
-    yield {"handler_ann_qps": _rate(torchserve.Handler(), path, model, requests["ann"], turns)}
-    gc.unfreeze()  # the handler froze its model
+def measure(name: str, path: Path, model: Model, requests: list[Request], turns: int) -> Rows:
+    """Times up to `turns` batches through the row's handler. No request is sent twice."""
+    make = torchserve.Handler if name == "handler_ann" else runpy.run_path(str(EXAMPLE))["Handler"]
+    rate = _rate(make(), path, model, requests, turns)
+    gc.unfreeze()  # our handler froze its model
     gc.collect()
     torch.cuda.empty_cache()
-    yield {"bare_hybrid_qps": _rate(runpy.run_path(str(EXAMPLE))["Handler"](), path, model, requests["hybrid"], turns)}
+    return {f"{name}_qps": rate}
 
 
 def _rate(handler: Any, path: Path, model: Model, requests: list[Request], turns: int) -> float:

@@ -1,5 +1,7 @@
 """The suite's two models and their requests. They differ only in their ids, so one publish makes both."""
 
+import json
+import tempfile
 import uuid
 from pathlib import Path
 from typing import cast
@@ -21,27 +23,43 @@ _SCATTER = 0x9E3779B97F4A7C15  # odd, so distinct numbers stay distinct
 _UUID_LENGTH = 36
 
 
-def publish(size: catalog.Size, folder: Path, path: Path, device: torch.device) -> list[Request]:
-    """Publishes the `system` suite's model, and returns its requests, whose filters each gain a test of `SERIAL`."""
-    seed, items = folder / "seed.pt", folder / "items"
-    catalog.publish_seed(size, seed, device)
-    torch.manual_seed(0)
-    generated = catalog.generate_catalog(size.ads, device)
-    catalog.write_parquet(generated, items)
-    torch.cuda.empty_cache()
-    path.parent.mkdir(parents=True)
-    time_publish(items, seed, size.config(), path, device)
-    requests = generate_requests(generated.ads, size.requests, size.events, size.k)
-    return [one | {"filter": one["filter"] and f"{one['filter']} AND f NOT IN ({SERIAL})"} for one in requests]
+def published(size: catalog.Size, keep: Path, device: torch.device) -> tuple[Path, list[Request]]:
+    """The `system` suite's model, which is published unless `keep` has it, and its requests.
+
+    Their filters each gain a test of `SERIAL`.
+    """
+    path, listed = catalog.kept_files(size, keep)
+    if not (path.exists() and listed.exists()):
+        with tempfile.TemporaryDirectory(prefix="silvergrace-") as folder:
+            seed, items = Path(folder, "seed.pt"), Path(folder, "items")
+            catalog.publish_seed(size, seed, device)
+            torch.manual_seed(0)
+            generated = catalog.generate_catalog(size.ads, device)
+            catalog.write_parquet(generated, items)
+            torch.cuda.empty_cache()
+            time_publish(items, seed, size.config(), path, device)
+        listed.write_text(json.dumps(generate_requests(generated.ads, size.requests, size.events, size.k)))
+    requests = json.loads(listed.read_text())
+    return path, [one | {"filter": one["filter"] and f"{one['filter']} AND f NOT IN ({SERIAL})"} for one in requests]
 
 
-def with_uuids(original: Path, path: Path, requests: list[Request]) -> list[Request]:
-    """Writes the model again with a UUID for each id, and returns the same requests for it."""
-    manifest, module = artifact.read(str(original))
-    codec = cast(Retriever, module).codec
-    codec.ids = string_table(_uuids(pc.cast(strings_of(codec.ids), pa.uint64()).to_numpy()))
-    path.parent.mkdir(parents=True)
-    artifact.write(module, manifest, path, lambda _: None)
+def write_uuids(original: Path) -> Path:
+    """The same model with a UUID for each id, which is written beside it unless that has been done."""
+    path = original.with_suffix(".uuids.pt")
+    if not path.exists() or path.stat().st_mtime < original.stat().st_mtime:
+        manifest, module = artifact.read(str(original))
+        codec = cast(Retriever, module).codec
+        codec.ids = string_table(_uuids(pc.cast(strings_of(codec.ids), pa.uint64()).to_numpy()))
+        artifact.write(module, manifest, path, lambda _: None)
+    return path
+
+
+def add_to_store(store: Path, name: str, path: Path) -> None:
+    (store / name).mkdir(parents=True)
+    (store / name / "1.pt").hardlink_to(path)
+
+
+def with_uuids(requests: list[Request]) -> list[Request]:
     return [one | {name: long_ids(one[name]) for name in ("history", "exclude")} for one in requests]
 
 

@@ -18,15 +18,21 @@ class Search(NamedTuple):
     halvings: int
     tries: int  # of the whole load, each at a rate further below the last
 
-    def best(self, apply: Callable[[Load], Rows]) -> Rows:
-        """The figures of the whole load that held. If none did, those of the last, with a rate of 0."""
+    def best(self, apply: Callable[[Load], Rows], rate: float = 0) -> Rows:
+        """The figures of the whole load that held. If none did, those of the last, with a rate of 0.
+
+        Given a `rate`, the whole loads start from that, and no higher one is tried.
+        """
         peak = apply(self.flood)["qps"]
-        low, high = 0.4 * peak, 1.05 * peak
+        rate = min(rate, 1.05 * peak) or self._close_in(apply, 0.4 * peak, 1.05 * peak)
+        for turn in range(1, self.tries + 1):
+            if (rows := apply(self.whole._replace(rate=max(rate, 1))))["held"]:
+                break
+            rate *= _STEP_DOWN**turn
+        return rows | {"qps": rows["qps"] * rows["held"], "any_latency_qps": peak}
+
+    def _close_in(self, apply: Callable[[Load], Rows], low: float, high: float) -> float:
         for _ in range(self.halvings):
             middle = (low + high) / 2
             low, high = (middle, high) if apply(self.short._replace(rate=middle))["held"] else (low, middle)
-        for turn in range(1, self.tries + 1):
-            if (rows := apply(self.whole._replace(rate=max(low, 1))))["held"]:
-                break
-            low *= _STEP_DOWN**turn
-        return rows | {"qps": rows["qps"] * rows["held"], "any_latency_qps": peak}
+        return low

@@ -18,7 +18,7 @@ import torch
 import silvergrace
 from benchmarks.http.host import Host, start_host
 from benchmarks.http.load import SERIAL, Clients, Load, numbered, start_clients
-from benchmarks.http.models import publish
+from benchmarks.http.models import add_to_store, published
 from benchmarks.loopback import call
 from benchmarks.postgres import Postgres
 from benchmarks.replicas.pauses import time_pauses
@@ -50,8 +50,8 @@ def run(small: bool, device: torch.device) -> Rows:
 
 
 def _measure(plan: Plan, folder: Path, url: str, device: torch.device) -> Iterator[Rows]:
-    path = folder / "store" / "ads" / "1.pt"
-    requests = publish(catalog.SMALL, folder, path, device)
+    path, requests = published(catalog.SMALL, folder, device)
+    add_to_store(folder / "store", "ads", path)
     requests = [one | {"filter": numbered(one["filter"], serial)} for serial, one in enumerate(requests)]
     states = [url] * _REPLICAS + [str(folder / f"state-{number}") for number in range(_REPLICAS)]
     with ExitStack() as stack, ThreadPoolExecutor(len(states)) as starter:

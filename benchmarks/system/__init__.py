@@ -3,6 +3,7 @@
 The files go under TMPDIR, and take about 1.3 kB an ad.
 """
 
+import json
 import logging
 import tempfile
 import time
@@ -12,7 +13,7 @@ from pathlib import Path
 import torch
 
 from benchmarks.report import Rows, gathered
-from benchmarks.system.catalog import FULL, SMALL, Size, generate_catalog, publish_seed, write_parquet
+from benchmarks.system.catalog import FULL, SMALL, Size, generate_catalog, kept_files, publish_seed, write_parquet
 from benchmarks.system.checks import Weights, check_answers
 from benchmarks.system.processes import time_load, time_publish
 from benchmarks.system.serving import time_ann, time_cache, time_hybrid
@@ -24,13 +25,16 @@ from silvergrace.live.engine import LiveEngine
 log = logging.getLogger("silvergrace")
 
 
-def run(small: bool, device: torch.device) -> Rows:
-    with tempfile.TemporaryDirectory(prefix="silvergrace-") as folder:
-        rows = gathered(_measure(SMALL if small else FULL, Path(folder), device))
+def run(small: bool, keep: Path | None, device: torch.device) -> Rows:
+    """Measures every row. The published file stays in `keep`, for the `http` suite."""
+    if keep is not None:
+        keep.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="silvergrace-", dir=keep) as folder:
+        rows = gathered(_measure(SMALL if small else FULL, Path(folder), keep or Path(folder), device))
     return rows | {"growth_x": rows["publish_s"] / rows["tenth_publish_s"]}
 
 
-def _measure(size: Size, folder: Path, device: torch.device) -> Iterator[Rows]:
+def _measure(size: Size, folder: Path, keep: Path, device: torch.device) -> Iterator[Rows]:
     """The figures, as they are measured. Rows that start with `tenth_` are for a tenth of the ads."""
     seed, workloads = folder / "seed.pt", {}
     publish_seed(size, seed, device)
@@ -45,7 +49,10 @@ def _measure(size: Size, folder: Path, device: torch.device) -> Iterator[Rows]:
         published = time_publish(folder / f"{prefix}ads", seed, size.config(), folder / f"{prefix}model.pt", device)
         yield _named(prefix, published)
 
-    requests = workloads[""]
+    requests, (kept, listed) = workloads[""], kept_files(size, keep)
+    kept.unlink(missing_ok=True)
+    kept.hardlink_to(folder / "model.pt")
+    listed.write_text(json.dumps(requests))
     engine, weights = LiveEngine(folder / "model.pt", device), Weights(catalog, seed)
     yield check_answers(Model(engine), weights, requests[: size.batch])
     yield time_hybrid(engine, requests, size)

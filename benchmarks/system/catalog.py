@@ -54,6 +54,11 @@ class Catalog(NamedTuple):
     embedding: Tensor  # float16 [N, WIDTH]: the item tower's content
 
 
+def kept_files(size: Size, keep: Path) -> tuple[Path, Path]:
+    """Where the published model and its requests lie in a folder that outlasts a run."""
+    return keep / f"ads-{size.ads}.pt", keep / f"requests-{size.ads}.json"
+
+
 def generate_catalog(count: int, device: torch.device, vector_seed: int = 0) -> Catalog:
     """Generates the ads from torch's seed, and their content from `vector_seed`."""
     return Catalog(generate_ads(count, "".join(ATTRIBUTES), device), generate_vectors(count, device, vector_seed))

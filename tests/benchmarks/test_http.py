@@ -8,11 +8,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 import pytest
 
+from benchmarks.http import read_rows
 from benchmarks.http.host import agreement
 from benchmarks.http.load import SERIAL, Clients, Load
 from benchmarks.http.search import Search
 from benchmarks.loopback import HOST
-from silvergrace import Response
+from silvergrace import InputError, Response
 
 
 def test_the_small_suite_passes_its_checks_and_gives_every_row(small_suite):
@@ -22,6 +23,13 @@ def test_the_small_suite_passes_its_checks_and_gives_every_row(small_suite):
     assert min(rows["hybrid_share"], rows["ann_qps"], rows["ann_uuid_qps"]) > 0
     assert min(rows["handler_ann_qps"], rows["bare_hybrid_qps"]) > 0
     assert 1 <= rows["hybrid_batch"] <= rows["hybrid_connections"]
+
+
+def test_rows_are_chosen_by_name_with_a_rate_to_start_from():
+    assert read_rows(["hybrid_qps", "ann=15000"]) == {"hybrid": 0, "ann": 15_000}
+    for bad in ("anne", "ann=fast", "handler_ann=3000"):
+        with pytest.raises(InputError, match="--rows"):
+            read_rows([bad])
 
 
 @contextmanager
@@ -61,12 +69,15 @@ def test_a_request_is_timed_from_when_it_was_due_and_a_late_load_ends_early():
     assert len(bodies) < 500
 
 
-@pytest.mark.parametrize(("short", "whole", "found"), [(900, 900, 870), (900, 800, 700), (900, 10, 0)])
-def test_the_search_reports_only_a_rate_that_held_for_a_whole_load(short, whole, found):
+@pytest.mark.parametrize(
+    ("short", "whole", "start", "found"),
+    [(900, 900, 0, 870), (900, 800, 0, 700), (900, 10, 0, 0), (0, 900, 890, 890), (0, 900, 9000, 700)],
+)
+def test_the_search_reports_only_a_rate_that_held_for_a_whole_load(short, whole, start, found):
     def apply(load):
         return {"qps": min(load.rate, 1000), "held": load.rate <= (whole if load.seconds == 20 else short)}
 
-    rows = Search(Load(9999, 0, 1), Load(0, 0, 1), Load(0, 0, 20), 5, 4).best(apply)
+    rows = Search(Load(9999, 0, 1), Load(0, 0, 1), Load(0, 0, 20), 5, 4).best(apply, start)
     assert found <= rows["qps"] <= (whole if found else 0)
 
 
