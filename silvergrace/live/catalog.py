@@ -30,8 +30,8 @@ from silvergrace.live.stopped_items import StoppedItems, stopped_after
 from silvergrace.live.times import VersionTimes
 from silvergrace.live.unsplit_lists import refuse_unsplit
 from silvergrace.rules.kinds import is_text
-from silvergrace.rules.parser import may_lose_spelling
 from silvergrace.rules.schema import parse_targeting
+from silvergrace.rules.spelling import may_lose_spelling
 from silvergrace.runtime.engine import Engine
 from silvergrace.runtime.index import Segment
 

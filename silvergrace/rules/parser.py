@@ -1,18 +1,14 @@
 """The one rule parser. It is scriptable, as an artifact parses filters with nothing of ours installed."""
 
-import re
 from typing import NamedTuple
 
 from silvergrace import limits
 from silvergrace.errors import InputError
-from silvergrace.machine import torchscript
 from silvergrace.rules.comparisons import Test, is_comparison, read_test
 from silvergrace.rules.lexer import tokenize
 from silvergrace.rules.messages import locate, show
+from silvergrace.rules.spelling import check_spelling, may_lose_spelling
 from silvergrace.rules.values import fold
-from silvergrace.rules.versions import loses_order, loses_spelling, names_a_version
-
-_LONG_FRACTION = re.compile(r"\.[0-9]{2}")
 
 
 class Rule(NamedTuple):
@@ -25,27 +21,6 @@ class Rule(NamedTuple):
     postfix: list[str]  # "test" (the next of `tests`), "and", "or", "true", "false"
 
 
-def may_lose_spelling(text: str) -> bool:
-    """A quick test, which is false of most rules that have no number such as 4.10 or 4.12."""
-    if not torchscript.is_scripting():
-        return _LONG_FRACTION.search(text) is not None
-    return True
-
-
-def _check_spelling(text: str, tokens: list[str], start: int, end: int, test: Test) -> None:
-    """Refuses `app_version >= 4.10`. Only its name tells it from `price < 19.90`, where nothing is lost."""
-    if test.kind in ["in", "range"] and names_a_version(test.attribute):
-        for at in range(start, end):
-            written = tokens[at].strip("'\" ") if test.kind == "range" else tokens[at]  # text is equal as it is spelt
-            if loses_spelling(written) or (test.kind == "range" and loses_order(written)):
-                problem = (
-                    f"{show(written)} would be read as the number {show(written.rstrip('0'))}; "
-                    f'declare {show(test.attribute)} = "version" in the config, or "number" if it is one, '
-                    "under [user_attributes] or for a filter [item_attributes]"
-                )
-                raise InputError(locate(text, tokens, at, problem, guess=False))
-
-
 def _unwind(waiting: list[str], postfix: list[str], negated: bool, both: bool) -> None:
     """Emits the waiting AND of the innermost group, and with `both` its OR. Under a NOT the two trade places."""
     if waiting[-1] == "and":
@@ -56,7 +31,7 @@ def _unwind(waiting: list[str], postfix: list[str], negated: bool, both: bool) -
         postfix.append("and" if negated else "or")
 
 
-def _shunt(text: str, tokens: list[str], kinds: dict[str, str], careful: bool) -> Rule:
+def _shunt(text: str, tokens: list[str], kinds: dict[str, str], careful: bool, of_users: bool) -> Rule:
     """Parses tokens by the shunting-yard algorithm, as TorchScript has no recursion."""
     tests: list[Test] = []
     postfix: list[str] = []
@@ -97,7 +72,7 @@ def _shunt(text: str, tokens: list[str], kinds: dict[str, str], careful: bool) -
                 problem = f"the rule has more than {limits.MAX_VALUES} values; test for a group, not for its members"
                 raise InputError(locate(text, tokens, at, problem))
             if careful and step.test.attribute not in kinds:
-                _check_spelling(text, tokens, at, step.end, step.test)
+                check_spelling(text, tokens, at, step.end, step.test, of_users)
             tests.append(step.test)
             postfix.append("test")
             at, circles = step.end, circles + int(step.test.kind == "circle")
@@ -127,13 +102,14 @@ def _shunt(text: str, tokens: list[str], kinds: dict[str, str], careful: bool) -
     return Rule(tests, postfix)
 
 
-def parse(text: str, kinds: dict[str, str] | None = None, stored: bool = False) -> Rule:
+def parse(text: str, kinds: dict[str, str] | None = None, stored: bool = False, of_users: bool = False) -> Rule:
     """Parses a rule, where blank is TRUE. An InputError gives the position, and the caller adds the rule's source.
 
     `kinds` has the declared types, by folded name. A rule that is `stored` in a file or a state was accepted once, and
-    keeps the meaning that it had, even where it spells a version as a number.
+    keeps the meaning that it had, even where it spells a version as a number. `of_users` is true of targeting.
     """
     tokens = tokenize(text)
     none: dict[str, str] = {}
     careful = not stored and may_lose_spelling(text)
-    return _shunt(text, tokens if len(tokens) > 1 else ["true", ""], none if kinds is None else kinds, careful)
+    tokens = tokens if len(tokens) > 1 else ["true", ""]
+    return _shunt(text, tokens, none if kinds is None else kinds, careful, of_users)

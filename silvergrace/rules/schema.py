@@ -42,7 +42,7 @@ def _check_test(test: Test, kind: str) -> None:
 def parse_targeting(text: str, declared: Mapping[str, str], stored: bool = False) -> Rule:
     """Parses a rule, and checks it against the `declared` user attributes. With none declared, it may name any."""
     kinds = folded_kinds(dict(declared))
-    rule = parse(text, kinds, stored)
+    rule = parse(text, kinds, stored, of_users=True)
     for test in rule.tests if kinds else ():
         name = test.attribute
         if name not in kinds:

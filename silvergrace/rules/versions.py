@@ -59,18 +59,6 @@ def names_a_version(name: str) -> bool:
     last = spaced.rstrip("_0123456789").rpartition("_")[2]
     if last.endswith("version"):
         return not last.endswith("conversion") and last not in ["aversion", "diversion", "inversion", "reversion"]
-    if spaced.strip("_") in ["v", "api", "app", "build", "release", "os", "android", "ios", "macos"]:
+    if spaced.strip("_") in ["api", "app", "build", "release", "os", "android", "ios", "macos"]:
         return True  # but not `bid_ios`
     return last in ["ver", "versions", "semver", "firmware", "sdk"] or spaced in ["app_release", "os_release"]
-
-
-def loses_spelling(text: str) -> bool:
-    """Whether it is a version such as 4.10, which as a number is another one. 4.0 is 4 either way."""
-    whole, _, fraction = text.partition(".")
-    return is_digits(whole) and is_digits(fraction) and fraction.endswith("0") and fraction.rstrip("0") != ""
-
-
-def loses_order(text: str) -> bool:
-    """Whether it is a version such as 4.12, which as a number is less than 4.9."""
-    whole, _, fraction = text.partition(".")
-    return is_digits(whole) and is_digits(fraction) and len(fraction) > 1 and not fraction.startswith("0")

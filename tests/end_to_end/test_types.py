@@ -161,6 +161,19 @@ def test_what_a_table_may_not_hold(tmp_path, types, cells, message):
         read_items(tmp_path / "items.csv", load_config({"item_attributes": types}))
 
 
+@pytest.mark.parametrize(
+    ("name", "other", "refused"),
+    [("client", "4.9", True), ("client", "4.90", False), ("client", "5.9", False), ("price", "4.9", False)],
+)
+def test_a_column_of_any_name_that_counts_past_nine_holds_versions(tmp_path, name, other, refused):
+    (path := tmp_path / "items.csv").write_text(f"item_id,{name}\na,{other}\nb,4.10\n")
+    if refused:
+        with pytest.raises(InputError, match=r"row 3, field client: '4.10' would be read as a number.*\"version\""):
+            read_items(path)
+    else:
+        assert read_items(path).attributes[name].values[1].as_py() == "4.1"
+
+
 def test_a_table_of_numbers_has_lost_its_versions():
     config = load_config({"user_attributes": {"app": "version"}})
     whole = read_users(pa.table({"user_id": [1, 2], "app": [4.0, None]}), config)

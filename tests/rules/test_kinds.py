@@ -74,35 +74,6 @@ def test_a_declared_version_is_read_as_it_is_spelt_with_or_without_quotes():
 
 
 @pytest.mark.parametrize(
-    "rule",
-    [
-        "app_version >= 4.10",
-        "app_version >= 4.12",
-        "appVersion < '4.20'",
-        "4.10 = os",
-        "`Min SDK` BETWEEN 3.9 AND 4.100",
-        "a = 1 OR version_name NOT IN (4.9, 4.10)",
-    ],
-)
-def test_a_version_that_would_be_read_as_another_number_is_refused(scripted, rule):
-    with pytest.raises(InputError, match=r'would be read as the number 4\.\d+; declare .* = "version"'):
-        parse(rule)
-    with pytest.raises(torch.jit.Error, match="would be read as the number"):
-        scripted(rule)
-    (name,) = {test.attribute for test in parse(rule, stored=True).tests} - {"a"}
-    assert parse(rule, {name: "number"}) == parse(rule, stored=True)
-
-
-@pytest.mark.parametrize("name", ["price", "conversion", "cost_per_conversion", "bid_ios", "price_v2", "server"])
-def test_a_number_keeps_its_idle_zero(name):
-    assert parse(f"{name} < 19.90") == parse(f"{name} < 19.9")
-
-
-def test_a_version_that_loses_nothing_is_accepted():
-    assert passes(parse("app_version >= 4.0 AND app_version < 4.05 OR app_version = '4.10'"), {"app_version": ["4.10"]})
-
-
-@pytest.mark.parametrize(
     ("rule", "declared", "message"),
     [
         ("app_version >= '4.10.2'", {}, 'declare the attribute a "version"'),

@@ -7,11 +7,12 @@ import pyarrow.compute as pc
 from silvergrace.catalog.columns import Attribute
 from silvergrace.catalog.reader.cells import DECIMAL, TEXT, all_match, flags, is_list, matches, offsets_of, rows_of
 from silvergrace.catalog.reader.table import Column
+from silvergrace.rules.spelling import names_an_amount
 from silvergrace.rules.versions import names_a_version, version_key
 from silvergrace.text.messages import shown
 
 _KEYS = {"number": DECIMAL, "boolean": "true|false"}  # any key is text
-_LOST = r"\s*\d+\.\d*[1-9]0+\s*"  # as `loses_spelling`
+_LOST = r"\s*\d+\.\d*[1-9]0+\s*"  # such as 4.10, which as a number is another version
 
 
 def check_type(column: Column, attribute: Attribute, kind: str) -> None:
@@ -50,8 +51,20 @@ def _note_fractions(column: Column) -> None:
 
 def note_lost_spelling(name: str, column: Column, values: pa.Array) -> None:
     """Refuses 4.10 in an undeclared column of delimited text, such as `app_version`, that would be read as numbers."""
-    if names_a_version(name) and all_match(values, DECIMAL) and matches(values, _LOST).true_count:
+    if not name or names_an_amount(name):
+        return
+    is_lost = matches(values, _LOST).true_count if names_a_version(name) else _counts_past_nine(values)
+    if is_lost and all_match(values, DECIMAL):
         advice = f'Declare {name} a "version", or else a "number", under [user_attributes] or [item_attributes].'
         cells = column.read()
         lost = pc.match_substring_regex(cells, r"\d\.\d*[1-9]0+\b")
         column.note_cells(lost, cells, "would be read as a number, and lose its last 0.", advice)
+
+
+def _counts_past_nine(values: pa.Array) -> bool:
+    """Whether there is a value such as 4.10 beside one such as 4.9. Amounts would have 4.90, or else 4.1."""
+    tens = pc.utf8_slice_codeunits(values.filter(pc.ends_with(values, ".10")), 0, -2)
+    if not len(tens):
+        return False
+    ones = pc.utf8_slice_codeunits(values.filter(matches(values, r"\d+\.[1-9]")), 0, -1)
+    return pc.is_in(tens, ones).true_count > 0
