@@ -35,10 +35,22 @@ def field_values(name: str, column: Column) -> list[Any]:
     if name in _ID_LISTS and is_list(cells) and pa.types.is_integer(cells.type.value_type):
         return _lists(cells, _values(column, cells.flatten().cast(TEXT)))
     values = _values(column, cells)
-    if cells.type != TEXT or name in _TEXT_FIELDS or name.startswith(USER_PREFIX):
+    if cells.type != TEXT or name in _TEXT_FIELDS:
         return values
-    decoded = {text: _decode(name, text) for text in set(values) if text is not None}
-    return list(map(decoded.get, values))
+    if name.startswith(USER_PREFIX):
+        arrays = pc.unique(cells.filter(pc.starts_with(pc.utf8_ltrim_whitespace(cells), "["))).to_pylist()
+        decoded = {text: _decode_list(text) for text in arrays}
+    else:
+        decoded = {text: _decode(name, text) for text in set(values) if text is not None}
+    return list(map(decoded.get, values, values)) if decoded else values
+
+
+def _decode_list(text: str) -> Any:
+    """An attribute's JSON array, as warehouses export lists. Other text, such as `[Sale]`, stays as it is."""
+    try:
+        return decode_value(text, "")
+    except InputError:
+        return text
 
 
 def _decode(name: str, text: str) -> Any:

@@ -140,10 +140,12 @@ def _decoded(lines: list[tuple[int, bytes]], name: str) -> Block:
     requests, users = list[dict[str, Any] | InputError](), list[str | None]([None] * len(lines))
     for row, (number, line) in enumerate(lines):
         try:
-            requests.append(request := decode_line(line, f"{name}, line {number}"))
+            request = decode_line(line, f"{name}, line {number}")
         except InputError as error:
             requests.append(CarriedError(str(error)))
         else:
+            carried = request.pop(ERROR, None)
+            requests.append(request if carried in (None, "") else CarriedError(str(carried)))
             with contextlib.suppress(InputError):
                 users[row] = read_id(request.get(USER_ID), USER_ID)
     numbers = [number for number, _ in lines]

@@ -155,6 +155,8 @@ def test_a_table_means_the_same_however_it_is_written(tmp_path):
     assert sorted(parsed(folder), key=lambda one: one["user_id"]) == expected
     pq.write_table(pa.table({"time": [date(2026, 3, 1)], "user.since": [date(2020, 1, 2)]}), path)
     assert [(one["time"], one["user"]) for one in parsed(path)] == [(NOON - 12 * 3600, {"since": ["2020-01-02"]})]
+    pq.write_table(pa.table({"user.home": ["[48.85, 2.35]", " []", "[Sale]", None]}), path)
+    assert [one["user"].get("home") for one in parsed(path)] == [["48.85", "2.35"], [], ["[Sale]"], None]
 
 
 def test_a_bad_cell_fails_its_row_alone(query):
@@ -165,6 +167,15 @@ def test_a_bad_cell_fails_its_row_alone(query):
     causes = ["row 3, field user: this is not valid JSON", "given twice", "expected an object", "column of its own"]
     assert all(cause in row["error"] for cause, row in zip(causes, rows[1:]))
     assert (rows[6]["error"], done.status) == ("unsubscribed", 2)
+
+
+def test_a_line_of_json_carries_its_error_too(tmp_path):
+    (path := tmp_path / "requests.jsonl").write_text(
+        '{"k": 3, "error": null}\n{"user_id": 2, "error": "unsubscribed"}\n'
+    )
+    (block,) = RequestTable(path).blocks(Config())
+    assert (block.requests[0], str(block.requests[1])) == ({"k": 3}, "unsubscribed")
+    assert block.user_ids.to_pylist() == [None, "2"]
 
 
 def test_json_lines_and_a_table_without_rows(query, tmp_path):
