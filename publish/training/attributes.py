@@ -5,6 +5,8 @@ items held in training. A number is read by its rank, so a long tail or an absur
 count as codes, and in a column whose name ends in `_id` they count only as that.
 """
 
+from collections.abc import Mapping
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,9 +16,11 @@ from silvergrace.catalog.columns import Items
 from silvergrace.config import ContentConfig
 from silvergrace.errors import InputError
 from silvergrace.indexing.embedding.attributes import value_keys
+from silvergrace.indexing.normal_forms import in_normal_forms
 from silvergrace.indexing.numbers import decimals
 from silvergrace.indexing.strings import string_table
 from silvergrace.layers.towers.item_encoder import AttributeSpace
+from silvergrace.rules.kinds import has_spellings
 from silvergrace.text.messages import shown, suggest
 
 MAX_VALUES = 16_384  # of a column
@@ -26,22 +30,23 @@ LARGEST = 1e300  # so that the distance between two knots is finite
 _KEY = "the config, key content.columns"
 
 
-def fit_attributes(items: Items, config: ContentConfig, seed: int) -> AttributeSpace:
+def fit_attributes(items: Items, config: ContentConfig, seed: int, types: Mapping[str, str]) -> AttributeSpace:
     """Gives each value and knot a direction of its own. The item tower learns which of them are alike.
 
     Where they outnumber the dimensions, the directions are random, as an SVD would keep only the commonest values.
     """
     names = config.column_names()
-    values, knots = zip(*(_vocabulary(items, name) for name in names))
+    kinds = {name: types[name] for name in names if has_spellings(types.get(name, ""))}
+    values, knots = zip(*(_vocabulary(items, name, kinds.get(name, "")) for name in names))
     keys = pa.concat_arrays([value_keys(index, some) for index, some in enumerate(values)])
     count = len(keys) + sum(map(len, knots))
     vectors = np.eye(count) if count <= config.width else np.random.default_rng(seed).normal(size=(count, config.width))
     units = torch.tensor(vectors / np.linalg.norm(vectors, axis=1, keepdims=True), dtype=torch.float16)
     joined = torch.from_numpy(np.concatenate(knots))
-    return AttributeSpace(names, string_table(keys), joined, list(map(len, knots)), units, torch.zeros(0, 0))
+    return AttributeSpace(names, string_table(keys), joined, list(map(len, knots)), units, torch.zeros(0, 0), kinds)
 
 
-def _vocabulary(items: Items, name: str) -> tuple[pa.LargeStringArray, np.ndarray]:
+def _vocabulary(items: Items, name: str, kind: str) -> tuple[pa.LargeStringArray, np.ndarray]:
     """A column's values that relate some items to each other, and its knots if it is a quantity.
 
     Whole numbers may be codes as well as amounts, so they are read both ways.
@@ -49,7 +54,7 @@ def _vocabulary(items: Items, name: str) -> tuple[pa.LargeStringArray, np.ndarra
     if name not in items.attributes:
         advice = suggest(name, items.attributes) if items.attributes else "Add it, or leave it out."
         raise InputError(f"{_KEY}: {items.name} has no column {shown(name)}. {advice}")
-    column = items.attributes[name]
+    column = in_normal_forms(items.attributes[name], kind)
     holders, numbers = np.bincount(column.codes, minlength=len(column.values)), decimals(column.values)
     numeric, knots = ~np.isnan(numbers), np.zeros(0)
     useful = (holders > 1) & (holders < len(items.ids))

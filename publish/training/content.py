@@ -1,6 +1,7 @@
 """Fits the space of content vectors, in which `content_vectors` then places any catalog, the first included."""
 
 import logging
+from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -25,9 +26,14 @@ SAMPLE = 200_000  # texts that the vocabulary and the projection are fitted to
 CONTENT_CLASSES = ContentSpace, AttributeSpace, StringTable  # of which a content space is made
 
 
-def fit_content(items: Items, together: sparse.csr_array, config: ContentConfig, seed: int) -> ContentSpace:
-    """Fits the content space. A catalog without content uses `together` [N, groups]: the items used together."""
-    attributes = fit_attributes(items, config, seed) if config.columns else None
+def fit_content(
+    items: Items, together: sparse.csr_array, config: ContentConfig, seed: int, types: Mapping[str, str] = {}
+) -> ContentSpace:
+    """Fits the content space. A catalog without content uses `together` [N, groups]: the items used together.
+
+    `types` are the declared types of the columns.
+    """
+    attributes = fit_attributes(items, config, seed, types) if config.columns else None
     space = _fit_source(items, together, config, seed)
     if attributes is not None and space.source == "events":
         attributes.estimator = _fit_estimator(space, attributes, items)

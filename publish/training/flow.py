@@ -84,7 +84,9 @@ def train(
         )
     # Vectors that came from the events that validate would give those away.
     earlier = together if split.latest is None else incidence(split.first)
-    space = distributed.broadcast(lambda: fit_content(items, earlier[:count], config.content, seed), *CONTENT_CLASSES)
+    space = distributed.broadcast(
+        lambda: fit_content(items, earlier[:count], config.content, seed, config.item_types()), *CONTENT_CLASSES
+    )
     content = with_former_content(content_vectors(space, items, device), together)
     known = np.flatnonzero(together.sum(1))  # an item without events is as a new one: it has no id embedding
     if shown is not None:  # but one that was shown and never chosen is not new

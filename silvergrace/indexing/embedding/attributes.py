@@ -8,6 +8,7 @@ from scipy import sparse
 
 from silvergrace.catalog.columns import Attribute, Items
 from silvergrace.errors import InputError
+from silvergrace.indexing.normal_forms import in_normal_forms
 from silvergrace.indexing.numbers import decimals
 from silvergrace.indexing.strings import join_keys, rows_in
 from silvergrace.layers.towers.item_encoder import AttributeSpace
@@ -21,7 +22,8 @@ def attribute_vectors(space: AttributeSpace, items: Items, chunk: int) -> Iterat
             f"{items.name}: there is no column {shown(lacking[0])}, but the model was trained on it, as "
             "content.columns says. Add it, or train again."
         )
-    columns, vectors = [items.attributes[name] for name in space.names], space.vectors.float().numpy()
+    columns = [in_normal_forms(items.attributes[name], space.kinds.get(name, "")) for name in space.names]
+    vectors = space.vectors.float().numpy()
     shares = [_shares(space, index, column.values) for index, column in enumerate(columns)]
     for start in range(0, len(items.ids), chunk):
         cells = (_holdings(column, start, chunk) @ share for column, share in zip(columns, shares))

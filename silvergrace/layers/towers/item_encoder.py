@@ -23,6 +23,7 @@ class AttributeSpace(nn.Module):
     knot_counts: list[int]
     vectors: Tensor
     estimator: Tensor
+    kinds: dict[str, str] = {}  # noqa: RUF012 - of the columns whose `keys` are normal forms
 
 
 @dataclass_layer

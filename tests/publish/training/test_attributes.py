@@ -58,9 +58,9 @@ def table(rows):
     return pa.Table.from_pylist(rows)
 
 
-def fitted(rows, columns, **content):
+def fitted(rows, columns, types=(), **content):
     items, config = read_items(table(rows)), load_config({"content": {"columns": columns, **content}})
-    space = fit_content(items, sparse.csr_array(np.ones((len(rows), 1), np.float32)), config.content, 0)
+    space = fit_content(items, sparse.csr_array(np.ones((len(rows), 1), np.float32)), config.content, 0, dict(types))
     return lambda rows: content_vectors(space, read_items(table(rows)), CPU)
 
 
@@ -86,6 +86,22 @@ def test_each_kind_of_column_brings_like_items_together(width):
         assert vector.tolist() == [1] + [0] * (len(vector) - 1)
     with pytest.raises(InputError, match="no column 'kind', but the model was trained on it"):
         encode([{"item_id": "a", "embedding": [1, 0]}])
+
+
+@pytest.mark.parametrize(
+    ("kind", "held", "asked"),
+    [
+        ("caseless", ["Nike", "NIKE", "Puma", "puma"], ["nike", "nIKE", "PUMA"]),
+        ("version", ["4.10", "4.10.0", "4.1", "v4.1"], ["4.10", "v4.10", "4.1"]),
+    ],
+)
+def test_every_spelling_of_a_value_reads_alike(kind, held, asked):
+    def rows(cells):
+        return [{"item_id": str(at), "embedding": [1, 0], "label": cell} for at, cell in enumerate(cells)]
+
+    one, alike, other = fitted(rows(held), ["label"], {"label": kind})(rows(asked))
+    assert one.tolist() == alike.tolist()
+    assert one @ other == pytest.approx(0.5)  # as only their embeddings are alike
 
 
 @pytest.mark.parametrize(
