@@ -16,7 +16,7 @@ from silvergrace.catalog.reader.cells import TEXT, flags, offsets_of, repeats, t
 from silvergrace.config import FilterConfig
 from silvergrace.indexing.bloom import build_bloom
 from silvergrace.indexing.filter import build_compiler, encode_columns
-from silvergrace.indexing.read_back import read_columns
+from silvergrace.indexing.read_back import cell_lists, codes_in, column_cells, read_columns
 from silvergrace.indexing.strings import join_keys, string_table, strings_of
 from silvergrace.kernels.select.bitmap import bit_values
 from silvergrace.layers.codec.filter import FilterCompiler
@@ -122,10 +122,7 @@ def _trim_columns(module: Retriever, settings: FilterConfig) -> None:
 def _attribute(compiler: FilterCompiler, bloom: BloomIndex, index: int, values: pa.Array, count: int) -> Attribute:
     """One column of the index, by row. `values` are those of all columns."""
     column = FilterColumn(*compiler.columns[index].tolist())
-    cells = bloom.cells[index].T.flatten()[:count].numpy()
-    several = pa.LargeListArray.from_arrays(bloom.list_offsets.long().numpy(), bloom.list_codes.int().numpy())
-    single = pa.LargeListArray.from_arrays(np.append(0, (cells >= 0).cumsum()), cells[cells >= 0])
-    lists = pa.concat_arrays([single, several]).take(np.where(cells < -1, count - 2 - cells, np.arange(count)))
+    cells, present = column_cells(bloom, column, count)
+    lists = codes_in(cells, cell_lists(bloom))
     keys = values.take(lists.flatten().to_numpy() + column.first).cast(TEXT).dictionary_encode()
-    present = np.unpackbits(bloom.planes[column.present].numpy().view(np.uint8), count=count, bitorder="little")
-    return Attribute(keys.dictionary, keys.indices.to_numpy(), offsets_of(lists), present.astype(bool))
+    return Attribute(keys.dictionary, keys.indices.to_numpy(), offsets_of(lists), present)

@@ -136,3 +136,22 @@ def _decompress(blocks: TextBlocks, block: int) -> pa.LargeStringArray:
     lengths = np.frombuffer(data, "<u4", end - first)
     offsets = np.append(np.int64(lengths.nbytes), lengths).cumsum()
     return pa.LargeStringArray.from_buffers(end - first, pa.py_buffer(offsets), data)
+
+
+def cell_lists(bloom: BloomIndex) -> pa.LargeListArray:
+    """The codes of the cells that hold several, on the host. Cell -2 is the first list, and cell -3 the next."""
+    return pa.LargeListArray.from_arrays(bloom.list_offsets.cpu().long().numpy(), bloom.list_codes.cpu().int().numpy())
+
+
+def codes_in(cells: np.ndarray, lists: pa.LargeListArray) -> pa.LargeListArray:
+    """Each cell's codes, given the `cell_lists`. Cell -1 has none."""
+    single = pa.LargeListArray.from_arrays(np.append(0, (cells >= 0).cumsum()), cells[cells >= 0])
+    places = np.where(cells < -1, len(cells) - 1 + (cells < -1).cumsum(), np.arange(len(cells)))
+    return pa.concat_arrays([single, lists.take(-2 - cells[cells < -1])]).take(places)
+
+
+def column_cells(bloom: BloomIndex, column: FilterColumn, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """On the host, a column's cells as they were spelt at the first `count` positions, and which are not null."""
+    plane = bloom.planes[column.present].cpu().numpy().view(np.uint8)
+    present = np.unpackbits(plane, count=count, bitorder="little").view(bool) | (column.present == 0)
+    return bloom.cells[column.spelt].T.flatten()[:count].cpu().numpy(), present
