@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import shutil
 import subprocess
 import sys
@@ -20,8 +21,8 @@ from silvergrace.export.package import export
 from silvergrace.export.trial import sample_requests, try_package
 from silvergrace.layers.codec.batch import Batch, Stages
 from tests.docs.pages import examples
-from tests.random_rules import as_keys
-from tests.worlds import MODES, NOON, PARTIAL, TINY, WIDTH, assert_alike, events_for, vector_catalog
+from tests.random_rules import TYPED, TYPES, Node, as_keys, random_rule, random_user, verdict
+from tests.worlds import MODES, NOON, PARTIAL, TINY, WIDTH, assert_alike, events_for, table_of, vector_catalog
 
 K = 129
 ENDED = [f"ended-{number}" for number in range(40)]
@@ -31,7 +32,8 @@ CONFIGS = {
     "default": COLLIDING | {"value": {"formula": "relevance + bid / 100"}},
     "fp8": {"compression": {"weights": "fp8", "max_recall_loss": 1}},
     "int4": {"compression": {"weights": "int4", "sparsity": "2:4", "max_recall_loss": 1}} | PREFIX,
-    "vectors": None,
+    "vectors": None,  # with circles, versions and caseless text, in rules and in filters
+    "vectors-for-a-cpu": None,
 }
 
 
@@ -47,6 +49,12 @@ def run_package(path, batches):
     return json.loads(result.stdout)
 
 
+def typed_case(rng):
+    """A random rule, or else TRUE so that much is eligible, and attributes of the types that it tests."""
+    rule = random_rule(rng, 1, TYPED) if rng.random() < 0.7 else Node("TRUE", "constant", (True,))
+    return rule, random_user(rng, TYPED)
+
+
 @pytest.mark.slow  # a CPU takes minutes to compile each
 @pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
 @pytest.mark.parametrize(
@@ -56,9 +64,16 @@ def test_a_package_answers_as_load_does(kind, world, publish, device, tmp_path, 
     items, modes = world.items.append_column("bid", pa.array(range(len(world.ids)))), MODES
     campaigns = {id: [None, "c1", "c2", "c3"][at % 4] for at, id in enumerate(world.ids)}
     items = items.append_column("campaign_id", [list(campaigns.values())])
+    rng, device = random.Random(0), torch.device("cpu") if kind == "vectors-for-a-cpu" else device
+    ads = {id: typed_case(rng) for id in world.ids}
     if CONFIGS[kind] is None:
         vectors = torch.randn(len(items), WIDTH, generator=torch.Generator().manual_seed(0))
-        path, modes = publish(items.append_column("embedding", pa.array(vectors.tolist()))), ["ann"]
+        rows = [
+            {"item_id": id, "embedding": vector, "targeting": rule.text, "campaign_id": campaigns[id]} | as_keys(cells)
+            for (id, (rule, cells)), vector in zip(ads.items(), vectors.tolist())
+        ]
+        items = table_of(rows).append_column("country", world.items["country"])
+        path, modes = publish(items, {"user_attributes": TYPES, "item_attributes": TYPES}), ["ann"]
     else:
         events = events_for(pa.table({"item_id": [*world.ids, *ENDED]}), 400)
         path = publish(items, TINY | PARTIAL | CONFIGS[kind], events=events, users=world.users)
@@ -71,6 +86,11 @@ def test_a_package_answers_as_load_does(kind, world, publish, device, tmp_path, 
     model, most = silvergrace.load(path, device), most_requests(device)
     requests, eligible = world.requests(1, 2 * most + 48, modes)
     for turn, request in enumerate(requests):
+        if CONFIGS[kind] is None:
+            filter, user = typed_case(rng)
+            request |= {"filter": filter.text, "user": user}
+            passing = {id for id, (rule, cells) in ads.items() if verdict(rule, user) and verdict(filter, cells)}
+            eligible[turn] = passing - set(request["exclude"])
         request |= {"k": min(request["k"], K)} | ({"cap": {"country": 2}} if turn % 7 == 0 else {})
         request["history"] = request.get("history", []) + ENDED[turn % 50 :][:3]
         if turn % 5 == 1:
