@@ -37,4 +37,5 @@ def canonicalize(value: str | int | float | bool) -> str:
         raise InputError(f"{value} is not a finite number; use null for a value that is missing")
     if value.is_integer() and abs(value) <= 2**64:
         return str(int(value))
-    return format(Decimal(repr(float(value))), "f")
+    text = repr(float(value))
+    return format(Decimal(text), "f") if "e" in text else text
