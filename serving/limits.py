@@ -28,7 +28,7 @@ SILENT_SECONDS = 5  # after which a rank counts as lost
 JOIN_SECONDS = 600  # that a rank waits for the others to start
 BEHIND_SECONDS = 2.0  # that a change waits for other replicas, beyond twice its own time
 SWITCH_SECONDS = 0.0002  # that a thread in the background may keep the GIL from one that waits
-BUFFERED_USERS, FLUSH_SECONDS = 50_000, 0.5  # of the exposures in one front end
+WAITING_EXPOSURES, FLUSH_SECONDS = 1_000_000, 0.5  # in one front end, which enrols no more until they are stored
 
 _COUNTED = {"history": HISTORY, "user": USER_VALUES, "filter": FILTER}
 _COUNTED |= dict.fromkeys(["exclude", "candidates", "exclude_campaigns", "exclude_advertisers"], EXCLUDE)

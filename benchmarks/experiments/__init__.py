@@ -19,6 +19,8 @@ IDENTICAL = {
     "revenue_capped": Scenario(revenue(0.02, 2), 4000, is_delayed=True, cap=0.99),
     "same_users": Scenario(revenue(20, 1), 500, joining=1, is_delayed=True),
     "four_arms_ramped": Scenario(rate(0.1), 4000, [[7, 1, 1, 1], [1, 1, 1, 1]]),
+    "arm_closed": Scenario(click_through(), 1500, [[1, 1, 1], [1, 1, 0]], is_delayed=True),
+    "arm_shrunk": Scenario(revenue(20, 1), 500, [[1, 1], *[[4, 1]] * 3], joining=1, is_delayed=True),
 }
 BETTER = {
     "rate": Scenario(rate(0.1), 24_000, lift=0.2),
@@ -44,7 +46,8 @@ def false_winners(name: str, scenario: Scenario, tests: int) -> Rows:
             intervals = [arm.interval for arm in found.metrics[0].arms if arm.interval]
             missed = any(not low <= look.true_mean <= high for low, high in intervals)
             wrong[test] |= found.winner is not None, abs(fixed_z(look)) > _Z, found.sample_ratio.flagged, missed
-    figures = ["false_winners", "fixed_false_winners", "false_flags", *["means_missed"] * (scenario.cap is None)]
+    is_known = scenario.cap is None and (len(scenario.periods) == 1 or not scenario.is_delayed)  # the true mean
+    figures = ["false_winners", "fixed_false_winners", "false_flags", *["means_missed"] * is_known]
     return {f"{name}_{figure}": float(share) for figure, share in zip(figures, wrong.mean(0))}
 
 

@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from silvergrace.serving.experiments.analysis import TOTAL, USER, analyse
+from silvergrace.serving.experiments.analysis import analyse
 from silvergrace.serving.experiments.assignment import assign_all
+from silvergrace.serving.experiments.population import TOTAL, USER
 from silvergrace.serving.experiments.schemas import Analysis, Arm, Experiment, Period
 
 LOOKS = 100
+_START = 1_800_000_000  # of the first period, in Unix seconds. Each lasts one.
 
 Events = dict[str, tuple[np.ndarray, np.ndarray]]  # by name: each outcome's user and value
 
@@ -71,11 +73,11 @@ class Look(NamedTuple):
 
     experiment: Experiment
     users: np.ndarray
-    totals: dict[str, np.ndarray]  # TOTAL, with a row for each user
+    totals: dict[str, np.ndarray]  # TOTAL, for each period and user
     true_mean: float  # of the control, without a cap or a change of weights
 
     def analysis(self) -> Analysis:
-        return analyse(self.experiment, self.users, {}, self.totals, self.totals.__getitem__)
+        return analyse(self.experiment, self.users, {}, self.totals, lambda name: self.totals[name].ravel())
 
 
 def conduct(scenario: Scenario, random: np.random.Generator) -> Iterator[Look]:
@@ -87,29 +89,30 @@ def conduct(scenario: Scenario, random: np.random.Generator) -> Iterator[Look]:
     spans = LOOKS - joined if scenario.is_delayed else np.ones(size, int)
     totals, arrivals = {}, {}
     for name, (whose, values) in scenario.behaviour.draw(random, 1 + scenario.lift * (users["arm"] > 0)).items():
-        totals[name] = np.zeros(size, TOTAL)
-        totals[name]["key"] = users["key"]
+        totals[name] = np.zeros((len(weights), size), TOTAL)
+        totals[name]["key"], totals[name]["at"] = users["key"], (_START + np.arange(len(weights))[:, None]) * 10**6
         looks = joined[whose] + random.integers(spans[whose])
         order = np.argsort(looks)
         arrivals[name] = whose[order], values[order], np.searchsorted(looks[order], np.arange(LOOKS + 1))
     arms, is_ratio = [Arm(str(arm), weight) for arm, weight in enumerate(weights[-1])], "y" in totals
     ratios, caps = {"ratio": ("x", "y")} if is_ratio else {}, {"x": scenario.cap} if scenario.cap else {}
     for look, count in enumerate(np.searchsorted(joined, np.arange(LOOKS), "right")):
+        period = look * len(weights) // LOOKS
         for name, (whose, values, starts) in arrivals.items():
             new = slice(*starts[look : look + 2])
-            np.add.at(totals[name]["total"], whose[new], values[new])
-            np.add.at(totals[name]["count"], whose[new], 1)
-        periods = [Period("", one) for one in weights[: 1 + look * len(weights) // LOOKS]]
+            np.add.at(totals[name]["total"][period], whose[new], values[new])
+            np.add.at(totals[name]["count"][period], whose[new], 1)
+        periods = [Period(str(_START + at), one) for at, one in enumerate(weights[: 1 + period])]
         experiment = Experiment(1, "ads", "test", "", arms, periods, None, ratios, caps, "ratio" if is_ratio else "x")
         grown = 1 if is_ratio else np.minimum((look + 1 - joined[:count]) / spans[:count], 1).mean()
-        so_far = {name: rows[:count] for name, rows in totals.items()}
+        so_far = {name: rows[: 1 + period, :count] for name, rows in totals.items()}
         yield Look(experiment, users[:count], so_far, scenario.behaviour.mean * grown)
 
 
 def fixed_z(look: Look) -> float:
     """The usual z of the second arm against the first, for a test that is read once. It shares no code with ours."""
-    x, means, variances = look.totals["x"]["total"], [], []
-    y = look.totals["y"]["total"] if "y" in look.totals else np.ones(len(x))
+    x, means, variances = look.totals["x"]["total"].sum(0), [], []
+    y = look.totals["y"]["total"].sum(0) if "y" in look.totals else np.ones(len(x))
     for arm in (0, 1):
         chosen = look.users["arm"] == arm
         own_x, own_y = x[chosen], y[chosen]

@@ -1,15 +1,11 @@
-"""Turns an experiment's exposures and outcomes into verdicts. The unit is the user, and not the request.
-
-P periods, A arms, U users. A user belongs to the period and the arm of their first exposure.
-"""
+"""Turns an experiment's exposures and outcomes into verdicts. The unit is the user, and not the request."""
 
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
 
 import numpy as np
 
 from silvergrace.serving.experiments import intervals
-from silvergrace.serving.experiments.assignment import assign_all
+from silvergrace.serving.experiments.population import Matched, Population
 from silvergrace.serving.experiments.schemas import (
     LATENCY_STEP,
     Analysis,
@@ -20,75 +16,27 @@ from silvergrace.serving.experiments.schemas import (
     Verdict,
 )
 
-# A user's first exposure, and the sum and number of some of a user's outcomes. `at` is in Unix microseconds.
-USER = np.dtype([("key", np.int64), ("period", np.int32), ("arm", np.int32), ("at", np.int64)])
-TOTAL = np.dtype([("key", np.int64), ("at", np.int64), ("total", np.float64), ("count", np.int64)])
 Counts = dict[tuple[int, str], dict[int, int]]  # by arm and name, and then by bucket
-
-
-class _Totals(NamedTuple):
-    """The outcomes of one name."""
-
-    values: np.ndarray  # [U], of the users who stayed in their arm
-    outcomes: np.ndarray  # [P, A]
-    unexposed: np.ndarray  # the users' keys
-    early: int
-    cap: float | None
-    capped: int
-
-
-class _Users:
-    """The exposed users, to whom outcomes are matched."""
-
-    def __init__(self, users: np.ndarray, weights: np.ndarray) -> None:
-        self._keys, self._at = np.ascontiguousarray(users["key"]), users["at"]
-        self._stayed, self._shape = ~_moved(users, weights), weights.shape
-        cells = users["period"].astype(np.intp) * weights.shape[1] + users["arm"]
-        self.cells = cells[self._stayed]
-        self.exposed, self.stayed = self._by_cell(cells), self._by_cell(self.cells)
-
-    def totals(self, rows: np.ndarray, quantile: float | None) -> _Totals:
-        places = np.searchsorted(self._keys, rows["key"])
-        known = self._keys.take(places, mode="clip") == rows["key"] if len(self._keys) else places > 0
-        counted = known.copy()
-        counted[known] = rows["at"][known] >= self._at[places[known]]
-        places = places[counted]
-        values, outcomes = (
-            np.bincount(places, rows[field][counted], len(self._keys))[self._stayed] for field in ("total", "count")
-        )
-        cap, capped = None, 0
-        if quantile is not None and len(values):
-            cap = _cap(values, quantile)
-            values, capped = np.minimum(values, cap), int((values > cap).sum())
-        early = int(rows["count"][known & ~counted].sum())
-        return _Totals(values, self._by_cell(self.cells, outcomes), rows["key"][~known], early, cap, capped)
-
-    def _by_cell(self, cells: np.ndarray, values: np.ndarray | None = None) -> np.ndarray:
-        return np.bincount(cells, values, self._shape[0] * self._shape[1]).reshape(self._shape)
 
 
 def analyse(
     experiment: Experiment, users: np.ndarray, counts: Counts, posted: Iterable[str], read: Callable[[str], np.ndarray]
 ) -> Analysis:
     """Judges each metric. `users` are USER, and `read` gives the TOTAL rows of any name, both in order of key."""
-    weights = np.array([period.weights for period in experiment.periods], float)  # [P, A]
-    population = _Users(users, weights)
-    split = intervals.sample_ratio(population.exposed, weights)
+    population = Population(experiment, users)
+    split = intervals.sample_ratio(population.exposed, population.weights)
     parts = {name for ratio in experiment.ratios.values() for name in ratio}
-    kept = {name: population.totals(read(name), experiment.caps.get(name)) for name in parts}
+    kept = {name: population.match(read(name)) for name in parts}
     names = {*posted, *parts, *experiment.ratios, *experiment.caps, *filter(None, [experiment.primary])}
     metrics = []
     for name in sorted(names, key=lambda name: (name != experiment.primary, name)):
-        totals = [
-            kept.get(part) or population.totals(read(part), experiment.caps.get(part))
-            for part in experiment.ratios.get(name, [name])
-        ]
+        matched = {part: kept.get(part) or population.match(read(part)) for part in experiment.ratios.get(name, [name])}
         # Each metric is another chance of a false winner, so all but the primary share one alpha.
         rivals = 1 if name == experiment.primary else len(names - {experiment.primary})
-        metrics.append(_metric(experiment, name, population, totals, intervals.ALPHA / rivals, split.flagged))
-    exposed, stayed = population.exposed.sum(0), population.stayed.sum(0)
+        metrics.append(_metric(experiment, name, population, matched, intervals.ALPHA / rivals, split.flagged))
+    exposed = population.exposed.sum(0)
     traffic = [
-        _traffic(arm.name, at, exposed[at], exposed[at] - stayed[at], counts) for at, arm in enumerate(experiment.arms)
+        _traffic(arm.name, at, exposed[at], population.moved[at], counts) for at, arm in enumerate(experiment.arms)
     ]
     winner, reason = _decide(metrics, experiment.primary)
     dropped = sum(_count(counts, arm, "dropped") for arm in range(len(traffic)))
@@ -96,17 +44,23 @@ def analyse(
 
 
 def _metric(
-    experiment: Experiment, name: str, users: _Users, totals: list[_Totals], alpha: float, flagged: bool
+    experiment: Experiment, name: str, population: Population, parts: dict[str, Matched], alpha: float, flagged: bool
 ) -> Metric:
-    """`totals` has the metric's own, or a ratio's numerator and denominator."""
-    first, ratio = totals[0], experiment.ratios.get(name)
-    outcomes = min((part.outcomes for part in totals), key=np.sum)  # a ratio is as far on as its rarer part
-    cells, skew = intervals.summarise(
-        first.values, totals[1].values if ratio else None, users.cells, users.stayed, outcomes
-    )
-    arms = intervals.estimates([arm.name for arm in experiment.arms], cells, skew, alpha)
-    winner, reason = _judge(arms, flagged, bool(outcomes.any()))
-    unexposed = np.concatenate([part.unexposed for part in totals])
+    """`parts` has the metric's own outcomes, or those of a ratio's numerator and denominator."""
+    ratio, names = experiment.ratios.get(name), [arm.name for arm in experiment.arms]
+    rarer = min(parts.values(), key=lambda part: part.counts.sum())  # a ratio is as far on as its rarer part
+    horizons, arms = population.horizons(rarer), {}
+    for horizon in sorted(set(horizons), key=sum):  # the longest comes last, and gives the control's own figures
+        view = population.view(horizon)
+        totals = [view.sum(matched, matched.totals) for matched in parts.values()]
+        caps = [_cap(values, experiment.caps.get(part)) for part, values in zip(parts, totals)]
+        x, *y = (values if cap is None else np.minimum(values, cap) for values, cap in zip(totals, caps))
+        outcomes = view.by_cell(view.sum(rarer, rarer.counts))
+        cells, skew = intervals.summarise(x, y[0] if ratio else None, view.cells, view.by_cell(), outcomes)
+        arms[0], *others = intervals.estimates(names, cells, skew, alpha)
+        arms |= {arm: one for arm, one in enumerate(others, 1) if horizons[arm - 1] == horizon}
+    estimates, cap = [arms[arm] for arm in range(len(names))], None if ratio else caps[0]
+    winner, reason = _judge(estimates, flagged, bool(rarer.counts.any()))
     return Metric(
         name,
         _verdict(winner),
@@ -114,33 +68,23 @@ def _metric(
         reason,
         secondary=experiment.primary not in (None, name),
         ratio=ratio,
-        cap=None if ratio else first.cap,
-        capped_users=0 if ratio else first.capped,
-        unexposed_users=len(np.unique(unexposed)),
-        early_outcomes=sum(part.early for part in totals),
-        arms=arms,
+        cap=cap,
+        capped_users=0 if cap is None else int((totals[0] > cap).sum()),
+        unexposed_users=len(np.unique(np.concatenate([part.unexposed for part in parts.values()]))),
+        early_outcomes=sum(part.early for part in parts.values()),
+        arms=estimates,
     )
 
 
-def _cap(values: np.ndarray, quantile: float) -> float:
-    """The quantile of all users' totals, but no less than the median of those above 0, or their own lower quantile.
+def _cap(values: np.ndarray, quantile: float | None) -> float | None:
+    """The quantile of all users' totals, or the median of those above 0 if it would leave none of them.
 
     Where under 1% of users buy, the 0.99 quantile is 0, and would wipe the metric out.
     """
-    cap = float(np.quantile(values, quantile))
-    positive = values[values > 0]
-    return max(cap, float(np.quantile(positive, min(quantile, 0.5)))) if len(positive) else cap
-
-
-def _moved(users: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The users whom later weights put in another arm, whether or not they came back.
-
-    To leave out only those who were seen in two arms would take the keenest users from the arm that shrank.
-    """
-    moved = np.zeros(len(users), bool)
-    for period in range(1, len(weights)):
-        moved |= (users["period"] < period) & (assign_all(users["key"], weights[period].tolist()) != users["arm"])
-    return moved
+    if quantile is None or not len(values):
+        return None
+    cap, positive = float(np.quantile(values, quantile)), values[values > 0]
+    return float(np.median(positive)) if cap <= 0 and len(positive) else cap
 
 
 def _verdict(winner: str | None) -> Verdict:
@@ -189,8 +133,10 @@ def _traffic(name: str, arm: int, users: int, moved: int, counts: Counts) -> Tra
     def latency(quantile: float) -> float | None:
         if not (buckets := counts.get((arm, "latency"))):
             return None
-        bucket = np.quantile(list(buckets), quantile, weights=list(buckets.values()), method="inverted_cdf")
-        return round(LATENCY_STEP ** int(bucket), 3)
+        ordered = sorted(buckets)
+        running = np.cumsum([buckets[one] for one in ordered])  # NumPy 1 has no weighted quantile
+        bucket = ordered[np.searchsorted(running, quantile * running[-1])]
+        return round(LATENCY_STEP**bucket, 3)
 
     return Traffic(
         name,

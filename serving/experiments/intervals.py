@@ -106,15 +106,15 @@ def estimates(names: list[str], cells: Cells, skew: float, alpha: float) -> list
     """Each arm's mean, and its difference from the first. Either kind of interval shares `alpha` among the arms."""
     with np.errstate(all="ignore"):  # a figure that has no data is NaN or infinite here, and None in the end
         means, lows, highs = _means(cells, skew, alpha / len(names))
-        differences, margins, detectable = _differences(cells, alpha / (len(names) - 1))
-        columns = means, lows, highs, differences, margins, detectable, detectable / abs(means[0])
+        bases, differences, margins, detectable = _differences(cells, alpha / (len(names) - 1))
+        columns = means, lows, highs, bases, differences, margins, detectable, detectable / abs(bases)
     found: list[Estimate] = []
     for name, users, row in zip(names, cells.users.sum(0).tolist(), np.array(columns).T.tolist()):
-        mean, low, high, difference, margin, size, lift = (one if math.isfinite(one) else None for one in row)
+        mean, low, high, base, difference, margin, size, lift = (one if math.isfinite(one) else None for one in row)
         estimate = Estimate(name, users, mean, None if low is None or high is None else (low, high))
         if found and difference is not None and margin is not None:
             estimate.difference, estimate.difference_interval = difference, (difference - margin, difference + margin)
-            estimate.detectable_difference, estimate.detectable_lift = size, lift
+            estimate.control_mean, estimate.detectable_difference, estimate.detectable_lift = base, size, lift
         found.append(estimate)
     return found
 
@@ -126,7 +126,8 @@ def _means(cells: Cells, skew: float, alpha: float) -> tuple[np.ndarray, np.ndar
     given at least the variance of all arms, and on the skewed side the range's term of an empirical Bernstein bound.
     """
     usable, sizes = cells.users > 1, np.maximum(cells.users, 1)  # one user gives no variance
-    freedoms = sizes - 1
+    freedoms, shared = sizes - 1, usable & (usable.sum(1, keepdims=True) > 1)
+    usable = np.where(shared.any(0), shared, usable)  # users who came once an arm had won all would blur its mean
     # Every arm weighs the periods alike, so that the means can be read side by side.
     weights = np.where(usable, 1 / (usable / sizes).sum(1, keepdims=True), 0)
     weights /= weights.sum(0)
@@ -143,8 +144,8 @@ def _means(cells: Cells, skew: float, alpha: float) -> tuple[np.ndarray, np.ndar
     return means, means - margins + np.minimum(reaches, 0), means + margins + np.maximum(reaches, 0)
 
 
-def _differences(cells: Cells, alpha: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each arm's difference from the first, its margin, and the difference that could be detected, as [A].
+def _differences(cells: Cells, alpha: float) -> tuple[np.ndarray, ...]:
+    """For each arm, the first's mean beside it, their difference, its margin, and what could be detected, as [A].
 
     The variance is the greater of Welch's and the pooled one. A small arm that has missed the rare or the large values
     would lose by Welch's alone, and one that has caught one would win by the pooled alone.
@@ -163,4 +164,4 @@ def _differences(cells: Cells, alpha: float) -> tuple[np.ndarray, np.ndarray, np
     errors = np.maximum(errors, abs(differences) / balanced.sum(0))
     widths = boundary((pairs.outcomes.sum(0) * balanced / sizes.sum(0)).sum(0), alpha)
     widths[((pairs.active * usable).sum(1).min(0) < LEAST_USERS) | (errors <= _ROUNDING * abs(means[0, 0]))] = np.nan
-    return differences, widths * errors, (widths + _POWER_ERRORS) * errors
+    return means[0, 0], differences, widths * errors, (widths + _POWER_ERRORS) * errors

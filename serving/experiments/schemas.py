@@ -46,6 +46,7 @@ class Experiment(Struct):
     ratios: Ratios = {}
     caps: Caps = {}
     primary: str | None = None
+    undated_period: int = 0  # that of the outcomes from schema 1, which kept no times
 
 
 class Proposal(Struct, forbid_unknown_fields=True):
@@ -59,9 +60,11 @@ class Proposal(Struct, forbid_unknown_fields=True):
 
 
 class Exposures(Command[None]):
-    """Stores what one front end has counted since its last call. It is answered once that is on disk."""
+    """Stores some of a front end's records, unless they are stored already. It is answered once they are on disk."""
 
-    users: list[tuple[int, int, int, int, float]]  # experiment, user, period, arm, and when by `time.monotonic`
+    sender: int
+    first: int  # the number of its first record, which rises from each of a sender's commands to the next
+    users: list[tuple[int, int, int, int, int]]  # experiment, user, period, arm, and this machine's Unix microseconds
     counts: list[tuple[int, int, str, int, int]]  # experiment, arm, name, bucket, count
 
 
@@ -145,6 +148,7 @@ class Estimate(Struct):
     users: int
     mean: float | None = None
     interval: Interval | None = None
+    control_mean: float | None = None  # from which it differs: over the users and the time that the two arms shared
     difference: float | None = None
     difference_interval: Interval | None = None
     detectable_difference: float | None = None  # a true one of this size would be found 4 times in 5 by now

@@ -1,6 +1,7 @@
 """The exposures and outcomes of experiments, in the state."""
 
 import asyncio
+import bisect
 import functools
 import itertools
 import logging
@@ -11,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from silvergrace.errors import InputError
-from silvergrace.serving.experiments.analysis import TOTAL, USER, Counts, analyse
+from silvergrace.serving.experiments.analysis import Counts, analyse
 from silvergrace.serving.experiments.assignment import user_key
+from silvergrace.serving.experiments.population import TOTAL, USER, period_starts
 from silvergrace.serving.experiments.schemas import MOST_METRICS, Analysis, Experiment, Exposures, Outcome, Receipt
 from silvergrace.serving.monitoring.logs import log
 from silvergrace.serving.rpc import sockets
@@ -22,8 +24,7 @@ from silvergrace.serving.storage.state import State
 from silvergrace.text.messages import shown
 from silvergrace.text.times import DAY_DIGITS, to_seconds
 
-# The times of outcomes that are known to count, and known not to. Each kind adds up in one row for its user.
-COUNTED, BEFORE_START = 2**62, -1
+BEFORE_START = -1  # the time of outcomes that can never count, so that they add up in one row for their user
 
 _SECOND, _DAY = 10**6, 86_400 * 10**6
 _ROWS_AT_ONCE = 2000  # so that reading them keeps the GIL from a pause only for a moment
@@ -41,12 +42,16 @@ _COUNT = """
 INSERT INTO counts VALUES (?, ?, ?, ?, ?)
 ON CONFLICT (experiment, arm, name, bucket) DO UPDATE SET count = counts.count + excluded.count
 """
-# A first exposure only ever moves earlier, so an outcome that follows a stored one counts for good. Any other keeps
-# its time, as an earlier exposure may still be in some front end's buffer.
-_ADD = f"""
-INSERT INTO outcomes VALUES (
-    ?, ?, coalesce((SELECT {COUNTED} FROM exposures WHERE experiment = ? AND "user" = ? AND at <= ?), ?), ?, ?
-) ON CONFLICT (metric, "user", at)
+_ADVANCE = """
+INSERT INTO senders VALUES (?, ?) ON CONFLICT (id) DO UPDATE SET latest = excluded.latest
+WHERE senders.latest < excluded.latest
+"""
+# A first exposure only ever moves earlier, so an outcome that follows a stored one counts for good, and is dated back
+# to that or to the start of its period. Any other keeps its time, as a front end may still hold an earlier exposure.
+_ADD = """
+INSERT INTO outcomes VALUES (?, ?, coalesce((
+    SELECT CASE WHEN at < ? THEN ? ELSE at END FROM exposures WHERE experiment = ? AND "user" = ? AND at <= ?
+), ?), ?, ?) ON CONFLICT (metric, "user", at)
 DO UPDATE SET total = outcomes.total + excluded.total, count = outcomes.count + excluded.count
 """
 _METRICS = "SELECT name, id FROM metrics WHERE experiment = ?"
@@ -86,16 +91,18 @@ class ExperimentStore:
     def _receive(self, caller: Caller, batch: Exposures) -> None:
         def reply(written: asyncio.Future[None]) -> None:
             if error := written.exception():
-                log("exposures dropped", logging.ERROR, reason=str(error))
+                log("exposures delayed", logging.ERROR, reason=str(error))
             caller.send(Failure(getattr(error, "status", 500), str(error)) if error else None)
 
         self._state.commit(EXPERIMENTS, functools.partial(self._add_exposures, batch)).add_done_callback(reply)
 
     def _add_exposures(self, batch: Exposures, database: Connection) -> None:
+        if not database.execute(_ADVANCE, (batch.sender, batch.first)).rowcount:
+            return
         # Replicas' clocks differ, so times are the state's. The wait for it makes an exposure a little early, and an
         # outcome's arrival a little late, so that an outcome is never dated before the request that caused it.
-        offset = self._state.storage.now() - round(time.monotonic() * _SECOND)
-        database.executemany(_EXPOSE, [(*user, offset + round(began * _SECOND)) for *user, began in batch.users])
+        offset = self._state.storage.now() - round(time.time() * _SECOND)
+        database.executemany(_EXPOSE, [(*user, offset + at) for *user, at in batch.users])
         database.executemany(_COUNT, batch.counts)
 
     def _analyse(self, experiment: Experiment) -> Analysis:
@@ -153,12 +160,15 @@ def _add_outcomes(experiment: Experiment, outcomes: list[Outcome], arrival: int,
     ]
     claims, fresh = _unclaimed(database, list({key for key in keys if key[2] is not None})), []
     database.executemany("INSERT INTO outcome_ids VALUES (?, ?, ?)", claims)
-    start = round(to_seconds(experiment.periods[0].since) * _SECOND)
+    starts = [BEFORE_START, *period_starts(experiment)]
     for key, outcome, at in zip(keys, outcomes, times):
         if outcome.id is None or key in claims:
             claims.discard(key)
-            at = BEFORE_START if at < start else at
-            fresh.append((*key[:2], experiment.id, key[1], at, at, outcome.value, int(outcome.value != 0)))
+            at = BEFORE_START if at < starts[1] else at
+            start = starts[bisect.bisect(starts, at) - 1]
+            fresh.append(
+                (*key[:2], start, start, experiment.id, key[1], at, at, outcome.value, int(outcome.value != 0))
+            )
     database.executemany(_ADD, fresh)
     return Receipt(len(fresh), len(outcomes) - len(fresh))
 

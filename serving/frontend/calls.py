@@ -114,6 +114,8 @@ class _Call:
             statistics.count(self._client.name, (job.client if job else self._client).version, delivered, seconds)
             if job is not None and job.exposure is not None:
                 self._exposures.count(job.exposure, delivered)
+        if self._experiment is not None:
+            self._exposures.save()
 
     def _admit(self, client: WorkerClient, count: int) -> None:
         client.admit(count, self._size)

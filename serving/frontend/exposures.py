@@ -1,15 +1,18 @@
-"""A front end's side of experiments: it enrols requests, counts them, and sends the counts to the supervisor."""
+"""A front end's side of experiments: it enrols requests, records them, and sends the records to the supervisor."""
 
 import asyncio
+import contextlib
 import dataclasses
 import math
 import time
 from collections import Counter
+from pathlib import Path
 
 from silvergrace.request.parsing import Request
 from silvergrace.serving import limits
 from silvergrace.serving.experiments.assignment import assign, user_key
-from silvergrace.serving.experiments.schemas import LATENCY_STEP, Arm, Experiment, Exposures
+from silvergrace.serving.experiments.journal import DROPPED, FAILED, RECORD, Batch
+from silvergrace.serving.experiments.schemas import LATENCY_STEP, Arm, Experiment
 from silvergrace.serving.frontend.answers import count_sources
 from silvergrace.serving.frontend.worker_client import Reply
 from silvergrace.serving.monitoring import metrics
@@ -23,6 +26,8 @@ class Exposure:
     """One request that is enrolled in an experiment."""
 
     experiment: int
+    user: int
+    period: int
     position: int  # of its arm
     arm: Arm
     fields: dict[str, str]  # for its response
@@ -37,46 +42,54 @@ class Exposure:
 
 
 class ExposureLog:
-    """A buffer of exposures. One batch at a time is on its way to the disk, so a slow disk fills only this."""
+    """Two batches of exposures: one fills while the other is on its way to the state."""
 
-    def __init__(self) -> None:
-        self._users: dict[tuple[int, int], tuple[int, int, float]] = {}
-        self._counts: Counter[tuple[int, int, str, int]] = Counter()
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._filling, self._sealed = folder, Batch(folder), Batch(folder)
+        self._dropped: Counter[int] = Counter()  # by experiment
         self._sending = asyncio.Lock()
 
     def enrol(self, experiment: Experiment, request: Request, began: float) -> Exposure | None:
         """Assigns a request to an arm. Who stays out is settled before the arm is known, so it biases nothing."""
         if not request.user_id or request.mode is not None or not request.rank:
             return None
+        if len(self._filling) >= limits.WAITING_EXPOSURES:  # no arm may answer a user of whom no record can be kept
+            self._dropped[experiment.id] += 1
+            metrics.DROPPED.inc()
+            return None
         key = user_key(experiment.salt, request.user_id)
-        position = assign(key, experiment.periods[-1].weights)
-        if len(self._users) < limits.BUFFERED_USERS or (experiment.id, key) in self._users:
-            self._users.setdefault((experiment.id, key), (len(experiment.periods) - 1, position, began))
-        else:
-            self._drop(experiment.id, position)
-        arm = experiment.arms[position]
-        return Exposure(experiment.id, position, arm, {"experiment": experiment.name, "arm": arm.name}, began)
+        arm = experiment.arms[position := assign(key, experiment.periods[-1].weights)]
+        fields = {"experiment": experiment.name, "arm": arm.name}
+        return Exposure(experiment.id, key, len(experiment.periods) - 1, position, arm, fields, began)
 
     def count(self, exposure: Exposure, delivered: bool) -> None:
-        counts, experiment, arm, reply = self._counts, exposure.experiment, exposure.position, exposure.reply
-        counts[experiment, arm, "requests", 0] += 1
-        if not delivered or not isinstance(reply, InferResult):
-            counts[experiment, arm, "errors", 0] += 1
-            return
-        counts[experiment, arm, "latency", round(math.log(max(exposure.seconds * 1000, 0.001), LATENCY_STEP))] += 1
-        if reply.mode == "hybrid":
-            counts[experiment, arm, "hybrid_results", 0] += len(reply.sources)
-            counts[experiment, arm, "fallbacks", 0] += count_sources(reply)["ann"]
+        bucket, results, fallbacks, reply = FAILED, 0, 0, exposure.reply
+        if delivered and isinstance(reply, InferResult):
+            bucket = round(math.log(max(exposure.seconds * 1000, 0.001), LATENCY_STEP))
+            if reply.mode == "hybrid":
+                results, fallbacks = len(reply.sources), count_sources(reply)["ann"]
+        at = round((time.time() - (time.monotonic() - exposure.began)) * 10**6)  # a record may outlive a reboot
+        self._filling.records += RECORD.pack(
+            exposure.experiment, exposure.user, at, exposure.period, exposure.position, bucket, results, fallbacks
+        )
+
+    def save(self) -> None:
+        """Makes what has been counted outlive this process. Call it before the response is sent."""
+        self._filling.save()
 
     async def connect(self, address: str) -> None:
         self._channel = await sockets.connect(address)
         self._sender = asyncio.create_task(self._keep_sending())
 
     async def close(self) -> None:
-        """Returns once all is on disk, or the supervisor has gone."""
+        """Returns once all is in the state, or is left in the folder for the next front end."""
         await self._send()
         self._sender.cancel()
         self._channel.close()
+        for batch in (self._sealed, self._filling):
+            batch.close()
+        with contextlib.suppress(OSError):
+            self._folder.rmdir()
 
     async def _keep_sending(self) -> None:
         while True:
@@ -85,19 +98,19 @@ class ExposureLog:
 
     async def _send(self) -> None:
         async with self._sending:
-            if not (self._users or self._counts) or self._channel.closed.done():
+            if not await self._store(self._sealed):
                 return
-            users, counts, self._users, self._counts = self._users, self._counts, {}, Counter()
-            rows = [(*who, *where) for who, where in users.items()]
-            reply = await self._channel.call(Exposures(rows, [(*what, count) for what, count in counts.items()]))
-            if isinstance(reply, Failure):
-                self._counts.update(counts)  # which are few, so they can wait for the disk to recover
-                for who, where in users.items():  # which wait only for a database that is away, and while there is room
-                    if reply.status == 503 and (who in self._users or len(self._users) < limits.BUFFERED_USERS):
-                        self._users[who] = where
-                    else:
-                        self._drop(who[0], where[1])
+            while self._dropped:
+                experiment, count = self._dropped.popitem()
+                self._filling.records += RECORD.pack(experiment, 0, 0, 0, 0, DROPPED, min(count, 2**32 - 1), 0)
+            self._filling, self._sealed = self._sealed, self._filling
+            if await self._store(self._sealed):
+                for batch in Batch.abandoned(self._folder):
+                    with contextlib.closing(batch):
+                        await self._store(batch)
 
-    def _drop(self, experiment: int, arm: int) -> None:
-        self._counts[experiment, arm, "dropped", 0] += 1
-        metrics.DROPPED.inc()
+    async def _store(self, batch: Batch) -> bool:
+        for part in batch.parts():
+            if isinstance(await self._channel.call(part), Failure):
+                return False
+        return True

@@ -7,6 +7,7 @@ import json
 import socket
 from collections.abc import Callable, Iterator
 from http import HTTPStatus
+from pathlib import Path
 
 from aiohttp import web
 
@@ -158,9 +159,9 @@ def _observe(path: str, status: int, seconds: float) -> None:
     series(metrics.LATENCY, path).observe(seconds)
 
 
-async def run(control: socket.socket, listener: int, exposures_address: str) -> None:
+async def run(control: socket.socket, listener: int, exposures_address: str, exposures_folder: str) -> None:
     """Follows the supervisor's routes until it closes `control` or dies, and then drains."""
-    router, exposures = Router(), ExposureLog()
+    router, exposures = Router(), ExposureLog(Path(exposures_folder))
     await exposures.connect(exposures_address)
     inbox: asyncio.Queue[tuple[Caller, Routes] | None] = asyncio.Queue()
 

@@ -20,7 +20,7 @@ WANTED = Counter("silvergrace_results_wanted", "The sum of k over answered reque
 RESULTS = Counter("silvergrace_results", "Items returned.", [*_VERSION, "mode", "source"])
 ATTRIBUTES = Counter("silvergrace_user_attributes", "Attributes in requests.", [*_VERSION, "known"])
 WITHHELD = Gauge("silvergrace_withheld_items", "Upserted items not served.", _VERSION)
-DROPPED = Counter("silvergrace_exposures_dropped", "Exposures to an experiment that were not logged.")
+DROPPED = Counter("silvergrace_exposures_dropped", "Requests that were not enrolled, as the state was too far behind.")
 
 
 @functools.cache

@@ -6,6 +6,7 @@ the SQL that SQLite and PostgreSQL share, with `?` for each value.
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 # The partitions: groups of tables. A query or a transaction stays within one, and never waits for another's writer.
@@ -68,6 +69,7 @@ class Storage(Reader, Protocol):
     """A host's access to its state, for any thread. To open one that is damaged or in use is an `InputError`."""
 
     is_shared: bool  # whether several hosts may have it open. Otherwise its one host is never out of touch.
+    local_folder: Path  # for what waits to be stored. It is not made, and this machine's next host is given the same.
 
     @property
     def is_made(self) -> bool:

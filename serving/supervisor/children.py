@@ -90,8 +90,9 @@ class FrontEnd(SupervisedProcess):
 
     role = "front_end"
 
-    def __init__(self, listener: socket.socket, exposures_address: str) -> None:
+    def __init__(self, listener: socket.socket, exposures_address: str, exposures_folder: Path) -> None:
         self._arguments = {"listener": listener.fileno(), "exposures_address": exposures_address}
+        self._arguments["exposures_folder"] = str(exposures_folder)
         self._listener, self._routes = listener, Routes({}, starting=True)
         self._ready_until = 0.0
         self._updating = asyncio.Lock()

@@ -105,7 +105,7 @@ async def _start(settings: Settings, ranks: RankRegistry | None, stack: contextl
     experiment_store, address = ExperimentStore(state), new_address()
     stack.callback((await experiment_store.listen(address)).close)
 
-    front_ends = [FrontEnd(listener, address) for listener in listeners]
+    front_ends = [FrontEnd(listener, address, state.storage.local_folder) for listener in listeners]
     versions = Versions(repository, state, front_ends, settings.device, ranks)
     replicas = Replicas(state.storage, listeners[0].getsockname()[1], settings.max_stale)
     follower = Follower(versions, replicas)

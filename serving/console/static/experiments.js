@@ -71,11 +71,11 @@ function reportView({ model, experiment, status, problem, started, stopped, arms
     ),
     problem && notice(`Nobody is enrolled. ${problem}`, "warn"),
     ratio.flagged && notice(`Sample ratio mismatch (${pValue(ratio)}): some exposures are missing or extra.`, "bad"),
-    dropped > 0 && notice(`${plural(dropped, "exposure")} could not be logged.`, "warn"),
+    dropped > 0 && notice(`The state fell too far behind, so the default answered ${plural(dropped, "request")} in no arm.`, "warn"),
     metrics.length > 1 &&
       el("div", { class: "summary verdict" }, el("h3", {}, "Verdict"), verdictBadge(analysis), hint(analysis.reason)),
     armsTable(arms, analysis),
-    moved > 0 && hint(`The metrics leave out ${plural(moved, "user")} whom a change of weights moved.`),
+    moved > 0 && hint(`A change of weights moved ${plural(moved, "user")}. What they did after that is left out.`),
     metrics.map((metric) => metricView(metric, primary, metrics.length === 1)),
     metrics.length
       ? hint("The intervals hold however often you look. ",

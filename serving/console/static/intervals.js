@@ -38,6 +38,9 @@ export function metricView(metric, primary, alone) {
   ];
   const notes = [
     ratio && ["The ratio of ", el("bdi", {}, ratio[0]), " to ", el("bdi", {}, ratio[1]), ". "],
+    ...arms
+      .filter(({ control_mean: base }) => Number.isFinite(base) && plain(base) !== plain(arms[0].mean))
+      .map((arm) => ["In the time that it shared with ", el("bdi", {}, arm.name), `, the control's mean was ${plain(arm.control_mean)}. `]),
     Number.isFinite(cap) && `Capped at ${fitted([cap], 3)(cap)}, for ${plural(metric.capped_users, "user")}. `,
     metric.unexposed_users > 0 && `Left out: ${plural(metric.unexposed_users, "user")} with an outcome and no exposure. `,
     metric.early_outcomes > 0 && `Left out: ${plural(metric.early_outcomes, "outcome")} from before the user's first exposure.`,

@@ -6,8 +6,10 @@ choice of versions each have their own row, so a pause waits for no edit.
 
 import contextlib
 import logging
+import os
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import psycopg
@@ -59,6 +61,8 @@ class PostgresStorage(PostgresReader, Storage):
             except HttpError as error:
                 raise InputError(str(error)) from None
             on_failure.pop_all()
+        name = f"silvergrace-{os.geteuid()}-{self._history.heads[STATE].state}"
+        self.local_folder = Path(os.environ.get("TMPDIR") or "/tmp", name)  # `tempfile` fails if that is full
 
     @property
     def is_made(self) -> bool:

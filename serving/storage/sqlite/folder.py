@@ -30,6 +30,7 @@ class SqliteStorage(SqliteReader, Storage):
 
     def __init__(self, folder: Path, lazy: bool, must_exist: bool) -> None:
         super().__init__(folder)
+        self.local_folder = folder / "waiting"
         self._held, self._making = contextlib.ExitStack(), threading.Lock()
         self._lock: TextIO | None = None
         self._databases: dict[str, Database] = {}

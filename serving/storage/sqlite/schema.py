@@ -44,7 +44,8 @@ CREATE INDEX number_edits_by_time ON number_edits (model, at);
 """,
     # A user is a `user_key`, and an arm or a period is its position. An exposure is the user's first. A row of
     # `outcomes` has the sum of some and the number that are not 0, and counts unless its `at` is before the exposure's.
-    # Times are Unix microseconds by the state's clock. Outcomes that are known to count share the row at 2 ** 62.
+    # Times are Unix microseconds by the state's clock. Outcomes that are known to count share a row for each period.
+    # `senders` has the `first` of each sender's latest `Exposures`, so that none is counted twice.
     EXPERIMENTS: """
 CREATE TABLE exposures (
     experiment INT, user INT, period INT, arm INT, at INT, PRIMARY KEY (experiment, user)
@@ -57,6 +58,7 @@ CREATE TABLE outcomes (
     metric INT, user INT, at INT, total REAL, count INT, PRIMARY KEY (metric, user, at)
 ) WITHOUT ROWID;
 CREATE TABLE outcome_ids (metric INT, user INT, id TEXT, PRIMARY KEY (metric, user, id)) WITHOUT ROWID;
+CREATE TABLE senders (id INTEGER PRIMARY KEY, latest INT NOT NULL);
 """,
 }
 

@@ -113,13 +113,25 @@ DROP TABLE old;
     )
 
 
+def _note_senders(database: sqlite3.Connection) -> None:
+    database.execute("CREATE TABLE senders (id INTEGER PRIMARY KEY, latest INT NOT NULL)")
+
+
+def _place_undated_outcomes(database: sqlite3.Connection) -> None:
+    """Notes each experiment's present period, by the end of which all its outcomes so far have happened."""
+    for id, text in database.execute("SELECT id, definition FROM experiments").fetchall():
+        definition = json.loads(text)
+        definition["undated_period"] = len(definition["periods"]) - 1
+        database.execute("UPDATE experiments SET definition = ? WHERE id = ?", (json.dumps(definition), id))
+
+
 # By the version that they convert, and then by file.
 UPGRADES: dict[int, dict[str, list[Step]]] = {
     1: {
-        STATE: [_count_commits, _key_versions_by_model, _time_switches],
+        STATE: [_count_commits, _key_versions_by_model, _time_switches, _place_undated_outcomes],
         PAUSES: [_count_commits, _note_listed_columns, _log_pauses],
         EDITS: [_count_commits, _keep_edits_by_column],
-        EXPERIMENTS: [_count_commits, _time_outcomes],
+        EXPERIMENTS: [_count_commits, _time_outcomes, _note_senders],
     },
 }
 

@@ -10,8 +10,9 @@ from scipy import integrate, stats
 from benchmarks import experiments
 from benchmarks.experiments.simulation import Scenario, conduct, rate, revenue
 from silvergrace.serving.experiments import intervals
-from silvergrace.serving.experiments.analysis import TOTAL, USER, analyse
+from silvergrace.serving.experiments.analysis import analyse
 from silvergrace.serving.experiments.assignment import assign, assign_all, user_key
+from silvergrace.serving.experiments.population import TOTAL, USER
 from silvergrace.serving.experiments.schemas import Arm, Experiment, Period
 
 
@@ -24,15 +25,20 @@ def arrive(random, periods, count):
     return users
 
 
+def dated(periods):
+    return [Period(f"2026-03-{day:02}", one) for day, one in enumerate(periods, 1)]
+
+
 def analysed(periods, users, clicks, more=None, **definition):
-    """Each user has one outcome of each metric."""
+    """Each user has one outcome of each metric, in the last period."""
     arms = [Arm(name, weight) for name, weight in zip("abcd", periods[-1])]
-    experiment = Experiment(1, "ads", "test", "salt", arms, [Period("", one) for one in periods], **definition)
+    experiment = Experiment(1, "ads", "test", "salt", arms, dated(periods), **definition)
     values = {"clicks": clicks, **(more or {})}
 
     def read(name):
         totals = np.zeros(len(users), TOTAL)
         totals["key"], totals["total"], totals["count"] = users["key"], values.get(name, 0), 1
+        totals["at"] = 2**61
         return totals[totals["total"] != 0]
 
     return analyse(experiment, users, {}, values, read)
@@ -104,7 +110,7 @@ def test_the_boundary_moves_on_while_the_same_users_totals_grow():
     ):
         if at in (2, 99):
             arm = look.analysis().metrics[0].arms[1]
-            test = stats.ttest_ind(*(look.totals["x"]["total"][look.users["arm"] == one] for one in (1, 0)))
+            test = stats.ttest_ind(*(look.totals["x"]["total"][0, look.users["arm"] == one] for one in (1, 0)))
             margins.append((arm.difference_interval[1] - arm.difference) * test.statistic / arm.difference)
     assert margins == pytest.approx([3.07, 3.5], abs=0.1)
 
@@ -149,7 +155,8 @@ def test_the_detectable_difference_is_found_four_times_in_five():
     random, periods = np.random.default_rng(7), [[1, 1]]
     users = arrive(random, periods, 2000)
     control, arm = analysed(periods, users, random.normal(5, 1, 2000)).metrics[0].arms
-    assert (control.detectable_difference, arm.detectable_lift) == (None, arm.detectable_difference / control.mean)
+    assert control.detectable_difference is None
+    assert arm.detectable_lift == pytest.approx(arm.detectable_difference / control.mean)
     tests = [random.normal(5 + arm.detectable_difference * users["arm"], 1) for _ in range(300)]
     assert np.mean([analysed(periods, users, one).winner == "b" for one in tests]) == pytest.approx(0.8, abs=0.07)
 
@@ -178,7 +185,7 @@ def test_a_ratio_of_few_users_or_equal_values_is_inconclusive(views):
     json.dumps(msgspec.to_builtins(found), allow_nan=False)
 
 
-@pytest.mark.parametrize("buyers", [1, 0.2, 0.005, 0])
+@pytest.mark.parametrize("buyers", [1, 0.2, 0.015, 0.005, 0])
 def test_a_cap_is_the_quantile_of_all_arms_and_never_wipes_out_rare_revenue(buyers):
     random, periods = np.random.default_rng(10), [[1, 1]]
     users = arrive(random, periods, 10_000)

@@ -1,6 +1,5 @@
 """Experiments on a real host."""
 
-import asyncio
 import json
 import re
 import time
@@ -10,18 +9,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from silvergrace.request.parsing import parse_request
 from silvergrace.serving import limits
 from silvergrace.serving.experiments.assignment import assign, user_key
 from silvergrace.serving.experiments.schemas import Arm
 from silvergrace.serving.experiments.store import ExperimentStore
-from silvergrace.serving.frontend.exposures import ExposureLog
-from silvergrace.serving.monitoring import metrics
-from silvergrace.serving.rpc.sockets import new_address
 from silvergrace.serving.storage.model_repository import ModelRepository
 from silvergrace.serving.storage.state import State
 from silvergrace.serving.supervisor.versions import Versions
-from tests.serving.faults import experiments_of, full_disk, put_experiment
+from tests.serving.faults import experiments_of, put_experiment
 from tests.serving.hosts import REQUEST, tensor, wait_until
 
 ARMS = [{"name": "old", "weight": 50}, {"name": "new", "weight": 50, "mode": "ann", "version": "10"}]
@@ -164,6 +159,16 @@ def test_raising_a_share_keeps_its_users(host, trial):
     assert found["sample_ratio"] == {"flagged": False, "p_value": 1, "expected_users": [20, 20]}
 
 
+def test_a_closed_arm_keeps_its_results(host, trial):
+    old, new = trial.users(0, 40), trial.users(1, 40)
+    host.infer(of(*old, *new))
+    assert trial.post(*({"user_id": user, "metric": "clicks"} for user in old[:2] + new[:32])).status == 200
+    (before,) = trial.analysis(80)["metrics"]
+    assert trial.put([ARMS[0] | {"weight": 0}, ARMS[1]]).status == 200
+    assert trial.post(*({"user_id": user, "metric": "clicks"} for user in old)).status == 200
+    assert (before["winner"], trial.analysis(80)["metrics"]) == ("new", [before])
+
+
 def test_a_shed_request_is_exposed(host, trial):
     worker = host.worker()
     worker.suspend()
@@ -226,30 +231,6 @@ def parts(tmp_path):
     with closing(State(tmp_path)) as state:
         experiment = put_experiment(state, "test", Arm("a", 1), Arm("b", 1, "generative"))
         yield SimpleNamespace(state=state, store=ExperimentStore(state), experiment=experiment)
-
-
-def test_a_full_buffer_and_a_failed_write_are_counted(parts, monkeypatch):
-    monkeypatch.setattr(limits, "BUFFERED_USERS", 3)
-
-    async def run():
-        log = ExposureLog()
-
-        def expose(users):
-            for request in of(*users):
-                log.count(log.enrol(parts.experiment, parse_request(request), 0), delivered=False)
-
-        async with await parts.store.listen(address := new_address()):
-            await log.connect(address)
-            expose("xy")
-            with full_disk():
-                await log._send()
-            expose("abcdea")
-            await log.close()
-        return await parts.store.analyse(parts.experiment)
-
-    before, found = metrics.DROPPED._value.get(), asyncio.run(run())
-    assert (sum(arm.users for arm in found.arms), sum(arm.requests for arm in found.arms)) == (3, 8)
-    assert found.dropped_exposures == metrics.DROPPED._value.get() - before == 4
 
 
 def test_nobody_is_enrolled_while_the_default_lacks_an_arms_mode(parts, tmp_path):

@@ -30,9 +30,10 @@ class Trial:
         state.storage.now = lambda: round((NOON + time.monotonic() - self.noon) * 10**6)
 
     def expose(self, user, after_noon):
-        row = self.experiment.id, user_key(self.experiment.salt, user), 0, 0, self.noon + after_noon
+        at = time.time() - (time.monotonic() - self.noon) + after_noon
+        row = self.experiment.id, user_key(self.experiment.salt, user), 0, 0, round(at * 10**6)
         with self.state.transaction(EXPERIMENTS) as database:
-            self.store._add_exposures(Exposures([row], []), database)
+            self.store._add_exposures(Exposures(0, time.monotonic_ns(), [row], []), database)
 
     def post(self, *outcomes):
         return asyncio.run(self.store.record(self.experiment, list(outcomes)))
@@ -65,6 +66,14 @@ def test_an_outcome_counts_from_its_users_first_exposure_whenever_that_is_stored
         (8,),
         (50,),
     ]
+
+
+def test_an_outcome_keeps_the_period_of_its_time_however_late_it_comes(trial):
+    trial.experiment = put_experiment(trial.state, "e", Arm("a", 0), Arm("b", 1))
+    for _ in range(3):
+        trial.post(Outcome("other", "clicks", 1, time=NOON - 500), Outcome("other", "clicks", 10))
+    rows = trial.state.storage.read(EXPERIMENTS, "SELECT at, total FROM outcomes ORDER BY at")
+    assert [(round(at / 10**8) * 100 - NOON, total) for at, total in rows] == [(-1000, 3), (0, 30)]
 
 
 def test_an_outcome_without_a_time_is_dated_by_the_states_clock(trial):

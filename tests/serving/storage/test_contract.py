@@ -2,7 +2,6 @@
 
 import asyncio
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from types import SimpleNamespace
@@ -261,9 +260,12 @@ def test_experiments(state):
     assert experiments_of(state).of("ads") == [experiment]
 
     async def run():
-        for period, arm in [(1, 1), (0, 0), (1, 1)]:  # the earliest exposure holds, in whatever order they come
-            users = [(experiment.id, user_key(experiment.salt, user), period, arm, time.monotonic()) for user in "uv"]
-            batch = SimpleNamespace(users=users, counts=[(experiment.id, 0, "requests", 0, 2)])
+        # The earliest exposure holds, in whatever order they come, and what is sent again counts once.
+        for first, period, arm in [(0, 1, 1), (0, 1, 1), (2, 0, 0), (4, 1, 1), (2, 0, 0)]:
+            users = [(experiment.id, user_key(experiment.salt, user), period, arm, 10**15) for user in "uv"]
+            batch = SimpleNamespace(
+                sender=2**62, first=first, users=users, counts=[(experiment.id, 0, "requests", 0, 2)]
+            )
             await state.commit(EXPERIMENTS, lambda database, batch=batch: results._add_exposures(batch, database))
         outcomes = [Outcome("u", "views", 1), Outcome("u", "clicks", 2, id=1), Outcome("v", "clicks", 3)]
         assert [await results.record(experiment, outcomes) for _ in range(2)] == [Receipt(3, 0), Receipt(2, 1)]

@@ -9,7 +9,7 @@ import pytest
 
 from silvergrace.cli import main
 from silvergrace.serving.storage import copying
-from silvergrace.serving.storage.interface import EDITS
+from silvergrace.serving.storage.interface import EDITS, EXPERIMENTS
 from silvergrace.serving.storage.location import parse_location
 from silvergrace.serving.storage.state import State
 from tests.released.models import state_path
@@ -50,6 +50,8 @@ def test_a_released_state_goes_to_a_database_and_back(run, database_url, tmp_pat
             change_every_file(state, ODD)
             with state.transaction(EDITS) as database:
                 database.execute("INSERT INTO number_edits VALUES (?, ?, ?, ?, ?, ?, ?)", page)
+            with state.transaction(EXPERIMENTS) as database:
+                database.execute("INSERT INTO senders VALUES (?, 5)", (2**62,))
     (tmp_path / "back").mkdir()
     assert run("copy", database_url, tmp_path / "back")[0] == 0
     assert rows_of(tmp_path / "back") == rows_of(tmp_path / "upgraded")

@@ -81,7 +81,11 @@ def test_choices_and_experiments_outlive_a_kill_and_sigterm_drains(make_store, m
         assert started.pop("behind") == []
         outcomes = {"outcomes": [{"user_id": "u", "metric": "clicks"}]}
         assert host.manage("POST", "/experiments/ads/e/outcomes", body=outcomes).status == 200
-        host.process.kill()
+        front_ends = host.children("front_end")
+        host.process.send_signal(signal.SIGSTOP)  # so that this exposure is not stored before the kill
+        assert "arm" in host.predict(REQUEST | {"user_id": "killed"}).json
+        for process in (*front_ends, host.process):
+            process.kill()
         wait_until(lambda: all(map(has_ended, children)))
     with serving(store) as host, ThreadPoolExecutor(1) as pool:
         assert host.predict().json["model_version"] == models["9"].manifest["model_version"]
@@ -105,7 +109,7 @@ def test_choices_and_experiments_outlive_a_kill_and_sigterm_drains(make_store, m
         assert all(map(has_ended, children))
     with closing(State(store / ".state")) as state:
         found = asyncio.run(ExperimentStore(state).analyse(experiments_of(state).find("ads", "e")))
-    assert (found.arms[0].users, found.arms[0].requests) == (1, 1)
+    assert (sum(arm.users for arm in found.arms), sum(arm.requests for arm in found.arms)) == (2, 2)
     assert [(metric.name, metric.unexposed_users) for metric in found.metrics] == [("clicks", 0)]
 
 
