@@ -1,7 +1,6 @@
 """Reads a dump of a served catalog as an items table. Its names and values are final, and its paused ads stay out."""
 
 import dataclasses
-import logging
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -18,8 +17,6 @@ from silvergrace.catalog.reader.table import Column, Sheet, find_columns, place_
 from silvergrace.config import Config
 from silvergrace.errors import InputError
 from silvergrace.live.item_pages import STATUSES
-
-log = logging.getLogger("silvergrace")
 
 
 def is_dump(sheet: Sheet) -> bool:
@@ -69,15 +66,17 @@ def declared_by(dump: DumpHeader | None, config: Config) -> Config:
     )
 
 
-def warn_of_statuses(items: Items) -> None:
-    """Warns of what looks like a dump that has lost its header, whose paused ads would serve."""
-    if (column := items.attributes.get(STATUS)) is not None and len(column.values) <= len(STATUSES):
-        if set(STATUSES) >= (found := set(column.values.to_pylist())) and found - set(PUBLISHED):
-            log.warning(
-                "%s: this is an ordinary attribute, so its %s items will be served. If the table comes from "
-                "`silvergrace dump`, keep its column %s, and they are left out.",
-                *(f"{items.name}, field {STATUS}", " and ".join(sorted(found - set(PUBLISHED))), HEADER),
-            )
+def check_statuses(items: Items, config: Config) -> None:
+    """Refuses what looks like a dump that has lost its header, whose paused ads would serve."""
+    column = items.attributes.get(STATUS)
+    if column is None or len(column.values) > len(STATUSES) or STATUS in map(column_name, config.columns.items):
+        return
+    if set(STATUSES) >= (found := set(column.values.to_pylist())) and (stopped := found - set(PUBLISHED)):
+        raise InputError(
+            f"{items.name}, field {STATUS}: this is an ordinary attribute, so its {' and '.join(sorted(stopped))} "
+            f"items would be served. Remove those rows, or keep the column {HEADER} of a dump. To serve them, write "
+            f'{STATUS} = "{STATUS}" under [columns.items] in the config.'
+        )
 
 
 def _read_header(column: Column) -> DumpHeader:

@@ -8,7 +8,7 @@ from silvergrace.catalog.columns import Items
 from silvergrace.catalog.reader.items import read_columns
 from silvergrace.catalog.reader.table import find_columns, folded_names, note_unknown_column
 from silvergrace.config import Config
-from silvergrace.publish.tables.dumps import declared_by, is_dump, open_dump, warn_of_statuses
+from silvergrace.publish.tables.dumps import check_statuses, declared_by, is_dump, open_dump
 from silvergrace.publish.tables.source import Source, open_sheet
 from silvergrace.publish.tables.targeting import note_bad_rules
 
@@ -32,5 +32,5 @@ def read_items(source: Source, config: Config | None = None) -> Items:
         note_unknown_column(table["item_id"].sheet, name, "under [item_attributes]", table)
     items = read_columns(table, settings.item_columns(), note_rules, known=table if dump else ())
     if dump is None:
-        warn_of_statuses(items)
+        check_statuses(items, settings)
     return dataclasses.replace(items, dump=dump)

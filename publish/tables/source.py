@@ -68,7 +68,7 @@ def read_path(path: Path, is_key: Callable[[str], bool]) -> Sheet:
     """Reads a file or a folder. `is_key` knows the header of delimited text by one of its cells."""
     name = str(path)
     if path.is_dir():
-        kind, parts = _of_one_format(name, [_load(part) for part in list_parts(path)])
+        kind, parts = _of_one_format(name, [_load(part) for part in list_parts(path)], is_key)
     else:
         kind, part = _load(Part(path, {}))
         parts = [part]
@@ -122,15 +122,22 @@ def _read_all(file: io.BufferedReader, name: str) -> bytes:
     return data.getvalue()
 
 
-def _of_one_format(name: str, loaded: list[tuple[str, Part]]) -> tuple[str, list[Part]]:
+def _has_rows(text: bytes, is_key: Callable[[str], bool]) -> bool:
+    """Whether its first line names a key column, as a header or as a key of JSON. A manifest or a schema does not."""
+    line = text[:ROW_BYTES].lstrip().partition(b"\n")[0].decode(errors="replace")
+    names = re.findall(r'"([^"]*)"\s*:', line) if line.startswith("{") else re.split(r'[,;\t|"]', line)
+    return any(map(is_key, names))
+
+
+def _of_one_format(name: str, loaded: list[tuple[str, Part]], is_key: Callable[[str], bool]) -> tuple[str, list[Part]]:
     """The parts' one format, and the parts less the empty text that Spark writes for a partition with no rows."""
     typed = any(kind in (PARQUET, FEATHER) for kind, _ in loaded)
     kept = []
     for kind, part in loaded:
         if kind in (PARQUET, FEATHER):
             kept.append((kind, part))
-        elif typed and part.path.suffix.lower() in (".txt", ".json"):
-            log.warning("%s is text among parts that are not, so it is skipped.", part.path)
+        elif typed and part.path.suffix.lower() in (".txt", ".json") and not _has_rows(part.data or b"", is_key):
+            log.info("%s is a note among the parts, so it is skipped.", part.path)
         elif typed or (part.data and not part.data.isspace()):
             kept.append((kind, part))
     if not kept:

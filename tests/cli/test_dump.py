@@ -175,8 +175,9 @@ def test_no_stopped_ad_comes_back_in_silence(awkward, publish, caplog):
     table = dumped(model).drop_columns(["end_date", "note"])
     assert read_items(table.rename_columns({"silvergrace_dump": "Silvergrace Dump"})).ids.to_pylist() == ["7"]
     assert "stopped items are left out, 1 of 2" in caplog.text
-    assert len(read_items(table.drop_columns(["silvergrace_dump"])).ids) == 2
-    assert "its paused items will be served" in caplog.text
+    with pytest.raises(InputError, match="its paused items would be served"):
+        read_items(headless := table.drop_columns(["silvergrace_dump"]))
+    assert len(read_items(headless, load_config({"columns": {"items": {"status": "status"}}})).ids) == 2
 
     def with_status(*cells):
         return table.set_column(1, "status", [list(cells)])

@@ -24,7 +24,7 @@ from silvergrace.catalog.reader.declared import check_type, note_lost_spelling
 from silvergrace.catalog.reader.ids import as_ids, without_points
 from silvergrace.catalog.reader.letter_case import warn_of_case
 from silvergrace.catalog.reader.lists import advice_on, are_joined_numbers, find_joined, read_lists
-from silvergrace.catalog.reader.spreadsheets import infer_type
+from silvergrace.catalog.reader.spreadsheets import infer_type, missing_marks
 from silvergrace.catalog.reader.table import Column
 from silvergrace.limits import MAX_ACCENTS
 from silvergrace.rules.kinds import has_spellings, is_text
@@ -57,6 +57,9 @@ def _read_keys(name: str, column: Column, kind: str) -> Attribute:
         written = _encode(column, cells, note)
         if written.values.type != TEXT:
             return _with_values(written, as_keys(written.values))
+        is_inferred = column.sheet.delimiter and name not in OWNERS and column.mark != "" and not is_text(kind)
+        if is_inferred and len(marks := missing_marks(written.values)):
+            written = _encode(column, nulled(cells, pc.is_in(cells, marks)), note)
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
         raise column.error(f"{cells.type} cannot be an attribute. Write it as text, or leave it out.") from None
     attribute = _read_text(name, column, written, note, kind)
@@ -98,7 +101,9 @@ def _read_text(name: str, column: Column, written: Attribute, note: Note, kind: 
             return text
         if not kind:
             note_lost_spelling(name, column, text)
-        return text if name and sheet.delimiter != ";" and are_joined_numbers(text) else infer_type(column, text)
+        if name and sheet.delimiter != ";" and are_joined_numbers(text):
+            return text
+        return infer_type(column, text, declared=bool(kind) or not name)
 
     def note_values(among: Attribute, bad: np.ndarray, problem: str, advice: str) -> None:
         if bad.any():

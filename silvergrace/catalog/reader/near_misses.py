@@ -4,21 +4,27 @@ Taking one for an ordinary attribute would serve its ads to everyone, or for eve
 """
 
 import re
+import time
 from collections.abc import Container, Mapping
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
 from silvergrace.catalog.column_names import column_name
-from silvergrace.catalog.reader.cells import TEXT, flags, matches, trimmed, without_nan
+from silvergrace.catalog.reader.cells import TEXT, matches, trimmed, without_nan
+from silvergrace.catalog.reader.problems import Problems
 from silvergrace.catalog.reader.table import Column
+from silvergrace.catalog.reader.times import read_times
 
 _SAMPLE_ROWS = 1000
+_DAY, _NEAR = 86_400, 3 * 365 * 86_400  # seconds
 _NO_FLIGHT_NAME = re.compile(r"creat|updat|modif|insert|ingest|export|(^|[^a-z])(id|added|loaded)($|[^a-z])")
 _RULE_NAMES = {"target", "targets", "targetrule", "targetrules"}
 _SYNONYMS = {
-    "start": {"starts", "starting", "started", "begin", "begins", "from"},
-    "end": {"ends", "ending", "ended", "finish", "stop", "until", "to", "expires", "expiry", "expiration"},
+    "start": {"starts", "starting", "started", "begin", "begins", "from", "beginn", "debut", "inicio", "inizio"},
+    "end": {"ends", "ending", "ended", "finish", "stop", "until", "to", "expires", "expiry", "expiration"}
+    | {"expire", "expired", "deadline", "cutoff", "sunset", "through", "thru", "till", "ablauf", "bis", "fin", "fim"},
 }
 _TIME_WORDS = "(date|datum|time|datetime|timestamp|ts|dt|at|on|utc)"
 _LIKE_A_TIME = (
@@ -32,8 +38,9 @@ _LIKE_A_RULE = (
     rf"\s*([=!<>]=?|<>)\s*[{_QUOTES}].*"
     r"|(\s+=|\s*([=!]=|[<>]=?|<>))\s*(-?[\d.]+|true|false)[)\s]*((and|or)\b.*)?"
     rf"|\s+(not\s+)?(in\s*[(\[]\s*[-\d{_QUOTES}].*|between\s+-?[\d.]+\s+and\s.*)"
-    r"|\s+is\s+(not\s+)?null\b.*))"
+    r"|\s+is\s+(not\s+)?null\b.*)|[(\s]*(not[(\s]+)?distance\s*\(.*\)\s*[<>].*)"
 )
+_COUNT = r"\d{10,}(\.\d+)?|.*e\+.*"
 _NO_TIME = r"\d\d?\.\d\d?\.\d|[03-9]\d{9,}(\.\d+)?"  # a version, and a barcode or a telephone number
 
 
@@ -44,7 +51,7 @@ def note_near_misses(ordinary: Mapping[str, Column], filled: Mapping[str, Column
         meant = _meant_as(name, column, sample, filled)
         if meant is None:
             if not column.sheet.is_upsert and name not in configured:
-                _warn_of_times(name, column, sample, [bound for bound in ("start", "end") if bound not in filled])
+                _note_times_to_come(name, column, sample, [bound for bound in ("start", "end") if bound not in filled])
             continue
         harm = "to everyone" if meant == "targeting" else "outside their flights"
         if name in configured and name != column_name(column.header) and meant not in filled:
@@ -54,7 +61,7 @@ def note_near_misses(ordinary: Mapping[str, Column], filled: Mapping[str, Column
                 "ordinary attribute another name."
             )
         if column.sheet.is_upsert:
-            rows = np.flatnonzero(~_nulls(column) | column.is_empty())
+            rows = np.flatnonzero(~column.empty_cells() | column.is_empty())
             problem = f"this looks like a misspelt {meant}, and ignoring it would serve ads {harm}. Rename it."
             column.sheet.problems.note(column.sheet.place, column.header, meant, rows, problem)
         elif name not in configured:
@@ -65,14 +72,24 @@ def note_near_misses(ordinary: Mapping[str, Column], filled: Mapping[str, Column
             )
 
 
-def _warn_of_times(name: str, column: Column, sample: pa.Array, missing: list[str]) -> None:
-    """Warns of times that may be a flight's bounds. The cells decide, as no list has every language's word."""
-    if missing and not _NO_FLIGHT_NAME.search(name) and _mostly(sample, _LIKE_A_TIME) and not _mostly(sample, _NO_TIME):
+def _note_times_to_come(name: str, column: Column, sample: pa.Array, missing: list[str]) -> None:
+    """Refuses times that may be a flight's bounds. The cells decide, as no list has every language's word.
+
+    Times that have all passed are left alone: as starts they would limit nothing, and as ends leave nothing to serve.
+    """
+    if not missing or _NO_FLIGHT_NAME.search(name) or not _mostly(sample, _LIKE_A_TIME) or _mostly(sample, _NO_TIME):
+        return
+    unchecked = replace(column, sheet=replace(column.sheet, problems=Problems()))
+    ahead = np.concatenate([*read_times([unchecked], "dmy"), *read_times([unchecked], "mdy")]) - time.time()
+    ahead = ahead[~np.isnan(ahead)]
+    are_codes = _mostly(sample, _COUNT) and 2 * (abs(ahead) < _NEAR).sum() <= len(ahead)
+    if (ahead > _DAY).any() and not are_codes:
         mappings = " or ".join(f'{bound} = "{column.header}"' for bound in missing)
-        column.warn(
-            f"this holds times, and the catalog has no {' or '.join(missing)}, so it does not limit when an ad is "
-            f"served. If it should, write {mappings} under [columns.items] in the config. For an ordinary attribute, "
-            f'write "{name}" = "{column.header}".'
+        column.sheet.problems.add(
+            f"{column.sheet.name}, header, field {column.header}: this holds times that are yet to come, and the "
+            f"catalog has no {' or '.join(missing)}, so ignoring it could serve ads outside their flights. Say what it "
+            f'is under [columns.items] in the config: {mappings}, or "{name}" = "{column.header}" for an ordinary '
+            "attribute."
         )
 
 
@@ -88,10 +105,6 @@ def _mostly(sample: pa.Array, pattern: str) -> bool:
     return 2 * matches(sample, pattern).true_count > len(sample)
 
 
-def _nulls(column: Column) -> np.ndarray:
-    return flags(column.read().is_null(nan_is_null=True))
-
-
 def _is_count_or_time(kind: pa.DataType) -> bool:
     return str(kind).startswith(("int", "uint", "float", "double", "decimal", "date", "timestamp"))
 
@@ -103,7 +116,7 @@ def _meant_as(name: str, column: Column, sample: pa.Array, filled: Mapping[str, 
         """Whether its cells look like that column's, in a row where that one is empty."""
         if not _mostly(sample, _LIKE_A_RULE if meant == "targeting" else _LIKE_A_TIME):
             return False
-        return meant not in filled or bool((_nulls(filled[meant]) & ~_nulls(column)).any())
+        return meant not in filled or bool((filled[meant].empty_cells() & ~column.empty_cells()).any())
 
     words = re.findall(r"[a-z]+", name)
     letters = "".join(words)

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from silvergrace.catalog.reader.cells import DECIMAL, INTEGER, TEXT, all_match, matches, plain_numbers
+from silvergrace.catalog.reader.cells import DECIMAL, INTEGER, TEXT, all_match, matches, plain_numbers, trimmed
 from silvergrace.catalog.reader.table import Column
 from silvergrace.text.messages import shown
 
@@ -21,6 +21,11 @@ _NUMBER = r"-?((0|[1-9]\d{0,99})(\.\d+)?|\.\d+)([eE]([-+]?\d\d?|-\d{3}))?"
 _DECIMAL_COMMA = rf"{INTEGER}(,\d+)?([eE][-+]\d\d?)?"
 # As a spreadsheet saves booleans in German, French, Spanish, Portuguese, Italian and Dutch: always in capitals.
 _TRUE, _FALSE = "WAHR|VRAI|VERDADEI?RO|VERO|WAAR", "FALSCH|FAUX|FALSO|ONWAAR"
+_BOOLEAN = f"(?i:true|false)|{_TRUE}|{_FALSE}"
+# What R, pandas, spreadsheets and people write for a number that they lack.
+_MISSING = r"(?i:n/?a|n\.a\.|nan|null|none|<na>)|#(N/?[AV]|[A-Z/0]+[!?])|[-.?\x{2013}\x{2014}]|--"
+_RESPELT = r"-?\d*\.\d*0|-?\d+(\.\d+)?[eE][-+]\d+|TRUE|FALSE|True|False"  # as text, it does not equal its value
+_ODD_NUMBER = rf"{_FORMATTED_NUMBER}|\x{{2212}}[\d.]+|\([\d.]+\)|[\d.]+-|\p{{Nd}}+"
 # The mark of thousands, that of decimals, and a cell that proves them: 100,200,300 may be a list, and 612 345 a phone.
 _GROUPINGS = [
     (",", ".", r".*,.*\..*|.*\.(\d\d?|\d{4,})|-?\d\d?(,\d{3}){2,}"),
@@ -28,7 +33,16 @@ _GROUPINGS = [
 ]
 
 
-def infer_type(column: Column, text: pa.Array) -> pa.Array:
+def missing_marks(text: pa.Array) -> pa.Array:
+    """Those of a column's distinct values that stand for no value, such as NA, if the rest are numbers or booleans."""
+    plain = trimmed(text)
+    if not all_match(plain, rf"{_MISSING}|{_BOOLEAN}|-?[\d.,\pZ]*\d([eE][-+]?\d+)?"):
+        return text[:0]
+    marks = matches(plain, _MISSING)
+    return text.filter(marks) if marks.false_count else text[:0]
+
+
+def infer_type(column: Column, text: pa.Array, declared: bool = False) -> pa.Array:
     """The column's distinct values `text` as keys of its type, which is inferred as its Parquet twin would hold it.
 
     It is all numbers (`19.90` is 19.9), all booleans (`TRUE` is true), or else text (`007` makes a column text).
@@ -53,8 +67,8 @@ def infer_type(column: Column, text: pa.Array) -> pa.Array:
             return plain_numbers(pc.replace_substring(pc.replace_substring_regex(text, thousands, ""), decimal, "."))
     if all_match(text, f"{INTEGER}|{grouped(',')}"):
         _note_ambiguous_mark(column, ",")
-    else:
-        _warn_of_numbers_as_text(column, text)
+    elif not declared:
+        _note_numbers_as_text(column, text)
     return text
 
 
@@ -80,15 +94,22 @@ def _note_ambiguous_mark(column: Column, mark: str) -> None:
     column.note(matches(cells, grouped(f"[{mark}]")), problem, advice)
 
 
-def _warn_of_numbers_as_text(column: Column, distinct: pa.Array) -> None:
-    """Warns of a column that is read as text, though its values look like numbers or most of them are."""
-    odd = distinct.filter(matches(distinct, _FORMATTED_NUMBER))
-    if not len(odd) and 2 * (plain := matches(distinct, DECIMAL)).true_count > len(distinct):
-        odd = distinct.filter(pc.invert(plain))
-    if len(odd):
+def _note_numbers_as_text(column: Column, distinct: pa.Array) -> None:
+    """Refuses stray cells among numbers or booleans, where reading them all as text would change what a test says."""
+    plain = matches(distinct, f"{DECIMAL}|{_NUMBER}|{_BOOLEAN}")
+    if 2 * plain.true_count > len(distinct):
+        strays = distinct.filter(pc.invert(plain))
+        odd = strays if matches(distinct, _RESPELT).true_count else strays.filter(matches(strays, _ODD_NUMBER))
+        if len(odd):
+            column.note(
+                np.ones(1, bool),
+                lambda _: f"{shown(odd[0].as_py())} would make text of a column of numbers or booleans.",
+                'Write it as one, or leave it empty. If the column is text, set it to "" under [columns.lists].',
+                first=_first_row(column.read(), odd[0].as_py()),
+            )
+    elif len(odd := distinct.filter(matches(distinct, _FORMATTED_NUMBER))):
         log.warning(
-            "%s: values such as %s are read as text, which < and > never match. "
-            "If this is a column of numbers, write them plainly, as in 1234.5, and leave unknown ones empty.",
+            "%s: values such as %s are text, which has no order. For numbers, write them plainly, as in 1234.5.",
             *(column.locate(_first_row(column.read(), odd[0].as_py())), shown(odd[0].as_py())),
         )
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from silvergrace.catalog.column_names import column_name
+from silvergrace.catalog.column_names import LIMITS, OWNERS, column_name
 from silvergrace.catalog.reader.cells import TEXT, flags, nulled
 from silvergrace.catalog.reader.problems import Problems
 from silvergrace.errors import InputError
@@ -137,6 +137,9 @@ class Column:
     def is_empty(self) -> bool:
         return all(chunk.null_count == len(chunk) for chunk in self.chunks())
 
+    def empty_cells(self) -> np.ndarray:
+        return flags(self.read().is_null(nan_is_null=True))
+
     def locate(self, row: int) -> str:
         return f"{self.sheet.place(row)}, field {self.header}"
 
@@ -194,7 +197,7 @@ def find_columns(
     for ours, theirs in renames.items():
         if theirs in found:
             if ours in columns and not columns[ours].is_empty():
-                columns[ours].warn(f"this is ignored, as the config reads {found[theirs].header} in its place.")
+                _note_displaced(columns[ours], found[theirs], stops_ads=kind == "items" and ours in (*LIMITS, *OWNERS))
             columns[ours] = found[theirs]
         else:
             note_unknown_column(sheet, theirs, f"as columns.{kind}.{ours}", found)
@@ -206,6 +209,15 @@ def find_columns(
     if not sheet.rows:
         raise InputError(f"{sheet.name} has a header but no rows. Add at least one.")
     return {name: Column(sheet, column.position, marks.get(name)) for name, column in columns.items()}
+
+
+def _note_displaced(ignored: Column, read: Column, stops_ads: bool) -> None:
+    """Reports a column in whose place the config reads another. One that `stops_ads` may not be the only to do so."""
+    problem = f"this is ignored, as the config reads {read.header} in its place"
+    if stops_ads and (lost := read.empty_cells() & ~ignored.empty_cells()).any():
+        ignored.note(lost, lambda _: f"{problem}, and that is empty here.", "Move the value there, or drop the column.")
+    else:
+        ignored.warn(f"{problem}.")
 
 
 def note_missing_column(sheet: Sheet, kind: str, name: str, wanted: str | None = None) -> None:

@@ -100,7 +100,7 @@ def test_an_embedding_in_several_pieces(tmp_path):
     [
         *((name, "targeting") for name in ("targetting", "Targetng", "tragetting", "target", "targeting_rule")),
         *((name, "start") for name in ("strat", "Start Date", "starts_at", "flight_start", "statr", "valid_from")),
-        *((name, "end") for name in ("edn", "ends", "endDate", "end_time", "expires_at")),
+        *((name, "end") for name in ("edn", "ends", "endDate", "end_time", "expires_at", "deadline")),
     ],
 )
 def test_near_misses_are_refused_unless_the_config_names_them(name, meant):
@@ -164,7 +164,11 @@ def test_an_attribute_may_be_renamed_to_a_near_miss_beside_the_real_column():
 
 
 @pytest.mark.parametrize(
-    "rule", ["country = 'US'", "age>20 and x = 1", "(NOT zip IN (1, 2))", "age BETWEEN 1 AND 5", "x IS NOT NULL"]
+    "rule",
+    [
+        *("country = 'US'", "age>20 and x = 1", "(NOT zip IN (1, 2))", "age BETWEEN 1 AND 5", "x IS NOT NULL"),
+        "DISTANCE(home, 48.8, 2.3) <= 5",
+    ],
 )
 @pytest.mark.parametrize("name", ["audience", "traget", "Unnamed: 3"])
 def test_a_column_of_rules_is_refused_under_any_name(name, rule):
@@ -187,6 +191,8 @@ def test_a_near_miss_beside_the_real_column_is_refused_where_it_fills_a_gap(mean
     assert list(read_items(two(**{meant: [value, None], name: [value, None]})).attributes) == [name]
 
 
-def test_a_column_that_the_config_displaces_gets_a_warning(caplog):
-    read_items(two(targeting=["x = 1", None], Rule=[None, "x = 2"]), named({"targeting": "Rule"}))
+def test_a_column_that_the_config_displaces_may_not_hold_an_items_only_rule(caplog):
+    with pytest.raises(InputError, match=r"row 2, field targeting: this is ignored, .* and that is empty here"):
+        read_items(two(targeting=["x = 1", None], Rule=[None, "x = 2"]), named({"targeting": "Rule"}))
+    read_items(two(targeting=["x = 1", None], Rule=["x = 3", "x = 2"]), named({"targeting": "Rule"}))
     assert "field targeting: this is ignored, as the config reads Rule in its place" in caplog.text

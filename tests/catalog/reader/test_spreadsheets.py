@@ -1,6 +1,7 @@
 import pytest
 
 from silvergrace import InputError
+from silvergrace.publish.config_file import load_config
 from silvergrace.publish.tables import read_events, read_items, read_users
 
 
@@ -37,16 +38,40 @@ def test_another_column_may_show_the_mark_of_thousands(write, cells, rows):
     assert (cells(found["stock"]), cells(found["price"])) == ([["1200"], ["5"]], [["1234.5"], ["2"]])
 
 
+@pytest.mark.parametrize("mark", ["NA", "n/a", "#N/A", "#DIV/0!", "NaN", "None", "-"])
+def test_a_mark_of_a_missing_number_or_boolean_is_null(write, cells, mark):
+    table = f"item_id;price;sale;region;code\na;19,90;TRUE;EU;1\nb;{mark};{mark};{mark};{mark}\nc;5;FALSE;;2\n"
+    found = read_items(write(table), load_config({"item_attributes": {"code": "text"}})).attributes
+    assert {name: cells(one) for name, one in found.items()} == {
+        "price": [["19.9"], None, ["5"]],
+        "sale": [["true"], None, ["false"]],
+        "region": [["EU"], [mark], None],
+        "code": [["1"], [mark], ["2"]],
+    }
+
+
 @pytest.mark.parametrize(
-    "odd", ["n/a", "#DIV/0!", "\u22123", "(3)", "3-", "\uff11\uff19", "19.90 USD", "$5", "1'234.50"]
+    "values",
+    [
+        *(["5", "7.5", odd] for odd in ("\u22123", "(3)", "3-", "\uff11\uff19", "19.90 USD", "$5", "1'234.50")),
+        ["5", "19.90", "ask us"],
+        ["TRUE", "FALSE", "maybe"],
+    ],
 )
-def test_a_stray_cell_among_numbers_is_named_in_a_warning(write, cells, caplog, odd):
-    items = read_items(write(f"item_id,price\na,5\nb,5\nc,{odd}\nd,7.5\n"))
-    assert cells(items.attributes["price"]) == [["5"], ["5"], [odd], ["7.5"]]
-    assert f"items.csv, row 4, field price: values such as {odd!r} are read as text" in caplog.text
+def test_a_stray_cell_that_would_change_a_test_is_refused(write, cells, values):
+    path = write("item_id,price\n" + "".join(f"{row},{value}\n" for row, value in enumerate(values)))
+    with pytest.raises(InputError, match=r"items\.csv, row 4, field price: .* would make text of a column of numbers"):
+        read_items(path)
+    as_text = read_items(path, load_config({"columns": {"lists": {"price": ""}}}))
+    assert cells(as_text.attributes["price"]) == [[value] for value in values]
 
 
-@pytest.mark.parametrize("values", [["02134", "94043", "10001"], ["S", "M", "10"], ["", "", ""]])
+def test_formatted_numbers_are_named_in_a_warning(write, cells, caplog):
+    assert cells(read_items(write("item_id,price\na,$5\nb,$7.50\n")).attributes["price"]) == [["$5"], ["$7.50"]]
+    assert "items.csv, row 2, field price: values such as '$5' are text" in caplog.text
+
+
+@pytest.mark.parametrize("values", [["02134", "94043", "10001"], ["S", "M", "10"], ["38", "40.5", "XL"], ["", "", ""]])
 def test_ordinary_text_gets_no_warning(write, caplog, values):
     read_items(write("item_id,x\n" + "".join(f"{row},{value}\n" for row, value in enumerate(values))))
     assert not caplog.text

@@ -73,7 +73,7 @@ def test_a_value_of_any_type_is_keyed_as_at_publish(cell, key):
     table, row = pa.table({"item_id": ["a"], "price": [cell]}), {"item_id": "a", "price": cell}
     others = [[], [{"item_id": "b", "price": "text"}], [{"item_id": "b", "price": datetime.now(UTC)}]]
     forms = [table, table.to_pandas(), *([row, *more] for more in others), *([*more, row] for more in others)]
-    assert as_published(table).values["price"] == (key,)
+    assert as_published(table, items={"price": "price"}).values["price"] == (key,)
     assert {one.values["price"] for form in forms for one in read(form) if one.item_id == "a"} == {(key,)}
 
 

@@ -4,6 +4,7 @@ import bz2
 import json
 import lzma
 import uuid
+from datetime import datetime, timedelta
 from decimal import Decimal
 
 import pandas as pd
@@ -163,16 +164,33 @@ def test_a_named_range_index(tmp_path):
     assert [row.item_id for row in read_upserts(pa.table(frame), Columns())] == ["10", "12", "14"]
 
 
-@pytest.mark.parametrize("name", ["Beginn", "deadline", "fecha_fin"])
-@pytest.mark.parametrize("cell", ["2026-03-01", "14.03.2026 10:00", 1772366400, pd.Timestamp("2026-03-01")])
-def test_a_column_of_times_is_told_its_mapping(caplog, name, cell):
-    table = pa.table({"item_id": ["a"], name: [cell], "created_at": [cell], "isbn": [9780306406157], "os": ["4.10.1"]})
-    assert len(read_items(table).attributes) == 4
-    (message,) = caplog.messages
-    assert f'start = "{name}" or end = "{name}" under [columns.items]' in message
-    for ours in ("end", name):
-        read_items(table, load_config({"columns": {"items": {ours: name}}}))
-    assert len(caplog.messages) == 1
+@pytest.mark.parametrize("name", ["Beginn", "deadline", "fecha_fin", "締切"])
+@pytest.mark.parametrize("form", ["%Y-%m-%d", "%d.%m.%Y 10:00", "%s", None])
+def test_a_column_of_times_to_come_is_refused_until_the_config_names_it(caplog, name, form):
+    def cells(days):
+        moment = datetime.now() + timedelta(days=days)
+        return [moment if form is None else moment.strftime(form)]
+
+    others = {"created_at": cells(400), "date": cells(-400), "isbn": [9780306406157], "os": ["4.10.1"]}
+    table = pa.table({"item_id": ["a"], name: cells(400), "budget_micros": [2_900_000_000]} | others)
+    with pytest.raises(InputError, match=f'(start|end) = "{name}", or "{name.lower()}" = "{name}" for an') as refused:
+        read_items(table)
+    assert str(refused.value).count("header, field") == 1
+    for ours, count in (("end", 5), (name, 6)):
+        config = load_config({"columns": {"items": {ours: name}, "date_order": "dmy"}})
+        assert len(read_items(table, config).attributes) == count
+    assert not caplog.messages
+
+
+def test_a_part_of_text_among_parquet_is_refused_and_a_note_is_skipped(tmp_path):
+    pq.write_table(pa.table({"item_id": ["a"]}), tmp_path / "0.parquet")
+    (tmp_path / "schema.json").write_text('{"fields": [{"name": "item_id"}]}')
+    assert ids_of(tmp_path) == ["a"]
+    for name, rows in {"1.json": '{"bid": 1, "item_id": "b"}\n', "1.txt": "Item ID\tbid\nb\t1\n"}.items():
+        (tmp_path / name).write_text(rows)
+        with pytest.raises(InputError, match=name):
+            ids_of(tmp_path)
+        (tmp_path / name).unlink()
 
 
 @pytest.mark.parametrize("text", ["é", "±", "£5 ½", "“Maß é”"])
