@@ -6,13 +6,13 @@ that still says one of those things does not know of the edit, and one that says
 
 import hashlib
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from silvergrace.catalog.column_names import LIMITS
+from silvergrace.catalog.column_names import LIMITS, OWNERS
 from silvergrace.catalog.feed import value_number
 from silvergrace.catalog.rows import (
     CONTENT,
@@ -33,6 +33,7 @@ ABSENT, UNKNOWN, FOLDED_OVER = 0, 1, 2
 NUMBER_MASK = 0x7FF8 << 48  # a number's digest is its bits but for these, so all other digests stand for a NaN
 UNRECORDED: Value = ()  # as the content of an item whose file has no digests
 MOST_REPLACED = 64  # of a cell: what the table held at its first edit, and the latest others
+_STOPPING = (*LIMITS, *OWNERS)  # these decide who is served an ad, so they forget values only at a promotion
 
 
 class Cell(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
@@ -160,7 +161,7 @@ def upserted(edit: Edit, row: Row, published: PublishedRow, version: VersionTime
             replaced = [ABSENT] * (table is None)
         elif known is not None:
             replaced += [digest_in(values, column) for values in (table, known) if values is not None]
-        cells[column] = Cell(value, at, latest_replaced(replaced))
+        cells[column] = Cell(value, at, latest_replaced(replaced, column in _STOPPING))
     if row.content is None:  # a delete that is over for this version still holds for earlier ones
         if edit.content is not None:
             earlier = {name: (known or {}).get(name) for name in row.attributes()} | dict(edit.content.attributes)
@@ -196,7 +197,7 @@ def witnessed(edit: Edit, published: PublishedRow, version: VersionTimes) -> Edi
             continue
         else:  # schema 1 did not record that the table lacked it
             replaced = [ABSENT] if not edit.seen or cell.at <= version.after else list(cell.replaced)
-        cells[column] = replace(cell, replaced=latest_replaced(replaced))
+        cells[column] = replace(cell, replaced=latest_replaced(replaced, column in _STOPPING))
     return replace(edit, cells=cells)
 
 
@@ -236,7 +237,12 @@ def settle(edit: Edit, published: PublishedRow, version: VersionTimes) -> Edit:
     is_newest = edit.seen <= version.published  # a rollback says nothing of the tables to come
     edit = replace(edit, cells=cells, deleted=edit.deleted and ended(edit.deleted, merged.deleted))
     if is_newest:
-        edit = replace(witnessed(edit, published, version), seen=version.published)
+        edit = witnessed(edit, published, version)
+        if edit.seen < version.published:  # the tables to come are exported later than this one
+            cells = {
+                column: replace(cell, replaced=latest_replaced(cell.replaced)) for column, cell in edit.cells.items()
+            }
+            edit = replace(edit, cells=cells, seen=version.published)
     if merged.deleted and edit.deleted is not None and (is_newest or edit.deleted.value is not None):
         edit = replace(edit, deleted=replace(edit.deleted, value=None))
         return edit if merged.values is None else _remembering(edit, merged.values)
@@ -292,8 +298,8 @@ def digest_in(table: Values | None, column: str) -> int:
     return UNKNOWN if column == CONTENT and table.get(column) == UNRECORDED else digest(table.get(column))
 
 
-def latest_replaced(digests: list[int]) -> tuple[int, ...]:
-    latest = [one for one in dict.fromkeys(digests[:0:-1]) if one != digests[0]][: MOST_REPLACED - 1]
+def latest_replaced(digests: Sequence[int], every: bool = False) -> tuple[int, ...]:
+    latest = [one for one in dict.fromkeys(digests[:0:-1]) if one != digests[0]][: None if every else MOST_REPLACED - 1]
     return (*digests[:1], *reversed(latest))
 
 

@@ -62,17 +62,17 @@ def test_an_export_that_has_only_the_first_of_two_edits_does_not_undo_the_second
     assert [youngest(host, version(age)) for age in (18, 21, 30)] == [25, 25, 30]
 
 
-def test_a_cell_remembers_the_tables_value_through_any_number_of_edits(version):
+def test_a_rule_remembers_all_that_it_replaced_since_the_last_promotion(version):
     host = Recorded(version(18))
     host.upsert([ad(21)])
     host.upsert([ad(25)])
     host.promote(version(21))
     for age in range(1000, 1000 + 2 * edits.MOST_REPLACED):
         host.upsert([ad(age)])
-        replaced = host.edits().edits["ad"].cells["targeting"].replaced
-        assert {edits.digest((f"age >= {table}",)) for table in (18, 21)} <= set(replaced)
-    assert len(replaced) == edits.MOST_REPLACED
-    assert [youngest(host, version(age)) for age in (18, 21, 25)] == [None, None, 25]
+    assert [youngest(host, version(age)) for age in (18, 21, 25, 30)] == [None, None, None, 30]
+    host.promote(version(25))
+    assert len(host.edits().edits["ad"].cells["targeting"].replaced) == edits.MOST_REPLACED
+    assert [youngest(host, version(age)) for age in (18, 25)] == [None, None]
 
 
 def test_a_settled_edit_is_over_for_later_versions_and_holds_for_earlier_ones(version):
