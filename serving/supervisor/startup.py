@@ -10,9 +10,11 @@ from silvergrace.serving.storage.choices import UNLOADED, remember
 from silvergrace.serving.storage.interface import Connection
 from silvergrace.serving.storage.model_repository import PLACE
 from silvergrace.serving.storage.models import check_served, note_served
+from silvergrace.serving.storage.neighbours import neighbours
 from silvergrace.serving.supervisor.replicas import Replicas
 from silvergrace.serving.supervisor.rollouts import Rollouts
 from silvergrace.serving.supervisor.versions import Key, Versions
+from silvergrace.serving.worker import commands
 
 
 class Startup:
@@ -64,6 +66,8 @@ class Startup:
         try:
             async with versions.claiming(key):
                 await versions.warm_up(key, self._replicas.others)
+                if not versions.state.storage.is_made:
+                    await self._check_neighbours(key)
                 if self._rollouts.takes_over(key):
                     self._rollouts.check_pausable(key, strict=False)
                 if versions.are_shared and is_own_choice:
@@ -73,6 +77,13 @@ class Startup:
             log("load failed", logging.ERROR, model=name, version=key[1], reason=str(error))
             return self._failures.setdefault(key, error)
         return None
+
+    async def _check_neighbours(self, key: Key) -> None:
+        """Refuses a single file beside a state whose own file is gone, or which has changed some of these items."""
+        served, client = self._versions.repository.root, self._versions.coordinators[key[0]].clients[key[1]]
+        for one in await asyncio.to_thread(list, neighbours(served)):
+            if not one.file.exists() or (await client.call(commands.Cover(one.names))).items:
+                raise one.refusal(served)
 
     async def _load_first(self, name: str, files: list[str]) -> Exception | None:
         """Loads the first of the versions that loads, or returns the last one's error."""

@@ -13,6 +13,7 @@ from silvergrace.cli import main
 from silvergrace.serving.storage import models
 from silvergrace.serving.storage.interface import PAUSES
 from silvergrace.serving.storage.model_repository import ModelRepository
+from silvergrace.serving.storage.neighbours import neighbours
 from silvergrace.serving.storage.state import State
 from silvergrace.serving.supervisor.startup import Startup
 from silvergrace.serving.supervisor.versions import Versions
@@ -54,6 +55,17 @@ def test_a_renamed_model_does_not_start_until_a_command_of_the_message_is_run(fo
     with closing(State(folder)) as state:
         models.check_served(state, ["shop"])
         assert len(experiments_of(state).of("shop" if command == "move" else "ads")) == 2
+
+
+def test_a_file_gets_its_neighbours_state_by_the_commands_of_the_message(folder, tmp_path):
+    folder = folder.rename(tmp_path / "ads.pt.state")
+    (tmp_path / "notes.txt.state").mkdir()
+    State(tmp_path / "unchanged.pt.state").close()
+    (found,), before = neighbours(served := tmp_path / "my shop.pt"), rows_of(folder)
+    assert {row[2] for row in before["pauses"]} | {row[1] for row in before["edits"]} == set().union(*found.names)
+    for command in re.search("`(.*?)`", str(found.refusal(served)))[1].split(" && "):
+        assert run(*shlex.split(command)[1:]) == 0
+    assert rows_of(tmp_path / "my shop.pt.state")["pauses"] == {("my shop", *row[1:]) for row in before["pauses"]}
 
 
 def test_a_move_there_and_back_changes_nothing_and_leaves_other_models(folder):

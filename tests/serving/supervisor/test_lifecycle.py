@@ -18,6 +18,7 @@ import pytest
 from silvergrace.serving.experiments.store import ExperimentStore
 from silvergrace.serving.storage.state import State
 from silvergrace.serving.supervisor import upsert_body
+from tests.released.models import state_path
 from tests.serving.faults import change_every_file, experiments_of, remember
 from tests.serving.hosts import FREE_PORTS, REQUEST, has_ended, has_role, running, serving, wait_until
 
@@ -114,6 +115,9 @@ def test_choices_and_experiments_outlive_a_kill_and_sigterm_drains(make_store, m
 
 
 def test_tokens_and_a_single_file(files, tmp_path):
+    (tmp_path / "other.pt").touch()
+    with closing(State(tmp_path / "other.pt.state")) as state:
+        change_every_file(state, "sku-1", "other")  # which this file lacks, so it starts
     with serving(shutil.copy(files["10"], tmp_path), **TOKENS) as host:
         for port, method, path, expected in [
             ("inference", "POST", "/predictions/second", [401, 401, 200, 401]),
@@ -128,13 +132,17 @@ def test_tokens_and_a_single_file(files, tmp_path):
         ]:
             headers = [{}, *({"Authorization": f"Bearer {token}"} for token in ("askÿ", "ask", "rule"))]
             assert [host.call(method, path, {}, one, port).status for one in headers] == expected, path
-        assert os.listdir(tmp_path) == ["second.pt"]
+        assert sorted(os.listdir(tmp_path)) == ["other.pt", "other.pt.state", "second.pt"]
         assert host.manage("PUT", "/experiments/second/e", body=EXPERIMENT, headers=headers[-1]).status == 200
         assert (tmp_path / "second.pt.state/state.db").exists()
 
 
 @pytest.mark.slow
 def test_mistakes_at_the_start(host, store, files, tmp_path):
+    (tmp_path / "copies/of").mkdir(parents=True)
+    for name in ("ads.pt", "copy.pt"):
+        shutil.copy(files["9"], tmp_path / "copies/of" / name)
+    shutil.copytree(state_path(1), tmp_path / "copies/of/ads.pt.state")
     (tmp_path / "bad.pt").write_bytes(b"text")
     (tmp_path / "chosen/ads").mkdir(parents=True)
     shutil.copy(files["9"], tmp_path / "chosen/ads/2.pt")
@@ -146,6 +154,7 @@ def test_mistakes_at_the_start(host, store, files, tmp_path):
             ([tmp_path], "holds no model"),
             ([tmp_path / "bad.pt"], "not a silvergrace artifact"),
             ([tmp_path / "chosen"], "copy the version that should serve to ads/1.pt"),
+            ([tmp_path / "copies/of/copy.pt"], "ads.pt.state holds pauses or edits that may be its own"),
             ([store], "no other host uses"),
             ([files["9"], "--port", host.addresses["inference"].split(":")[1]], "--port"),
             ([files["9"], "--metrics-port", taken.getsockname()[1]], "--metrics-port"),
