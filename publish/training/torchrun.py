@@ -11,6 +11,7 @@ import torch.distributed as dist
 
 from silvergrace.errors import InputError
 from silvergrace.machine.devices import choose_device
+from silvergrace.machine.interfaces import keep_to_interface
 from silvergrace.publish.training import distributed
 
 LONGEST_WAIT = timedelta(days=7)  # for a stage that rank 0 does alone
@@ -25,6 +26,8 @@ def joined(device: str | None) -> Iterator[str | None]:
     if "TORCHELASTIC_RUN_ID" not in os.environ or os.environ.get("WORLD_SIZE", "1") == "1":
         yield device
         return
+    if os.environ.get("LOCAL_WORLD_SIZE") == os.environ["WORLD_SIZE"]:  # all on one machine
+        keep_to_interface("127.0.0.1")
     shared, rank, count = next(dist.rendezvous("env://"))
     store = dist.PrefixStore(f"publish/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}", shared)
     dist.init_process_group("gloo", store=store, rank=rank, world_size=count, timeout=LONGEST_WAIT)

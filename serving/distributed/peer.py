@@ -6,10 +6,11 @@ import os
 import socket
 from typing import Any
 
+from silvergrace.machine.interfaces import keep_to_interface
 from silvergrace.serving.distributed import links
 from silvergrace.serving.distributed.messages import PeerReady, StartPeer
 from silvergrace.serving.distributed.shard_worker import FormGroup, ShardCommand, ShardWorker, load_shard
-from silvergrace.serving.distributed.world import World, keep_to_interface
+from silvergrace.serving.distributed.world import World
 from silvergrace.serving.rpc.channel import Caller
 from silvergrace.serving.rpc.sockets import open_channel
 from silvergrace.serving.worker.commands import Warm

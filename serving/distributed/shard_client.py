@@ -8,10 +8,11 @@ import socket
 from collections.abc import Sequence
 from typing import cast
 
+from silvergrace.machine.interfaces import keep_to_interface
 from silvergrace.serving.distributed import links
 from silvergrace.serving.distributed.messages import PeerReady
 from silvergrace.serving.distributed.shard_worker import FormGroup, ShardWorker, SyncStore
-from silvergrace.serving.distributed.world import World, keep_to_interface
+from silvergrace.serving.distributed.world import World
 from silvergrace.serving.monitoring.logs import log
 from silvergrace.serving.rpc.channel import Caller, Failure, Result, unwrap
 from silvergrace.serving.rpc.heartbeat import HeartbeatChannel

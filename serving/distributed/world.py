@@ -5,8 +5,6 @@ import socket
 from datetime import timedelta
 from typing import Any, NamedTuple
 
-import psutil
-
 from silvergrace.errors import InputError
 from silvergrace.serving.distributed import links
 from silvergrace.text.messages import last_line, shown
@@ -64,16 +62,6 @@ class World(NamedTuple):
             return TCPStore(_variable("MASTER_ADDR"), self.port, timeout=timedelta(seconds=_STORE_SECONDS))
         except DistError as error:
             raise InputError(f"torchrun's store does not answer: {last_line(error)}. Check MASTER_ADDR.") from None
-
-
-def keep_to_interface(address: str) -> None:
-    """Has gloo and NCCL listen only on the interface of this address, unless the user has told them otherwise."""
-    for name, addresses in psutil.net_if_addrs().items():
-        if any(address == one.address.partition("%")[0] for one in addresses) or (
-            address.startswith("127.") and any(one.address == "127.0.0.1" for one in addresses)
-        ):
-            os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
-            os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={name}")  # without the sign it is a prefix
 
 
 def _variable(name: str) -> str:

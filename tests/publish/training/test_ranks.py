@@ -14,7 +14,7 @@ import torch
 
 from silvergrace import InputError, artifact
 from silvergrace.cli import main
-from silvergrace.publish.training.torchrun import _local_device
+from silvergrace.publish.training.torchrun import _local_device, joined
 from tests.serving.ranks import free_port
 from tests.worlds import catalog, events_for
 
@@ -53,6 +53,14 @@ def publish(tmp_path):
     (tmp_path / "model.pt").write_text("earlier")
     tables = "--items items.parquet --events events.parquet"
     return f"publish {tables} --config config.toml --device cpu --out model.pt".split()
+
+
+@pytest.mark.parametrize(("here", "interface"), [("2", "lo"), ("1", None)])
+def test_ranks_on_one_machine_keep_to_loopback(monkeypatch, here, interface):
+    monkeypatch.setattr(os, "environ", {"TORCHELASTIC_RUN_ID": "a", "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": here})
+    with pytest.raises(ValueError, match="RANK expected"), joined("cpu"):  # before it opens any socket
+        pass
+    assert os.environ.get("GLOO_SOCKET_IFNAME") == interface
 
 
 @pytest.mark.slow
