@@ -10,7 +10,7 @@ from silvergrace.kernels.quant.int8 import boosts_at
 from silvergrace.layers.codec.plan import wanted_cap
 from silvergrace.layers.trace import Trace
 from silvergrace.request.response import source_names
-from silvergrace.runtime.index import Prepared
+from silvergrace.runtime.index import SEVERAL, Prepared
 
 _FINDERS = {"ann": "The ANN search", "generative": "The decoder", "both": "Both the decoder and the ANN search"}
 
@@ -67,9 +67,10 @@ def placed(place: Place, score: float, source: str, k: int) -> Explanation:
 
 
 def capped(most: int, name: str, key: str, score: float, source: str) -> Explanation:
+    cause = "the item has several" if key == SEVERAL else f"other items of {cut(name)} {value(key)} are ahead of it"
     detail = (
         f"{_FINDERS[source]} found the item, and it scored {score:.4g}. The request's cap allows "
-        f"{counted(most, 'result')} for each {cut(name)}, and other items of {cut(name)} {value(key)} are ahead of it."
+        f"{counted(most, 'result')} for each {cut(name)}, and {cause}."
     )
     return {"reason": "ranked_out", "detail": detail, "cap": {name: most}, "score": finite(score), "source": source}
 
@@ -79,8 +80,8 @@ def _ranked(item: IndexedItem, prepared: Prepared, trace: Trace, place: int) -> 
     score, source = float(scores[place]), source_names()[int(trace.candidates.sources[0, place])]
     if not kept[place]:
         most, name = wanted_cap(request.cap, request.k)
-        (key,) = cast(list[str], item.attributes()[name])
-        return capped(most, name, key, score, source)
+        key, *others = cast(list[str], item.attributes()[name])
+        return capped(most, name, SEVERAL if others else key, score, source)
     if (at := place_of(results.rows, item.row)) is None:
         ahead = scores > score
         ahead[:place] |= scores[:place] == score  # of equal scores, the earlier candidate wins

@@ -97,7 +97,7 @@ class RowEncoder:
         for name, keys in row.values.items():
             if keys and len(keys) > 1 and name in (self._cappable if single is None else single):
                 return (
-                    f"field {name}: no published item has several values here, and one that had would fail every "
+                    f"field {name}: no published item has several values here, and one that had would reach no "
                     "request that caps by this column. Give one value, or publish a catalog with such a list."
                 )
         return None if row.content is None else self._embedding_fault(row.content) or self._sid_fault(row.content)

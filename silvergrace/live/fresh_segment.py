@@ -41,7 +41,7 @@ from silvergrace.runtime.encoding.requests import FreshEncoding
 from silvergrace.runtime.encoding.text_index import TextIndex
 from silvergrace.runtime.encoding.users import UserValues
 from silvergrace.runtime.id_slots import id_slots
-from silvergrace.runtime.index import Segment
+from silvergrace.runtime.index import SEVERAL, Segment
 from silvergrace.text.times import moment
 
 
@@ -113,7 +113,7 @@ class FreshSegment(Segment):
 
     def read_column(self, name: str, positions: np.ndarray) -> list[str | None]:
         cells = [self.items.rows[position].values.get(name) for position in positions.tolist()]
-        return [keys[0] if keys else None for keys in cells]
+        return [(keys[0] if len(keys) == 1 else SEVERAL) if keys else None for keys in cells]
 
     def read_field(self, name: str, positions: np.ndarray) -> list[Any]:
         rows = [self.items.rows[position] for position in positions.tolist()]
@@ -155,7 +155,8 @@ class FreshSegment(Segment):
     def _group_cells(self, view: Eligibility, older: Sequence["FreshSegment"], published: FilterPrograms) -> Tensor:
         """A number for each cell's value, which is the same in every segment, for caps: int32 [columns, items].
 
-        It is the value's code in the published catalog, or else one that the first segment to have it chose.
+        It is the value's code in the published catalog, or else one that the first segment to have it chose. It is -2
+        for several values.
         """
         compiler = self.constraints.compiler
         cells = view.bloom.cells[: view.bloom.columns].transpose(1, 2).flatten(1)[:, : len(self.items.rows)].clone()
@@ -167,7 +168,8 @@ class FreshSegment(Segment):
                 groups = np.where(groups >= 0, groups, segment._groups[name][segment.filters.codes(name, keys)])
             unused = published.size + self.first + np.arange(len(keys))
             self._groups[name] = np.append(np.where(groups >= 0, groups, unused), -1).astype(np.int32)
-            cells[column] = torch.from_numpy(self._groups[name])[cells[column].clamp(min=-1)]
+            found = torch.from_numpy(self._groups[name])[cells[column].clamp(min=-1)]
+            cells[column] = found.masked_fill(cells[column] < -1, -2)
         return cells
 
 

@@ -29,6 +29,7 @@ from silvergrace.runtime.executor import Executor
 from silvergrace.runtime.running import Running
 
 T = TypeVar("T")
+SEVERAL = " "  # in place of an item's several values. No value is a space, as values are trimmed.
 
 
 class Prepared(NamedTuple):
@@ -65,7 +66,7 @@ class Segment(ABC):
 
     @abstractmethod
     def read_column(self, name: str, positions: np.ndarray) -> list[str | None]:
-        """Each item's canonical value, or None, in a column that holds no lists. It is read on the host."""
+        """Each item's canonical value, None or `SEVERAL`, in a column with no published list. The host reads it."""
 
     @abstractmethod
     def read_field(self, name: str, positions: np.ndarray) -> list[Any]:

@@ -17,12 +17,9 @@ from silvergrace.runtime.index import Prepared
 
 
 def columns_in(engine: Engine) -> dict[str, bool]:
-    """One shard's columns, and whether some item has several values in each."""
-    columns: dict[str, bool] = {}
-    for segment in engine.snapshot.segments:
-        for name, column in read_columns(segment.constraints.compiler).items():
-            columns[name] = columns.get(name, False) or column.lists > 0
-    return columns
+    """One shard's columns, and whether some published item has several values in each."""
+    published = read_columns(engine.snapshot.segments[0].constraints.compiler)
+    return {name: name in published and published[name].lists > 0 for name in engine.snapshot.columns()}
 
 
 class SetColumns(FilterCompiler):

@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from silvergrace.runtime.id_slots import read_slots
+from silvergrace.runtime.index import SEVERAL
 
 _TIE = 1e-5  # shards round a Semantic ID's log-probability differently, by less than this
 
@@ -72,7 +73,7 @@ def within_cap(groups: list[str | None] | None, count: int, cap: int) -> np.ndar
     seen, places = Counter[str | None](), []
     for place, group in enumerate(groups):
         seen[group] += 1
-        if group is None or seen[group] <= cap:
+        if group is None or (group != SEVERAL and seen[group] <= cap):
             places.append(place)
     return np.array(places, np.int64)
 

@@ -17,7 +17,7 @@ from silvergrace.request.parsing import Request
 from silvergrace.rules.kinds import has_spellings, normal_form
 from silvergrace.runtime.executor import Executor
 from silvergrace.runtime.fields import read_fields
-from silvergrace.runtime.index import Prepared
+from silvergrace.runtime.index import SEVERAL, Prepared
 from silvergrace.runtime.running import Hits
 from silvergrace.sharding.group import Group
 from silvergrace.sharding.histories import Histories, ShardPipeline
@@ -104,7 +104,7 @@ def _shard_hits(prepared: Prepared, hits: Hits) -> ShardHits:
         _, name = wanted_cap(request.cap, request.k)
         groups = snapshot.read(hits.rows, lambda segment, positions: segment.read_column(name, positions))
         if has_spellings(kind := snapshot.segments[0].filters.tables.kinds.get(name, "")):
-            groups = [group if group is None else normal_form(group, kind) for group in groups]
+            groups = [group if group is None or group == SEVERAL else normal_form(group, kind) for group in groups]
     return ShardHits(
         scores.tobytes(),
         hits.sources.tobytes(),

@@ -84,3 +84,8 @@ def test_an_upsert_cannot_take_a_cap_away_from_everyone(path):
         model.upsert([row | {"tier": [0, 1]}])
     model.upsert([row | {"tier": [1]}])
     assert model.retrieve([{"filter": "n < 0", "cap": {"tier": 1}}])[0].ids == ["new"]
+    model.upsert([row | {"item_id": f"new-{n}", "shop": shop} for n, shop in enumerate(["a", "a", ["a", "b"], []])])
+    capped = {"filter": "n < 0 AND shop IS NOT NULL", "cap": {"shop": 1}}
+    assert sorted(model.retrieve([capped])[0].ids) in (["new-0", "new-3"], ["new-1", "new-3"])
+    assert model.explain(capped, "new-2")["cap"] == {"shop": 1}
+    assert len(model.retrieve([{"filter": "shop = 'a'"}])[0].ids) == 3

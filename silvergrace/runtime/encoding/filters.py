@@ -135,8 +135,9 @@ class CatalogFilters:
 
     def cap_column(self, name: str, lenient: bool) -> int | None:
         """The place of a column that a cap may name. With `lenient`, it is None for one that the catalog lacks."""
-        names = self.segments[-1].names
-        for one in self.segments[:1] if lenient else self.segments:
-            if name in one.names or (one is self.segments[-1] and not lenient):
-                one.tables.single_valued(name)
+        published, names = self.segments[0], self.segments[-1].names
+        if name in published.names:  # an upsert's list in any other column must not fail everyone's requests
+            published.tables.single_valued(name)
+        elif name not in names and not lenient:
+            self.segments[-1].tables.single_valued(name)
         return names.index(name) if name in names else None

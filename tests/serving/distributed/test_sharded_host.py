@@ -178,13 +178,13 @@ def test_changes_reach_their_shards(host, world, whole):
 
     requests = varied(world, 2, 15, history=[*gone, *new[2:5], world.ids[30]], rank=True)
     requests += [ANYONE | {"filter": text} for text in ("offer = true", "offer IS NULL", "NOT sizes = 3")]
-    requests += [ANYONE | {"cap": {name: 1}} for name in ("brand", "offer")]
+    requests += [ANYONE | {"cap": {name: 1}} for name in ("brand", "offer", "sizes")]
     requests += [ANYONE | {"history": new, "mode": "ann", "rank": False, "cap": {"campaign_id": 9}}]
     auction = {"candidates": [*new, *world.ids[:99]], "exclude_campaigns": ["c1", "c3"], "k": 30}
     requests += [ANYONE | auction | {"mode": mode, "fields": ["brand", "sizes", "relevance"]} for mode in MODES]
     assert_same(found := answers(host, requests), requests, whole)
     assert found[15]["ids"] == [lone["item_id"]]
-    assert "several values" in host.infer([{"cap": {"sizes": 1}}])[0]["error"]
+    assert explained(host, whole, requests[15] | {"cap": {"sizes": 1}}, lone["item_id"]) == "ranked_out"
     reasons = {explained(host, whole, requests[turn], id) for turn in (15, 19) for id in [*new, *gone[2:4]]}
     assert reasons == {"returned", "filtered", "paused", "not_in_catalog"}
     reasons = {explained(host, whole, requests[-1], id) for id in [*new[:2], *found[16]["ids"][:9]]}
