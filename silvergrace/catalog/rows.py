@@ -88,12 +88,22 @@ def typed_value(value: Value, as_text: bool) -> Any:
     return cells[0] if cells and len(cells) == 1 else cells
 
 
+def as_list(cell: Any) -> list[Any] | None:
+    """A `typed_value` of a column that holds lists."""
+    return cell if cell is None or type(cell) is list else [cell]
+
+
 def split_cells(values: Values, marks: Mapping[str, str]) -> Values:
     """Splits the values of an edit that was made under a version whose `columns.lists` lacked these marks."""
     for name, mark in marks.items():
         if mark and name not in RESERVED and (keys := values.get(name)) and any(mark in key for key in keys):
             values = values | {name: tuple(filter(None, (one.strip() for key in keys for one in key.split(mark))))}
     return values
+
+
+def is_place(keys: tuple[str, ...]) -> bool:
+    """Whether it is plainly a point. Two whole numbers are more likely a set, such as of segments."""
+    return len(keys) == 2 and "." in keys[0] and "." in keys[1] and bool(read_point(list(keys)))
 
 
 def other_point(one: Value, other: Value) -> bool:

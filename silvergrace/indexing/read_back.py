@@ -24,6 +24,11 @@ def read_columns(compiler: FilterCompiler) -> dict[str, FilterColumn]:
     return {name: FilterColumn(*fields) for name, fields in zip(compiler.names, compiler.columns.tolist())}
 
 
+def list_columns(compiler: FilterCompiler) -> tuple[str, ...]:
+    """The columns in which some item has several values. A response gives their cells as lists, of one value too."""
+    return tuple(name for name, column in read_columns(compiler).items() if column.lists)
+
+
 def read_keys(compiler: FilterCompiler, values: Tensor) -> list[str]:
     """The canonical keys of some value ids. A value's id is its code plus its column's `first`."""
     return [text.partition("=")[2] for text in compiler.values.table.read(values)]

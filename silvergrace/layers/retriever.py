@@ -146,7 +146,7 @@ class Retriever(nn.Module):
         as_text = name in [pair[1] for pair in owner_fields()] or is_text(
             self.codec.constraints.compiler.kinds.get(name, "")
         )
-        return typed_cells([text.partition("=")[2] for text in texts], lengths, as_text)
+        return typed_cells([text.partition("=")[2] for text in texts], lengths, as_text, column.lists > 0)
 
     def _alone(self, request: Encoded) -> Found:
         """One request's results, without the batch's dimension or any padding."""

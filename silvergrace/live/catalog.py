@@ -15,6 +15,7 @@ import numpy as np
 from silvergrace.catalog.rows import PRESENCE, Row, Value, split_cells
 from silvergrace.config import Config
 from silvergrace.errors import InputError
+from silvergrace.indexing.read_back import list_columns
 from silvergrace.live.builder import FreshBuilder, Rebuilt
 from silvergrace.live.edited_items import EditedItems
 from silvergrace.live.edits import Change, ItemState, merge
@@ -82,7 +83,8 @@ class LiveCatalog:
     def find_all(self, ids: list[str]) -> list[ItemState]:
         titles, rows = self._base.titles(ids), self.published.published_rows(ids)
         texts = tuple(name for name, kind in self.config.item_types().items() if is_text(kind))
-        return [ItemState(row, titles.get(id, ""), self.withheld.get(id), texts) for id, row in zip(ids, rows)]
+        lists = list_columns(self._engine.module.codec.constraints.compiler)
+        return [ItemState(row, titles.get(id, ""), self.withheld.get(id), texts, lists) for id, row in zip(ids, rows)]
 
     def statuses(self) -> tuple[dict[Segment, np.ndarray], StoppedItems]:
         """The status of each segment's items, flights aside, and the items that none serves, all at one moment."""

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from silvergrace.catalog.column_names import OWNERS
 from silvergrace.catalog.digests import content_digests
-from silvergrace.catalog.rows import CONTENT, PRESENCE, ItemContent, Row, typed_value
+from silvergrace.catalog.rows import CONTENT, PRESENCE, ItemContent, Row, as_list, typed_value
 from silvergrace.errors import InputError
 from silvergrace.live.edits import (
     Change,
@@ -133,6 +133,7 @@ def _describe(row: Row, edit: Edit, merged: MergedItem, found: ItemState, is_pau
         "end": moment(end),
         **{name: typed_value(row.values[name], name in OWNERS or name in found.texts) for name in row.attributes()},
     }
+    item |= {name: as_list(item[name]) for name in found.lists if name in item}
     edited = [column for column in merged.held if column not in (CONTENT, PRESENCE)]
     if CONTENT in merged.held and (content := edit.content) is not None:
         parts = {"title": content.text, "embedding": content.embedding, "sid": content.sid}

@@ -23,6 +23,7 @@ from silvergrace.catalog.rows import (
     Value,
     Values,
     content_value,
+    is_place,
     other_point,
 )
 from silvergrace.live.times import VersionTimes
@@ -98,6 +99,7 @@ class ItemState(NamedTuple):
     title: str
     withheld: str | None  # why
     texts: tuple[str, ...] = ()  # the columns whose declared type `is_text`
+    lists: tuple[str, ...] = ()  # and its `list_columns`
 
 
 class MergedItem(NamedTuple):
@@ -117,7 +119,8 @@ class MergedItem(NamedTuple):
 def digest(value: Value) -> int:
     if value and (number := value_number(value[:1])) is not None and len(set(value)) == 1:
         return struct.unpack("<q", struct.pack("<d", number))[0] ^ NUMBER_MASK
-    text = "null" if value is None else ascii(sorted(set(value)))
+    # An export may list the same values in another order, which only a point's coordinates may not change.
+    text = "null" if value is None else ascii(value if is_place(value) else sorted(set(value)))
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=6).digest()) + FOLDED_OVER + 1
 
 

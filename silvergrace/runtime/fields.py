@@ -7,6 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from silvergrace.catalog.rows import as_list
 from silvergrace.layers.codec.fields import field_name
 from silvergrace.runtime.encoding.packed import PackedRequest
 from silvergrace.runtime.index import IndexSnapshot
@@ -18,7 +19,11 @@ def read_fields(snapshot: IndexSnapshot, request: PackedRequest, hits: Hits) -> 
     """The value of each of the request's fields for each of its hits, or None if it has no `fields`."""
     if request.fields is None:
         return None
-    return {written: _read_field(snapshot, field_name(written), hits) for written in request.fields}
+    fields, lists = {}, cast(PublishedSegment, snapshot.segments[0]).list_columns
+    for written in request.fields:
+        values = _read_field(snapshot, name := field_name(written), hits)
+        fields[written] = list(map(as_list, values)) if name in lists else values
+    return fields
 
 
 def _read_field(snapshot: IndexSnapshot, name: str, hits: Hits) -> list[Any]:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from silvergrace.indexing.number_column import rewritten_columns
-from silvergrace.indexing.read_back import read_flights, read_keys, read_sids, read_texts
+from silvergrace.indexing.read_back import list_columns, read_flights, read_keys, read_sids, read_texts
 from silvergrace.layers.codec.filter_rules import FilterColumn
 from silvergrace.layers.retriever import Retriever
 from silvergrace.runtime.column_values import ColumnValues
@@ -32,6 +32,7 @@ class PublishedSegment(Segment):
         self._generator, self._texts = pipeline.generator, module.texts
         self._cells: dict[int, np.ndarray] = {}  # by column, as reading the device would wait for the next batch
         self._compiler, self._values = codec.constraints.compiler, dict[str, ColumnValues]()
+        self.list_columns = list_columns(self._compiler)
 
     def constrain(self, request: PackedRequest) -> PackedRequest:
         return request

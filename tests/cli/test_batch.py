@@ -83,8 +83,7 @@ def test_each_row_gets_what_retrieve_gives(query, world, world_file, monkeypatch
         for place, id in enumerate(row["ids"][:5] if "fields" in expected else ()):
             item = model.item(id)["item"]
             found = [row["fields"][name][place] for name in request["fields"]]
-            interests = [item["interests"]] if isinstance(item["interests"], str | int) else item["interests"]
-            assert found == [item["age"], interests and list(map(str, interests)), item["end"]]
+            assert found == [item["age"], item["interests"] and list(map(str, item["interests"])), item["end"]]
 
 
 CLEAN = [

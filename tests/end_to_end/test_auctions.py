@@ -188,13 +188,16 @@ def test_a_field_of_any_type_is_what_item_gives(kinds, most_tabled, monkeypatch)
         (response,) = model.retrieve([{"vector": list(range(8)), "fields": wanted}])
         assert len(response.ids) >= 8
         assert_fields(model, response.ids, response.to_dict()["fields"], wanted)
+        assert {type(cell) for cell in response.fields["sizes"]} == {list}  # one size too
         return dict(zip(response.ids, response.fields["bid"]))
 
     assert check() == dict(zip(names(8), [2.5, 2, None, 0.1 + 0.2, -1e-7, f"1{'0' * 20}", f"0.{'0' * 44}1", 0]))
     model.upsert([{"item_id": id, "bid": bid} for id, bid in zip(names(4), [None, 3.0, 1e16, 0.75])])
     assert check()["item-3"] == 0.75
     assert len(model._engine.snapshot.segments) == 1  # in place
-    model.upsert([{"item_id": "item-0", "tags": [], "new": 1}, {"item_id": "a", "embedding": [1] * 8, "bid": 9}])
+    model.upsert(
+        [{"item_id": "item-0", "tags": [], "new": 1}, {"item_id": "a", "embedding": [1] * 8, "bid": 9, "sizes": 4}]
+    )
     wanted.append("new")
     assert check()["a"] == 9
 

@@ -132,6 +132,19 @@ def test_a_swap_of_coordinates_outlives_a_publish_and_is_folded(path, table, pub
     assert later.answer([later.prepare(asked)])[0].ids == folded.retrieve([asked])[0].ids == ["new", "near", "city"]
 
 
+def test_a_table_that_swaps_coordinates_overrides_an_edit_and_one_that_reorders_a_set_does_not(publish):
+    def version(shop, segments):
+        return publish(pa.table({"item_id": ["a"], "embedding": [[1.0, 0.0]], "shop": [shop], "segments": [segments]}))
+
+    host = Recorded(version(PARIS[::-1], [1, 2]))
+    host.upsert([{"item_id": "a", "shop": FIJI, "segments": [3]}])
+    later = silvergrace.Model(host.engine(version(PARIS, [2, 1])))
+    assert later.retrieve([{"vector": [1, 0], "fields": ["shop", "segments"]}])[0].fields == {
+        "shop": [PARIS],
+        "segments": [[3]],
+    }
+
+
 def test_a_stored_rule_keeps_its_meaning_and_a_new_one_is_refused(publish):
     items = pa.table({"item_id": ["a"], "embedding": [[1.0, 0.0]], "targeting": ["app_version >= 4.10"]})
     with pytest.raises(InputError, match=r'row 2, field targeting: .* declare app_version = "version"'):
@@ -187,7 +200,7 @@ def test_fields_are_as_they_were_spelt(path):
     expected = {
         "min_app": ["4.10", "4.1", "4.10.0"],
         "brand": ["Stra\u00dfe", "strasse", "Other"],
-        "shop": [PARIS, PARIS[::-1], 5],
+        "shop": [PARIS, PARIS[::-1], [5]],
     }
     with torch.jit.optimized_execution(False):
         bare = torch.jit.load(path).recommend([], as_keys(USER), 9, "ann", float(NOON), vector=[1.0, 0.0], fields=names)

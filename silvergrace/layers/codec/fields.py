@@ -41,7 +41,7 @@ def check_fields(names: list[str], columns: list[str], estimates: list[str], ran
     return estimated
 
 
-def typed_cells(keys: list[str], counts: list[int], as_text: bool) -> list[Any]:
+def typed_cells(keys: list[str], counts: list[int], as_text: bool, as_lists: bool = False) -> list[Any]:
     """What `typed_value` gives for cells that each hold so many of the `keys`, or are null for a count of -1."""
     cells: list[Any] = []
     first = 0
@@ -52,7 +52,7 @@ def typed_cells(keys: list[str], counts: list[int], as_text: bool) -> list[Any]:
         first += len(values)
         if count < 0:
             cells.append(None)
-        elif count == 1:
+        elif count == 1 and not as_lists:
             cells.append(values[0])
         else:
             cells.append(values)
