@@ -85,6 +85,26 @@ def prefetch(typing: Any, array: Any, offset: Any) -> Any:
 
 
 @intrinsic
+def load_word(typing: Any, data: Any, offset: Any) -> Any:
+    """The eight bytes that begin at any `offset` into an array of bytes, as an int64. The first is the lowest."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = builder.bitcast(_element(context, builder, data, *values), ir.IntType(64).as_pointer())
+        return builder.load(address, align=1)
+
+    return types.int64(data, types.int64), emit
+
+
+@intrinsic
+def store_word(typing: Any, data: Any, offset: Any, word: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = builder.bitcast(_element(context, builder, data, *values[:2]), ir.IntType(64).as_pointer())
+        builder.store(values[2], address, align=1)
+
+    return types.void(data, types.int64, types.int64), emit
+
+
+@intrinsic
 def raise_flag(typing: Any, flags: Any, index: Any) -> Any:
     """Sets a uint8 flag. A thread that sees it through `flag_is_up` also sees all that this thread wrote before."""
 

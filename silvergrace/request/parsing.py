@@ -14,7 +14,7 @@ from silvergrace.errors import InputError
 from silvergrace.limits import MAX_IDS, MAX_K, MAX_NAME, MAX_PROMPT, MAX_TEXT, MAX_USER_VALUES
 from silvergrace.request import checks
 from silvergrace.request.values import COLLECTIONS, plain, read_id, read_ids, read_key, read_text, read_vector, size_of
-from silvergrace.rules.canonical import lower_ascii
+from silvergrace.rules.canonical import canonicalize, lower_ascii
 from silvergrace.text.messages import shown, suggest
 from silvergrace.text.times import MINUTE_DIGITS, to_seconds
 
@@ -154,6 +154,9 @@ def _user(user: Any, fractions: list[str]) -> dict[str, list[str]]:
             raise InputError(checks.repeated_name(shown(written[folded]), shown(name)))
         if kind is str and value.isascii() and len(value) <= MAX_TEXT and "[" not in value and "{" not in value:
             attributes[folded] = [value.strip()]
+        elif kind is list and len(value) == 2 and _is_fraction(value[0]) and _is_fraction(value[1]):  # a location
+            attributes[folded] = [canonicalize(value[0]), canonicalize(value[1])]
+            fractions.append(folded)
         elif kind is list and _are_plain(value, True):
             attributes[folded] = value
         elif kind is int and value.bit_length() <= 64:
@@ -164,6 +167,10 @@ def _user(user: Any, fractions: list[str]) -> dict[str, list[str]]:
             if "." in "".join(keys) and any("." in key and not isinstance(one, str) for key, one in zip(keys, values)):
                 fractions.append(folded)
     return attributes
+
+
+def _is_fraction(value: Any) -> bool:
+    return type(value) is float and abs(value) < 2**53 and not value.is_integer()
 
 
 def _name(name: Any, field: str) -> str:

@@ -7,21 +7,24 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import torch
 
 from silvergrace.catalog.column_names import OWNERS
 from silvergrace.catalog.reader.cells import TEXT
 from silvergrace.catalog.reader.feeds import key_numbers
 from silvergrace.catalog.rows import typed_key
-from silvergrace.indexing.read_back import read_columns, read_keys
+from silvergrace.indexing.read_back import read_columns
 from silvergrace.layers.codec.filter import FilterCompiler
 from silvergrace.layers.eligibility.bloom import BloomIndex
 from silvergrace.rules.canonical import canonicalize
 from silvergrace.rules.kinds import is_text
+from silvergrace.runtime.encoding.filters import FilterTables
 from silvergrace.runtime.encoding.numbers import SortedNumbers
 
 MOST_TABLED = 2**17  # distinct values, up to which each is made once and kept
+_MOST_TABLED_TEXTS = 2**12  # as a string is made anew in less time than one takes to come from memory
 _UNREAD, _NUMBER, _OTHER = range(3)
+
+Reader = Callable[[np.ndarray], list[Any]]  # from codes to their values, which for -1 is None
 
 
 def _typed_numbers(numbers: np.ndarray) -> np.ndarray:
@@ -35,31 +38,38 @@ def _typed_numbers(numbers: np.ndarray) -> np.ndarray:
     return values
 
 
-def _reader(count: int, typed: Callable[[np.ndarray], np.ndarray]) -> Callable[[np.ndarray], np.ndarray]:
-    """A faster `typed` for codes below `count`, which gives None for -1."""
-    if count <= MOST_TABLED:
-        return np.append(typed(np.arange(count)), np.array([None])).take
+def _with_nulls(read: Reader, codes: np.ndarray) -> list[Any]:
+    if codes.min(initial=0) >= 0:
+        return read(codes)
+    values = read(np.maximum(codes, 0))
+    for at in np.flatnonzero(codes < 0).tolist():
+        values[at] = None
+    return values
 
-    def read(codes: np.ndarray) -> np.ndarray:
-        values = typed(np.maximum(codes, 0))
-        values[codes < 0] = None
-        return values
 
-    return read
+def _reader(count: int, typed: Callable[[np.ndarray], np.ndarray]) -> Reader:
+    """A faster `typed`, for codes below `count`."""
+    if count > MOST_TABLED:
+        return functools.partial(_with_nulls, lambda codes: typed(codes).tolist())
+    table = np.append(typed(np.arange(count)), np.array([None]))
+    return lambda codes: table.take(codes).tolist()
 
 
 class ColumnValues:
     """The values of one column of the published segment."""
 
-    def __init__(self, compiler: FilterCompiler, bloom: BloomIndex, name: str) -> None:
-        self._compiler, self._bloom = compiler, bloom
+    def __init__(self, compiler: FilterCompiler, tables: FilterTables, bloom: BloomIndex, name: str) -> None:
+        self._bloom = bloom
         self._as_text = name in OWNERS or is_text(compiler.kinds.get(name, ""))
         self._column, index = read_columns(compiler)[name], compiler.names.index(name)
+        self._keys = functools.partial(tables.keys, index)
+        if not self._as_text and not self._column.numbers:  # then only these two keys stand for something else
+            self._as_text = bool(tables.codes(name, ["true", "false"]).max() < 0)
         first, end = [*compiler.columns[:, 0].tolist(), len(compiler.numbers)][index : index + 2]
         self._numbers = compiler.numbers[first:end].numpy()
         self._kinds = np.zeros(end - first, np.uint8)  # as 007 has a number too, and only its key tells it from 7
         self._kinds[0 if self._as_text else self._column.numbers :] = _OTHER
-        self._renumbered = weakref.WeakKeyDictionary[SortedNumbers, Callable[[np.ndarray], np.ndarray]]()
+        self._renumbered = weakref.WeakKeyDictionary[SortedNumbers, Reader]()
 
     def read(self, cells: np.ndarray, rows: np.ndarray, renumbered: SortedNumbers | None) -> list[Any]:
         """The values of the `cells` that those rows had when the column's codes were `renumbered` so, if they were."""
@@ -67,10 +77,10 @@ class ColumnValues:
             if (read := self._renumbered.get(renumbered)) is None:
                 numbers = renumbered.numbers
                 read = self._renumbered[renumbered] = _reader(len(numbers), lambda at: _typed_numbers(numbers[at]))
-            return read(cells).tolist()
+            return read(cells)
         if cells.min(initial=0) >= 0:
-            return self._read(cells).tolist()
-        values = self._read(np.maximum(cells, -1)).tolist()
+            return self._read(cells)
+        values = self._read(np.maximum(cells, -1))
         empty = np.flatnonzero(cells == -1)
         if self._column.present:  # or else no item is null
             empty = empty[self._present[rows[empty] >> 5] >> (rows[empty] & 31) & 1 > 0]
@@ -80,13 +90,15 @@ class ColumnValues:
             (offsets, codes), lists = self._lists, -2 - cells[places]
             lengths = offsets[lists + 1] - offsets[lists]
             ends = lengths.cumsum()
-            flat = self._read(codes[np.repeat(offsets[lists + 1] - ends, lengths) + np.arange(ends[-1])]).tolist()
+            flat = self._read(codes[np.repeat(offsets[lists + 1] - ends, lengths) + np.arange(ends[-1])])
             for at, end, length in zip(places.tolist(), ends.tolist(), lengths.tolist()):
                 values[at] = flat[end - length : end]
         return values
 
     @functools.cached_property
-    def _read(self) -> Callable[[np.ndarray], np.ndarray]:
+    def _read(self) -> Reader:
+        if self._as_text and len(self._numbers) > min(MOST_TABLED, _MOST_TABLED_TEXTS):
+            return functools.partial(_with_nulls, self._keys)
         return _reader(len(self._numbers), self._typed)
 
     @functools.cached_property
@@ -107,6 +119,3 @@ class ColumnValues:
             keys = self._keys(codes[others])
             values[others] = np.fromiter(keys if self._as_text else map(typed_key, keys), object, len(keys))
         return values
-
-    def _keys(self, codes: np.ndarray) -> list[str]:
-        return read_keys(self._compiler, torch.from_numpy(codes).long() + self._column.first)

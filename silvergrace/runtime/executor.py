@@ -60,7 +60,7 @@ def widened(widths: Widths, requests: Sequence[PackedRequest]) -> Widths:
     """A graph's widths, with room for these requests' candidates and excluded owners if they need it."""
     if not (wide := [one for one in requests if one.wide]):
         return widths
-    is_long = max([len(one.filter) for one in wide]) > widths.filter
+    is_long = max([one.lengths()[-1] for one in wide]) > widths.filter
     return widths._replace(candidates=WIDE if names_candidates(wide) else 1, filter=WIDE if is_long else widths.filter)
 
 
@@ -83,6 +83,7 @@ class Executor:
         static = all(part is None or part.static for part in (self.pipeline.own_encoder, self.pipeline.own_ranker))
         self.captures = _has_graphs(backend, device) and static
         self.widths = graph_widths(codec)
+        self._widest = self.widths._replace(candidates=WIDE, filter=WIDE)
         self._columns = {name: column.spelt for name, column in read_columns(codec.constraints.compiler).items()}
         self.prompts = None if codec.prompt is None else PromptSizes(codec, self.pipeline, backend == "triton")
         self._replays: dict[tuple[int, Stages, Widths], _Replay] = {}
@@ -156,7 +157,7 @@ class Executor:
         if self.prompts is not None:
             widths, prompt = self._widths_for([request]), self.prompts.group(request)
         if request.wide:
-            widths = widths._replace(candidates=WIDE, filter=WIDE)
+            widths = self._widest if self.prompts is None else self._widest._replace(tokens=widths.tokens)
             if not request.search and request.has_candidates:
                 count = sum([len(part.candidates) for part in (request, *request.fresh)])
                 beam = self.pipeline.beam_for(count, request.k, request.cap > 0)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from silvergrace.kernels.runtime.numba_compiler import compiled
+from silvergrace.kernels.runtime.numba_compiler import compiled, store_word
 from silvergrace.layers.codec.strings import StringTable
 
 WIDEST_SLOT = 64  # bytes
@@ -45,26 +45,27 @@ def concat_slots(tables: Sequence[Tensor | None]) -> Tensor | None:
 
 def read_slots(slots: np.ndarray) -> list[str]:
     """The ids in some contiguous rows of `id_slots`. This is the largest part of the host's work for a request."""
-    slots = slots.view(np.uint8)
-    text = np.empty(slots.size, np.uint8)
-    ids = str(text.data[: _join(slots, text)], "utf-8").split("\0")  # which makes strings faster than NumPy or Arrow
+    text = np.empty(slots.nbytes, np.uint8)
+    ids = str(text.data[: _join(slots.view(np.int64), text)], "utf-8").split(
+        "\0"
+    )  # which makes strings faster than NumPy or Arrow
     if len(ids) == len(slots) + 1:
         ids.pop()
         return ids
-    return [slot[: slot[-1]].tobytes().decode() for slot in slots]  # as some id holds a NUL
+    return [slot[: slot[-1]].tobytes().decode() for slot in slots.view(np.uint8)]  # as some id holds a NUL
 
 
 @functools.partial(compiled, nogil=False)  # the GIL takes longer to win back than this takes to run
 def _join(slots: np.ndarray, text: np.ndarray) -> int:
     """Writes each id and a NUL, and counts the bytes."""
-    at = np.uint64(0)  # unsigned, so numba tests no sign
+    at, words = 0, slots.shape[1]
     for row in range(len(slots)):
-        length = np.uint64(slots[row, -1])
-        for place in range(length):
-            text[at + place] = slots[row, place]
-        text[at + length] = 0
-        at += length + np.uint64(1)
-    return int(np.int64(at))
+        last = slots[row, words - 1]
+        for word in range(words - 1):
+            store_word(text, at + 8 * word, slots[row, word])
+        store_word(text, at + 8 * (words - 1), last & (2**56 - 1))  # a slot's padding gives the NUL
+        at += (last >> 56) + 1
+    return at
 
 
 @functools.cache

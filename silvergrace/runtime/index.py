@@ -6,8 +6,9 @@ An index is a list of segments, whose rows follow one another. The published seg
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
+import msgspec
 import numpy as np
 import torch
 from torch import Tensor
@@ -22,9 +23,10 @@ from silvergrace.layers.retriever import Retriever
 from silvergrace.layers.trace import Trace
 from silvergrace.request.parsing import Request
 from silvergrace.runtime.encoding.filters import FilterPrograms
+from silvergrace.runtime.encoding.keys import joined
 from silvergrace.runtime.encoding.packed import PackedRequest
 from silvergrace.runtime.encoding.requests import RequestEncoding
-from silvergrace.runtime.encoding.text_index import TextIndex, joined
+from silvergrace.runtime.encoding.text_index import TextIndex
 from silvergrace.runtime.executor import Executor
 from silvergrace.runtime.running import Running
 
@@ -32,8 +34,11 @@ T = TypeVar("T")
 SEVERAL = " "  # in place of an item's several values. No value is a space, as values are trimmed.
 
 
-class Prepared(NamedTuple):
-    """A request that was checked, and encoded for one snapshot."""
+class Prepared(msgspec.Struct, frozen=True, gc=False):
+    """A request that was checked, and encoded for one snapshot.
+
+    The collector does not count it. Every 700 objects that it does, it walks all the ids of a call's responses.
+    """
 
     request: Request
     snapshot: "IndexSnapshot"

@@ -51,7 +51,7 @@ class PublishedSegment(Segment):
 
     def column_values(self, name: str) -> ColumnValues:
         if name not in self._values:
-            self._values[name] = ColumnValues(self._compiler, self.eligibility.bloom, name)
+            self._values[name] = ColumnValues(self._compiler, self.filters.tables, self.eligibility.bloom, name)
         return self._values[name]
 
     def read_field(self, name: str, positions: np.ndarray) -> list[Any]:

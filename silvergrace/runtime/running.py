@@ -2,12 +2,13 @@
 
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 import torch
 from torch import Tensor
 
 
-class Hits(NamedTuple):
+class Hits(msgspec.Struct, gc=False):
     """One request's part of `Found`, without padding. These are views of its whole pass: copy what you keep."""
 
     rows: np.ndarray

@@ -76,7 +76,7 @@ class Shard(LiveEngine):
         for request, places in zip(requests, histories):
             try:
                 one = self.prepare_parsed(request, lenient=True)
-                prepared.append(one._replace(encoded=one.encoded.replace(history=places)))
+                prepared.append(Prepared(one.request, one.snapshot, one.encoded.replace(history=places)))
             except Exception as error:
                 prepared.append(error)
         return prepared
@@ -97,7 +97,7 @@ class Shard(LiveEngine):
 
 
 def _shard_hits(prepared: Prepared, hits: Hits) -> ShardHits:
-    request, snapshot, encoded = prepared
+    request, snapshot, encoded = prepared.request, prepared.snapshot, prepared.encoded
     scores, matches = hits.scores.T if hits.scores.ndim == 2 else (hits.scores, None)
     groups = None
     if encoded.cap:  # as text, since each shard numbers a column's values in its own way

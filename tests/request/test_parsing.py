@@ -95,3 +95,9 @@ def test_times(moment):
 def test_mistakes_name_the_field(raw, message):
     with pytest.raises(InputError, match=message):
         parse_request(raw)
+
+
+@pytest.mark.parametrize("pair", [[48.85, -2.35], [1e-7, 0.5], [48.0, 2.5], [48.0, 2.0], [0.5, "x"], [1e300, 0.5]])
+def test_a_list_of_two_numbers_is_read_as_any_other(pair):
+    listed, other = (parse_request({"user": {"home": values}}) for values in (pair, tuple(pair)))
+    assert (listed.user, listed.fractions) == (other.user, other.fractions)

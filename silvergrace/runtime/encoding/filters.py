@@ -14,9 +14,10 @@ from silvergrace.rules.comparisons import Test
 from silvergrace.rules.kinds import has_spellings, normal_form
 from silvergrace.rules.parser import Rule
 from silvergrace.rules.schema import parse_filter
+from silvergrace.runtime.encoding.keys import joined
 from silvergrace.runtime.encoding.numbers import SortedNumbers
 from silvergrace.runtime.encoding.parts import Cache, Part
-from silvergrace.runtime.encoding.text_index import TextIndex, joined
+from silvergrace.runtime.encoding.text_index import TextIndex
 
 if TYPE_CHECKING:
     from silvergrace.layers.codec.filter import FilterCompiler
@@ -51,6 +52,10 @@ class FilterTables(FilterRules, Part):
     def known_codes(self, column: int, keys: list[str]) -> np.ndarray:
         """The `codes` of the keys that the column at this place has."""
         return self._index.known(joined(keys, column_prefix(column))) - self._columns[column].first
+
+    def keys(self, column: int, codes: np.ndarray) -> list[str]:
+        """The keys that some codes stand for in the column at this place."""
+        return self._index.read(np.add(codes, self._columns[column].first, dtype=np.int32), len(column_prefix(column)))
 
     def test(self, test: Test) -> Fragment:
         """Compiles a test. A filter that has never been seen is mostly made of tests that have."""

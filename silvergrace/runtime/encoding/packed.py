@@ -41,7 +41,7 @@ class PackedRequest(msgspec.Struct, array_like=True, gc=False):
     cap: int
     data: bytes
     generation: int = 0  # of the `RequestEncoding` that made it, for which alone it is right
-    fresh: "list[PackedRequest]" = []
+    fresh: "tuple[PackedRequest, ...]" = ()
     wide: bool = False  # whether it names candidates, or excludes campaigns or advertisers
     fields: list[str] | None = None
 

@@ -14,11 +14,12 @@ from silvergrace.layers.codec.user_keys import split_values
 from silvergrace.request.parsing import DEFAULT_MODE, Request
 from silvergrace.rules.schema import check_fractions, check_user
 from silvergrace.runtime.encoding.filters import CatalogFilters, FilterPrograms
+from silvergrace.runtime.encoding.keys import Keys, joined
 from silvergrace.runtime.encoding.owners import excluded_owners, without_owners
 from silvergrace.runtime.encoding.packed import PackedRequest, pack
 from silvergrace.runtime.encoding.parts import Part
 from silvergrace.runtime.encoding.prompts import PromptEncoding
-from silvergrace.runtime.encoding.text_index import Keys, TextIndex, joined
+from silvergrace.runtime.encoding.text_index import TextIndex
 from silvergrace.runtime.encoding.users import FeatureIds, UserValues, user_keys
 
 if TYPE_CHECKING:
@@ -125,8 +126,8 @@ class RequestEncoding(Part):
             values = segment.users.constrain(user, keys, request.time)
             lists = segment.ids.known(exclude), None if listed is None else segment.ids.known(listed)
             unused = 1, False, False, False, 0, 0, False, listed is not None, None, None, None, None
-            packed.fresh.append(part := pack(*unused, *lists, *values, program))
-            part.wide = wide
+            part = pack(*unused, *lists, *values, program)
+            part.wide, packed.fresh = wide, (*packed.fresh, part)
         return packed
 
     def _cover(self, filters: FilterPrograms, fresh: Sequence[FreshEncoding]) -> None:

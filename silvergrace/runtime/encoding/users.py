@@ -12,7 +12,7 @@ from silvergrace.layers.codec.typed_values import typed_values
 from silvergrace.layers.codec.user_keys import constrain_user, feature_key, key_prefixes, numbers_in, value_keys
 from silvergrace.rules.kinds import normal_forms
 from silvergrace.runtime.encoding.parts import Cache, Part
-from silvergrace.runtime.encoding.text_index import Keys, TextIndex, joined
+from silvergrace.runtime.encoding.text_index import TextIndex
 
 if TYPE_CHECKING:
     from silvergrace.layers.codec.constraints import ConstraintEncoder
@@ -23,9 +23,9 @@ CACHED_NAMES = 1024
 _prefixes = lru_cache(CACHED_NAMES)(key_prefixes)
 
 
-def user_keys(user: dict[str, list[str]]) -> Keys:
+def user_keys(user: dict[str, list[str]]) -> list[str]:
     """The keys for `UserValues.constrain`, which are the same for every segment."""
-    return joined(value_keys(user, list(map(_prefixes, user))))
+    return value_keys(user, list(map(_prefixes, user)))
 
 
 class UserValues(Part):
@@ -37,18 +37,17 @@ class UserValues(Part):
         self._slots = Cache[str, int](CACHED_NAMES)
 
     def constrain(
-        self, user: dict[str, list[str]], keys: Keys, time: float
+        self, user: dict[str, list[str]], keys: list[str], time: float
     ) -> tuple[list[int], list[int], list[float]]:
         try:
             slots = list(map(self._slots.__getitem__, user))
         except KeyError:
             found = self._values.find([key_prefixes(name).numeric for name in user]).tolist()
             slots = list(map(self._slots.keep, user, found))
-        ids = self._values.known(keys).tolist()
         if self._typed is None:
-            return constrain_user(user, slots, ids, [0], [time])
+            return constrain_user(user, slots, self._values.known(keys).tolist(), [0], [time])
         typed = typed_values(user, self._typed)
-        ids += self._values.known(typed.keys).tolist()
+        ids = self._values.known(keys + typed.keys).tolist()
         return constrain_user(user, slots, ids, [0, *typed.number_slots], [time, *typed.numbers])
 
 
