@@ -20,7 +20,7 @@ import torch
 
 import silvergrace
 from benchmarks.pretrained.catalog import ads_table, with_sids
-from benchmarks.pretrained.peer import generate_ms
+from benchmarks.pretrained.peer import generate_ms, with_fp8_weights
 from benchmarks.pretrained.shapes import FULL, SMALL, Shape, Size
 from benchmarks.report import Rows, gathered, require
 from benchmarks.system.catalog import Catalog
@@ -82,9 +82,12 @@ def _measure(
             _read_in_fp8(model, folder / "decoder")
         for case in (case for case in cases if case.weights == weights):
             requests = _requests(shape, ads, 4 * case.batch, case.tokens, size.beam)
-            error = _check(model, peer, ads, sids, requests[: max(case.batch, 4)], case.batch)
+            checked = ads, sids, requests[: max(case.batch, 4)], case.batch
+            error = _check(model, with_fp8_weights(peer) if weights == "fp8" else peer, *checked)
             require(error < TOLERANCE[weights], f"{case.name} has the scores of transformers, within {error:.3f}")
             yield {f"{case.name}_ms": _time(model, requests, case.batch, size.turns), f"{case.name}_error": error}
+            if weights == "fp8":
+                yield {f"{case.name}_unrounded_error": _check(model, peer, *checked)}
         del model
         gc.collect()
         torch.cuda.empty_cache()

@@ -1,5 +1,6 @@
-"""What `transformers` makes of the same model: the time of its beam search."""
+"""What `transformers` makes of the same model: the time of its beam search, and its weights in FP8."""
 
+import copy
 import functools
 from typing import Any
 
@@ -8,6 +9,16 @@ import torch
 
 from benchmarks.report import require
 from benchmarks.timing import median_ms
+
+
+def with_fp8_weights(model: Any) -> Any:
+    """A copy of a causal model whose blocks have the weights that FP8 keeps, so that only their inputs differ."""
+    rounded = copy.deepcopy(model)
+    for layer in rounded.model.layers.modules():
+        if isinstance(layer, torch.nn.Linear):
+            scales = layer.weight.abs().amax(1, keepdim=True).float() / 448
+            layer.weight.copy_((layer.weight / scales).to(torch.float8_e4m3fn).float() * scales)
+    return rounded
 
 
 def generate_ms(model: Any, prompts: list[list[int]], sids: np.ndarray, beam: int) -> float:
