@@ -75,11 +75,11 @@ def whole_prompts(memory: Memory) -> tuple[Tensor, Tensor]:
     return pairs.transpose(1, 2), seen
 
 
-def choose_tiles(rows: int, block: int, like: Tensor) -> Tiles:
+def choose_tiles(rows: int, block: int, like: Tensor, causal: bool) -> Tiles:
     """The fastest tiles that fit the card, for `rows` queries to a key and heads in a `block`."""
     if like.dtype == torch.float32:  # whose products hold each operand twice, as a high and a low part
         return Tiles(64, 32, 1) if block <= 64 and rows > 16 else Tiles(16, 16, 1)
-    most = 16 if rows <= 16 else 64 if rows <= 64 or block > 128 else 128
+    most = 16 if rows <= 16 else 64 if rows <= 64 or block > 128 or causal else 128
     for tiles in (Tiles(most, 64, 3), Tiles(min(most, 64), 32, 2)):
         if fits_shared_memory(2 * block * (tiles.rows + 2 * tiles.keys * tiles.stages) + 2**15, like.device):
             return tiles
@@ -93,7 +93,7 @@ def attend_in_parts(
     (batch, count, heads, head), (_, tokens, twice, _) = queries.shape, memory.pairs.shape
     groups, block = twice // 2, power_of_two(head, 16)
     rows = count * heads // groups
-    tiles = choose_tiles(rows, block, queries)
+    tiles = choose_tiles(rows, block, queries, causal)
     runs = _PROGRAMS // (batch * groups * blocks(rows, tiles.rows)) if split else 1
     runs = 1 << (max(min(runs, tokens // (2 * tiles.keys), 8), 1).bit_length() - 1)
     mixed = queries.new_empty((runs, batch * count, heads * head))
@@ -136,7 +136,9 @@ def _attend_to_keys(
     column = tl.arange(0, BLOCK)[None, :]
     for begin in range(first, end, KEYS):
         key = begin + tl.arange(0, KEYS)
-        at, mask = pairs + key[:, None] * STRIDE + column, (key[:, None] < end) & (column < HEAD)
+        at, mask = pairs + key[:, None] * STRIDE + column, column < HEAD
+        if limits is not None:  # or else the tiles are whole
+            mask = mask & (key[:, None] < end)
         scores = tl.dot(query, tl.trans(tl.load(at, mask, 0)), input_precision=PRECISION)
         if bias is not None:
             ahead = tl.minimum(tl.maximum(key[None, :] - token, -REACH), REACH)
