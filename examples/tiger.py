@@ -52,12 +52,16 @@ def train(sequences, sids, epochs, device):
     pairs = [(items[:end], items[end]) for items in sequences for end in range(1, len(items) - 1)]
     inputs = prompts_of([history for history, _ in pairs], sids, device)
     labels = torch.from_numpy(sids[[target for _, target in pairs]]).to(device)
-    batches = [rows for _ in range(epochs) for rows in torch.randperm(len(pairs), device=device).split(BATCH)]
+    lengths, batches = (inputs > 0).sum(1).cpu(), []
+    for _ in range(epochs):  # a batch has histories of about one length, so that little of it is padding
+        parts = (lengths + 4 * LEVELS * torch.rand(len(pairs))).argsort().split(BATCH)
+        batches += [parts[at] for at in torch.randperm(len(parts))]
     optimizer = torch.optim.AdamW(model.to(device).parameters(), fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 3e-3, len(batches), pct_start=0.3)
     for step, rows in enumerate(batches):
+        ids = inputs[rows, : lengths[rows].max()]
         with torch.autocast("cuda", torch.bfloat16, enabled=device == "cuda"):
-            loss = model(input_ids=inputs[rows], attention_mask=inputs[rows] > 0, labels=labels[rows]).loss
+            loss = model(input_ids=ids, attention_mask=ids > 0, labels=labels[rows]).loss
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()
