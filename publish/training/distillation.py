@@ -26,7 +26,7 @@ from silvergrace.publish.training.checkpoint import Checkpoint
 from silvergrace.publish.training.frozen_towers import FrozenTowers
 from silvergrace.publish.training.histories import Spans, Validation
 from silvergrace.publish.training.loop import Objective, Schedule, fit
-from silvergrace.publish.training.teacher_forcing import forced_logits, request_logits
+from silvergrace.publish.training.teacher_forcing import request_logits, window_logits
 
 TEACHER_TOP_K = 64
 FOLLOWED = 2  # the newest items of a history, whose followers the ranker judges
@@ -74,15 +74,11 @@ class Student(Objective):
         cells = (GPU_CELLS if sids.is_cuda else CPU_CELLS) / sum(len(group.targets) for group in groups)
         for group, (states, queries) in zip(groups, encoded):
             items, weights = self._targets(group, states, queries, int(cells * len(queries)))
-            codes, places = sids[items], group.places()  # [R, targets, L]
+            codes = sids[items]  # [R, targets, L]
             path = sids[items.gather(1, (weights / _exponential(weights)).argmax(1, keepdim=True))]
-            # The padding's place is that of the first prediction, so the paths are added and not copied.
-            paths = sids.new_zeros(states.shape[:2].numel(), path.size(2))
-            paths.index_add_(0, places, path[:, 0] * (group.shares > 0)[:, None])
-            visible = torch.arange(1, states.size(1) + 1, device=sids.device).expand(len(states), -1)
-            levels = forced_logits(self.decoder, states, visible, states, paths.view(*visible.shape, -1))
+            levels = window_logits(self.decoder, states, group.places(), group.shares > 0, path[:, 0])
             for level, logits in enumerate(levels):
-                log_probs = logits.flatten(0, 1).index_select(0, places).float().log_softmax(1)
+                log_probs = logits.float().log_softmax(1)
                 loss = (log_probs.gather(1, codes[:, :, level]) * weights).sum(1) / weights.sum(1)
                 losses.append(-(loss * group.shares).sum())
                 weights = weights * (codes[:, :, level] == path[:, :, level])

@@ -1,5 +1,6 @@
 """The decoder's forward pass over whole SIDs: for training, and as the plain statement of what a beam search scores."""
 
+from collections.abc import Callable
 from itertools import accumulate
 
 import torch
@@ -26,16 +27,46 @@ def request_logits(decoder: Decoder, states: Tensor, lengths: Tensor, last: Tens
 
 def forced_logits(decoder: Decoder, states: Tensor, visible: Tensor, last: Tensor, sids: Tensor) -> list[Tensor]:
     """Each level's logits [B, M, V]. Each SID has its own count of `visible` states [B, M] and last [B, M, E]."""
-    levels = len(decoder.codes)
-    firsts = [0, *accumulate(decoder.codes)]
-    inputs = [decoder.tokens(sids[:, :, level] + firsts[level]) for level in range(levels - 1)]
-    x = torch.stack([decoder.start(last), *inputs], 1)  # [B, L, M, width]
-    allowed = torch.arange(states.size(1), device=states.device) < visible.repeat(1, levels)[:, None, :, None]
+    allowed = _allowed(states, visible, len(decoder.codes))
+    return _logits(decoder, states, last, sids, lambda q, kv: _attend_to_states(q, kv, allowed, decoder.heads))
 
+
+def window_logits(decoder: Decoder, states: Tensor, places: Tensor, real: Tensor, sids: Tensor) -> list[Tensor]:
+    """Each level's logits [R, V] for sids [R, L] that follow the `places` [R] among the flattened states [B, S, E].
+
+    Those that are `real` have different places. Most places of short histories are padding, so only cross-attention
+    runs over them all.
+    """
+    (batch, count, _), levels = states.shape, len(decoder.codes)
+    visible = torch.arange(1, count + 1, device=states.device).expand(batch, -1)
+    allowed = _allowed(states, visible, levels)
+    windows = places // count * levels + torch.arange(levels, device=places.device)[:, None]
+    rows = (windows * count + places % count).flatten()  # of each level's predictions, in [B, L, S]
+
+    def attend(queries: Tensor, kv: Tensor) -> Tensor:
+        flat = (queries * real[:, None]).flatten(0, 2)
+        spread = flat.new_zeros(batch * levels * count, flat.size(1)).index_add_(0, rows, flat)
+        mixed = _attend_to_states(spread.view(batch, levels, count, -1), kv, allowed, decoder.heads)
+        return mixed.flatten(0, 2).index_select(0, rows).view_as(queries)
+
+    last = states.flatten(0, 1).index_select(0, places)
+    return [logits[0] for logits in _logits(decoder, states, last[None], sids[None], attend)]
+
+
+def _allowed(states: Tensor, visible: Tensor, levels: int) -> Tensor:
+    return torch.arange(states.size(1), device=states.device) < visible.repeat(1, levels)[:, None, :, None]
+
+
+def _logits(
+    decoder: Decoder, states: Tensor, last: Tensor, sids: Tensor, attend: Callable[[Tensor, Tensor], Tensor]
+) -> list[Tensor]:
+    """The forward pass, whose cross-attention is `attend` of the queries and the states' keys and values."""
+    firsts = [0, *accumulate(decoder.codes)]
+    inputs = [decoder.tokens(sids[:, :, level] + firsts[level]) for level in range(len(decoder.codes) - 1)]
+    x = torch.stack([decoder.start(last), *inputs], 1)  # [B, L, M, width]
     for block in decoder.blocks:
         x = x + block.self_out(_attend_to_prefix(block.self_qkv(_norm(x)), decoder.heads))
-        crossed = _attend_to_states(block.cross_q(_norm(x)), block.cross_kv(states), allowed, decoder.heads)
-        x = x + block.cross_out(crossed)
+        x = x + block.cross_out(attend(block.cross_q(_norm(x)), block.cross_kv(states)))
         x = x + block.down(F.relu(block.up(_norm(x))))
 
     weights, biases = decoder.logits.weight.split(decoder.codes), decoder.logits.bias.split(decoder.codes)

@@ -3,7 +3,7 @@ import torch
 from torch.nn import functional as F
 
 from silvergrace.layers.generative.decoder import NORM_EPSILON, Decoder
-from silvergrace.publish.training.teacher_forcing import sequence_log_probs
+from silvergrace.publish.training.teacher_forcing import request_logits, sequence_log_probs, window_logits
 from silvergrace.publish.training.two_tower import SoftmaxLoss
 
 
@@ -50,3 +50,13 @@ def test_sequence_log_probs_follow_the_decoder_and_sum_to_one(codes):
     plain = [[plain_log_prob(decoder, states[b, : lengths[b]], last[b], sid) for sid in sids] for b in range(2)]
     torch.testing.assert_close(scores, torch.tensor(plain))
     torch.testing.assert_close(scores.exp().sum(1), torch.ones(2))
+
+
+def test_the_predictions_along_windows_are_those_of_requests_that_end_there():
+    torch.manual_seed(0)
+    decoder, states = Decoder([5, 4, 3], 8, 6, 2, 2, 16), torch.randn(3, 4, 6)
+    places, sids = torch.tensor([0, 2, 3, 9, 4, 0, 0]), torch.randint(3, (7, 3))
+    found = window_logits(decoder, states, places, torch.arange(7) < 5, sids)  # the last two are padding
+    expected = request_logits(decoder, states[places // 4], places % 4 + 1, states.flatten(0, 1)[places], sids[:, None])
+    for one, other in zip(found, expected, strict=True):
+        torch.testing.assert_close(one[:5], other[:5, 0])
