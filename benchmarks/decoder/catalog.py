@@ -34,7 +34,7 @@ class GivenStates(nn.Module):
         self.states = nn.Buffer(states)
         self.max_history = states.size(1) - 1
 
-    def forward(self, history: Tensor, lengths: Tensor, features: Tensor) -> Encoding:
+    def forward(self, history: Tensor, lengths: Tensor, features: Tensor, last_only: bool = False) -> Encoding:
         states = self.states[history[:, 0, : len(self.states)].argmax(1)]
         return Encoding(states, states[:, -1], history[:, 0])
 

@@ -86,7 +86,8 @@ class Pipeline(nn.Module):
 
     def trace(self, batch: Batch, stages: Stages) -> Trace:
         constraints, only = constraints_of(batch), candidates_of(batch, stages.candidates)
-        user, budgets, facts = self._encode(batch), self.budgets(batch, stages), self.targeting(constraints)
+        user = self._encode(batch, self.vectors == 1 and not (stages.decode and self.prompt_column < 0))
+        budgets, facts = self.budgets(batch, stages), self.targeting(constraints)
         items, query = self.cache.int8(), user.encoding.query
         boosts, steering = self.steering(batch, query)
         queries = self.cache.quantize(steering)
@@ -179,10 +180,11 @@ class Pipeline(nn.Module):
     def _describe_history(self, batch: Batch, vectors: Tensor) -> Cached:
         return self.cache.describe(batch.history, vectors)
 
-    def _encode(self, batch: Batch) -> User:
+    def _encode(self, batch: Batch, last_only: bool = False) -> User:
+        """The requests' encodings. Only our decoder and further interests read more states than the last."""
         if self.encoder is not None:
             history, lengths = self._history(batch), (batch.history >= 0).sum(1)
-            encoded = self.encoder(history, lengths, batch.features.long())
+            encoded = self.encoder(history, lengths, batch.features.long(), last_only)
             query = torch.where(batch.has_vector[:, None] > 0, batch.vector, encoded.query)
             return User(history, lengths, Encoding(encoded.states, encoded.last, query))
         else:

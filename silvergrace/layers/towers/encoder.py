@@ -22,6 +22,11 @@ def dropout(x: Tensor, rate: float, training: bool) -> Tensor:
     return x * torch.rand_like(x).ge_(rate).div_(1 - rate)
 
 
+def _state_at(states: Tensor, positions: Tensor) -> Tensor:
+    """One of each request's states, as [B, 1, E]."""
+    return states.gather(1, positions[:, None, None].expand(-1, 1, states.size(2)))
+
+
 class EncoderBlock(nn.Module):
     """One pre-norm transformer block, with causal attention that is biased by distance."""
 
@@ -42,12 +47,20 @@ class EncoderBlock(nn.Module):
         distances = torch.arange(max_history + 1) % max_history
         self.bias = nn.Parameter(-torch.outer(distances.log1p(), torch.arange(1, heads + 1) / heads))
 
-    def forward(self, x: Tensor, distances: Tensor, future: Tensor) -> Tensor:
-        """Transforms x [B, T + 1, E]. distances (rows of `bias`) and future (bool) are [T + 1, T + 1]."""
+    def forward(self, x: Tensor, distances: Tensor, future: Tensor, only: Tensor | None = None) -> Tensor:
+        """Transforms x [B, T + 1, E], or gives `only` [B] one position of each, as [B, 1, E].
+
+        distances (rows of `bias`) and future (bool) are [T + 1, T + 1].
+        """
         bias = F.embedding(distances, self.bias).permute(2, 0, 1).masked_fill(future, float("-inf"))
         qkv = self.qkv(self.attention_norm(x)).unflatten(2, [3, self.heads, -1])
         q, k, v = qkv.permute(2, 0, 3, 1, 4).unbind(0)
-        mixed = F.scaled_dot_product_attention(q, k, v, attn_mask=bias.to(q.dtype).contiguous().unsqueeze(0))
+        if only is None:
+            bias = bias.unsqueeze(0)
+        else:
+            x, bias = _state_at(x, only), bias.transpose(0, 1).index_select(0, only).unsqueeze(2)
+            q = q.gather(2, only[:, None, None, None].expand(-1, self.heads, 1, q.size(3)))
+        mixed = F.scaled_dot_product_attention(q, k, v, attn_mask=bias.to(q.dtype).contiguous())
         x = x + dropout(self.out(mixed.transpose(1, 2).flatten(2)), self.dropout, self.training)
         return x + dropout(self.down(F.gelu(self.up(self.feed_forward_norm(x)))), self.dropout, self.training)
 
@@ -89,8 +102,11 @@ class UserEncoder(nn.Module):
         self.blocks = nn.ModuleList(EncoderBlock(width, heads, max_history, dropout) for _ in range(layers))
         self.norm = nn.LayerNorm(width)
 
-    def forward(self, history: Tensor, lengths: Tensor, features: Tensor) -> Encoding:
-        """Encodes history [B, T, D] (oldest first, left-aligned), its lengths [B] and features [B, F] (then -1)."""
+    def forward(self, history: Tensor, lengths: Tensor, features: Tensor, last_only: bool = False) -> Encoding:
+        """Encodes history [B, T, D] (oldest first, left-aligned), its lengths [B] and features [B, F] (then -1).
+
+        With `last_only`, the last block works on each request's last state alone, and `states` holds no other.
+        """
         steps = torch.arange(history.size(1) + 1, device=history.device)
         history = history.masked_fill((steps[1:] > lengths[:, None]).unsqueeze(2), 0.0)
         items = F.linear(history, self.to_state) * self.vector_width**0.5
@@ -100,10 +116,10 @@ class UserEncoder(nn.Module):
         distances = steps[:, None] - steps
         future = distances < 0
         distances = distances.clamp(min=0).masked_fill(steps == 0, self.max_history)
-        for block in self.blocks:
-            x = block(x, distances, future)
+        for layer, block in enumerate(self.blocks):
+            x = block(x, distances, future, lengths if last_only and layer == self.layers - 1 else None)
         states = self.norm(x)
-        last = states.gather(1, lengths[:, None, None].expand(-1, 1, self.width)).squeeze(1)
+        last = (states if last_only and self.layers > 0 else _state_at(states, lengths)).squeeze(1)
         return Encoding(states, last, self.queries(last))
 
     def _weights(self, features: Tensor) -> Tensor:
@@ -116,7 +132,7 @@ class UserEncoder(nn.Module):
     def earlier_query(self, states: Tensor, lengths: Tensor, part: int, parts: int) -> Tensor:
         """The query [B, D] as it was `part` / `parts` of the way through each history."""
         read = torch.minimum((lengths * part // parts).clamp(min=1), lengths)
-        return self.queries(states.gather(1, read[:, None, None].expand(-1, 1, self.width)).squeeze(1))
+        return self.queries(_state_at(states, read).squeeze(1))
 
     def queries(self, states: Tensor) -> Tensor:
         """The dense head: [..., E] -> [..., D]."""

@@ -31,6 +31,7 @@ def test_a_request_is_encoded_alike_alone_and_in_a_padded_batch(encoder, batch, 
             torch.testing.assert_close(states[0], together.states[row, : length + 1], atol=1e-4, rtol=1e-4)
             torch.testing.assert_close(last[0], together.states[row, length], atol=1e-4, rtol=1e-4)
             torch.testing.assert_close(query[0], together.query[row], atol=1e-4, rtol=1e-4)
+        torch.testing.assert_close(layer(*batch, True)[1:], together[1:], atol=1e-4, rtol=1e-4)
 
 
 def test_a_state_does_not_see_later_items(encoder, batch):
