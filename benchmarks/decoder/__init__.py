@@ -34,7 +34,7 @@ from silvergrace.runtime.executor import Executor
 
 BATCHES = 8
 _KERNELS = {  # a part of the time, and what its kernels' names hold
-    "products": ("nvjet", "gemm", "cutlass", "splitK"),
+    "products": ("nvjet", "gemm", "cutlass", "splitK", "_product_kernel"),
     "self_attention": ("_attend_to_path",),
     "cross_attention": ("_attend_to_states",),
     "norms": ("_norm", "_relu"),

@@ -30,6 +30,12 @@ def rms_norm(x: Tensor, epsilon: float, scale: float = 0.0, added: Tensor | None
 
 
 @triton.jit
+def from_the_end() -> tl.tensor:
+    """The program's number, counted backwards. Between two products, the cache then holds what each reads first."""
+    return tl.num_programs(0) - 1 - tl.program_id(0)
+
+
+@triton.jit
 def normalized_rows(
     x: tl.tensor,
     added: tl.tensor,
@@ -61,7 +67,7 @@ def _norm_kernel(
     BLOCK: tl.constexpr,
     ROWS: tl.constexpr,
 ) -> None:
-    row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
+    row = from_the_end().to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     column = tl.arange(0, BLOCK)[None, :]
     mask = (row < rows) & (column < WIDTH)
     values = normalized_rows(x, added, row, column, mask, epsilon, WIDTH)

@@ -107,6 +107,10 @@ def has_tensor_cores(kind: Literal["fp8", "2:4"], device: torch.device) -> bool:
     return card.capability >= (8, 0) and torch.backends.cusparselt.is_available()
 
 
+def is_hopper(device: torch.device) -> bool:
+    return (card := card_of(device)) is not None and card.capability == (9, 0)
+
+
 def launch(kernel: Any, *grid: int) -> Callable[..., object]:
     """`kernel[grid]`, in a form that torch.export can also trace."""
     if exporting():

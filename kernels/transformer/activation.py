@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from silvergrace.kernels.quant.rms_norm import from_the_end
 from silvergrace.kernels.runtime.backend import blocks, launch, power_of_two, tl, triton, use_triton
 from silvergrace.kernels.transformer.scaled_rows import Rows, empty_rows, row_tiles, store_rows
 
@@ -49,8 +50,8 @@ def _activation_kernel(
     ROWS: tl.constexpr,
 ) -> None:
     ACROSS: tl.constexpr = (WIDTH + BLOCK - 1) // BLOCK
-    row = (tl.program_id(0) // ACROSS).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
-    column = tl.program_id(0) % ACROSS * BLOCK + tl.arange(0, BLOCK)[None, :]
+    row = (from_the_end() // ACROSS).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
+    column = from_the_end() % ACROSS * BLOCK + tl.arange(0, BLOCK)[None, :]
     mask, at = (row < rows) & (column < WIDTH), x + row * (2 * WIDTH if GATED else WIDTH) + column
     values = tl.load(at, mask, 0).to(tl.float32)
     if KIND == "relu":

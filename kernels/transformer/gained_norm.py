@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from silvergrace.kernels.quant.rms_norm import normalized_rows
+from silvergrace.kernels.quant.rms_norm import from_the_end, normalized_rows
 from silvergrace.kernels.runtime.backend import blocks, launch, power_of_two, tl, triton, use_triton
 from silvergrace.kernels.transformer.scaled_rows import Rows, empty_rows, row_tiles, store_rows
 
@@ -40,7 +40,7 @@ def _gained_norm_kernel(
     BLOCK: tl.constexpr,
     ROWS: tl.constexpr,
 ) -> None:
-    row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
+    row = from_the_end().to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     column = tl.arange(0, BLOCK)[None, :]
     gains = tl.load(gain + column, column < WIDTH, 0)
     values = normalized_rows(x, added, row, column, (row < rows) & (column < WIDTH), epsilon, WIDTH)

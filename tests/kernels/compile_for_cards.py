@@ -46,7 +46,7 @@ from silvergrace.layers.generative.decoder_interface import Prompt
 from silvergrace.limits import MAX_K, MAX_WIDTH
 from silvergrace.live.fresh_buffers import Capacity, FreshBuffers
 from silvergrace.live.joined_pipeline import join
-from silvergrace.publish.compression.packing import Format, build_beam_decoder, pack
+from silvergrace.publish.compression.packing import Format, build_beam_decoder, pack, pack_linear
 from tests.kernels.cards import CARDS
 from tests.kernels.shared_stages import share_stages
 
@@ -143,6 +143,15 @@ def attend():
         cross_attention(queries, memory, hollow(1, dtype=torch.int64), 1)
 
 
+def fuse():
+    """The products that only Hopper runs, of a size that gets them."""
+    layer = pack_linear(torch.ones(256, 256), None, Format("fp8")).to("meta")
+    x, residual = hollow(2**16, 256, dtype=torch.float8_e4m3fn), hollow(2**16, 256, dtype=torch.bfloat16)
+    layer.add_to(residual, x)
+    layer.bias = residual[0]
+    layer.activated(x, 1.0)
+
+
 def transform():
     """A pretrained decoder's kernels."""
     qkv, lengths = hollow(1, 16, 4, 16, dtype=torch.bfloat16), hollow(1, dtype=torch.int64)
@@ -198,6 +207,8 @@ def main(paths):
             for decoder in decoders:
                 decode(decoder)
             transform()
+            if arch == 90:
+                fuse()
         with compiling(arch, whole=False):
             attend()
             widest()

@@ -57,6 +57,7 @@ def test_every_kernel_compiles_and_fits_the_card(launches, arch):
         f"silvergrace.kernels.{source.parent.name}.{source.stem} {name}"
         for source in (ROOT / "kernels").rglob("*.py")
         for name in re.findall(r"(?<!def )\blaunch\(\s*(\w+)", source.read_text())
+        if arch == 90 or source.stem != "fp8_fused"
     }
     launches = [one for one in launches if one["arch"] == arch]
     assert {one["kernel"] for one in launches if not one["kernel"].startswith(FLAT)} == written

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from silvergrace.kernels.quant.fp8 import fp8_product, relu
+from silvergrace.kernels.quant.fp8_fused import activated_product, add_product, takes_fused
 from silvergrace.kernels.quant.int4 import Int4, unpack_int4
 from silvergrace.kernels.quant.int4_gemv import int4_gemv
 from silvergrace.kernels.quant.sparse_product import sparse_product, takes_sparse
@@ -94,6 +95,19 @@ class Fp8Projection(Projection):
 
     def product(self, x: Tensor, out: Tensor | None) -> Tensor:
         return fp8_product(x, self.input_scale, self.codes, self.scales, self.bias, out)
+
+    def add_to(self, residual: Tensor, x: Tensor) -> Tensor | None:
+        if not torch.jit.is_scripting():
+            if self.bias is None and residual.dtype == torch.bfloat16 and takes_fused(x, self.codes):
+                add_product(residual, x, self.codes, self.scales)
+                return None
+        return self.product(x, None)
+
+    def activated(self, x: Tensor, scale: float) -> Tensor:
+        if not torch.jit.is_scripting():
+            if self.bias is not None and scale > 0 and takes_fused(x, self.codes):
+                return activated_product(x, self.codes, self.scales, self.bias, scale)
+        return relu(self.product(x, None), scale)
 
 
 class Int4Projection(Projection):

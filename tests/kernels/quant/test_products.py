@@ -6,10 +6,12 @@ import torch
 from silvergrace.kernels.decode.beam_attention import beam_attention
 from silvergrace.kernels.decode.cross_attention import cross_attention
 from silvergrace.kernels.quant.fp8 import relu
+from silvergrace.kernels.quant.fp8_fused import takes_fused
 from silvergrace.kernels.quant.int4 import unpack_int4
 from silvergrace.kernels.quant.int4_gemv import int4_gemv
 from silvergrace.kernels.quant.rms_norm import rms_norm
 from silvergrace.kernels.quant.sparse_product import takes_sparse
+from silvergrace.kernels.runtime.backend import is_hopper
 from silvergrace.publish.compression.packing import SPARSE_ROWS, Format, pack_linear, rounded, stored_bytes
 
 
@@ -95,3 +97,22 @@ def test_the_kernels_before_an_fp8_product_scale_and_saturate(backend, device):
         expected = (kernel(0.0).float() * (1 / scale)).clamp(-448, 448).to(torch.float8_e4m3fn)
         assert kernel(scale).dtype == expected.dtype
         assert (kernel(scale).float() == expected.float()).float().mean() > 0.999
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("backend", ["triton"], indirect=True)
+@pytest.mark.parametrize(("outputs", "inputs"), [(1024, 512), (272, 80)])
+def test_a_large_fp8_product_adds_and_activates_as_the_separate_steps_do(backend, device, outputs, inputs):
+    x, bias = torch.randn(30_001, inputs, device=device).bfloat16(), torch.randn(outputs).bfloat16()
+    weight, format = pruned(outputs, inputs, 4), Format("fp8", 4, 32, 5.0)
+    layer, biased = (pack_linear(weight, one, format).to(device) for one in (None, bias))
+    x, residual = relu(x, layer.input_scale), torch.randn(len(x) + 1, outputs, device=device).bfloat16()
+    assert takes_fused(x, layer.codes) == is_hopper(device)
+    expected, beyond = residual[:-1] + layer(x), residual[-1].clone()
+    added = layer.add_to(residual[:-1], x)
+    assert_near(residual[:-1] if added is None else residual[:-1] + added, expected)
+    assert torch.equal(residual[-1], beyond)
+    found, expected = biased.activated(x, 0.005).float(), relu(biased(x), 0.005).float()
+    assert expected.max() == 448
+    assert (found == expected).float().mean() > 0.98
+    torch.testing.assert_close(found, expected, rtol=0.13, atol=4)
