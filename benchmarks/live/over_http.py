@@ -12,6 +12,8 @@ from http.client import HTTPException
 from urllib.parse import urlencode
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from msgspec.json import decode, encode
 
 from benchmarks.http.host import Host
@@ -22,6 +24,7 @@ from benchmarks.report import Rows, WrongAnswerError, require
 from benchmarks.workloads.ads import Request
 
 _MOST_CONNECTIONS = 128
+_PAGE = 100  # ads, by default
 
 
 def time_changes(
@@ -55,13 +58,28 @@ def time_changes(
         change("resume", body)
         return taken
 
-    def page(count: int, **parameters: str) -> float:
-        """Times a page of the listing, whose query matches `count` ads."""
+    def listing(**parameters: str) -> tuple[float, int, list[str]]:
+        """A page's milliseconds, count and ids."""
         start = time.perf_counter()
         status, answer = call(host.management_port, f"/catalog/{name}/items?{urlencode(parameters)}")
         taken = 1000 * (time.perf_counter() - start)
-        if status != 200 or decode(answer)["count"] != count:
-            raise WrongAnswerError(f"the listing {parameters} did not count {count:,} ads: {answer[-200:]!r}")
+        if status != 200:
+            raise WrongAnswerError(f"the host answered {status} to the listing {parameters}: {answer!r}")
+        found = decode(answer)
+        return taken, found["count"], [one["item"]["item_id"] for one in found["items"]]
+
+    def page(count: int, ids: list[str], **parameters: str) -> float:
+        """Times a page of the listing, whose query matches `count` ads and gives these."""
+        taken, *found = listing(**parameters)
+        if found != [count, ids]:
+            raise WrongAnswerError(f"the listing {parameters} did not count {count:,} ads and give the right ones")
+        return taken
+
+    def count_serving(filter: str, count: int) -> float:
+        """Times the count that the console shows before it pauses a campaign."""
+        taken, serving, _ = listing(filter=filter, status="serving", limit="0")
+        if serving + listing(filter=filter, status="out_of_flight", limit="0")[1] != count:
+            raise WrongAnswerError(f"the statuses of {filter} did not add up to {count:,} ads")
         return taken
 
     edges = [0, *range(plan.batch, plan.fresh, plan.bulk), plan.fresh]
@@ -91,11 +109,21 @@ def time_changes(
         campaign_of[one.ids] = one.catalog.ads.attributes[CAMPAIGN]
     listed = np.union1d(np.arange(plan.size.ads), np.concatenate([one.ids for one in (fresh, *later)]))
     turns = listed[:: len(listed) // plan.pauses][: plan.pauses]
-    wanted = [listed[campaign_of[listed] == campaign_of[ad]] for ad in turns]
+    campaigns = {
+        f"{CAMPAIGN} = {campaign_of[ad]}": sorted(map(str, listed[campaign_of[listed] == campaign_of[ad]]))
+        for ad in turns
+    }
+    texts = pc.cast(pa.array(listed), pa.string())
+    pages = {str(ad): _first(texts.filter(pc.greater(texts, str(ad)))) for ad in turns}
     with _steady_load(host, load, plan.load_qps, "list_") as loaded:
-        yield _spread("list", [page(len(listed), after=str(ad)) for ad in turns])
-        yield _spread("list_campaign", [page(len(ads), filter=f"{CAMPAIGN} = {campaign_of[ads[0]]}") for ads in wanted])
+        yield _spread("list", [page(len(listed), ids, after=after) for after, ids in pages.items()])
+        yield _spread("list_campaign", [page(len(ids), ids[:_PAGE], filter=text) for text, ids in campaigns.items()])
+        yield _spread("list_serving", [count_serving(text, len(ids)) for text, ids in campaigns.items()])
     yield loaded
+
+
+def _first(ids: pa.Array) -> list[str]:
+    return ids.take(pc.bottom_k_unstable(ids, _PAGE)).to_pylist() if len(ids) else []
 
 
 def _bodies(plan: Plan, upserts: Upserts, edges: list[int], requests: list[Request]) -> list[tuple[bytes, Probe]]:

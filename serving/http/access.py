@@ -42,10 +42,13 @@ def check_token(request: web.Request, accepted: Sequence[bytes]) -> None:
 
 def check_site(request: web.Request, has_token: bool) -> None:
     """Refuses what a browser sends for another site's page, even one whose name has been pointed at loopback."""
-    origin = request.headers.get("Origin")
-    foreign = origin is not None and origin.partition("://")[2] != request.host
-    if foreign or request.headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin"):
-        raise HttpError(403, "This port does not take requests from other sites' pages.")
+    origin, site = request.headers.get("Origin"), request.headers.get("Sec-Fetch-Site")
+    # A browser names the site only over HTTPS or on loopback. That holds even where a proxy has changed the Host.
+    foreign = site != "same-origin" and origin is not None and origin.partition("://")[2] != request.host
+    if foreign or site not in (None, "none", "same-origin"):
+        raise HttpError(
+            403, "This port does not take requests from other sites' pages. A proxy must pass on the Host header."
+        )
     name = request.host[1:].partition("]")[0] if request.host.startswith("[") else request.host.partition(":")[0]
     if not has_token and not is_loopback(name.lower()):
         raise HttpError(403, f"Call this port as localhost or 127.0.0.1, or set {MANAGEMENT_TOKEN}.")

@@ -13,6 +13,7 @@ ROWS = {
     "upsert_load_p99_ms",
     "list_ms",
     "list_campaign_ms",
+    "list_serving_ms",
     "list_load_p99_ms",
 }
 

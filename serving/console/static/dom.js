@@ -4,12 +4,21 @@ export const byId = (id) => document.getElementById(id);
 
 const present = (children) => children.flat(Infinity).filter((child) => child || child === 0);
 
+// Unicode keeps these two for a program's own use.
+const QUOTED = /\ufdd0(.*?)\ufdd1/s;
+
+/** A user's text within a sentence. It is set apart, or text that runs right to left would reorder the words after it. */
+export const quoted = (text) => `“\ufdd0${text}\ufdd1”`;
+
+const isolated = (child) =>
+  typeof child === "string" ? child.split(QUOTED).map((part, index) => (index % 2 ? el("bdi", {}, part) : part)) : child;
+
 function build(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (typeof value === "function") node.addEventListener(name, value);
     else if (value !== false) node.setAttribute(name, value);
   }
-  node.append(...present(children));
+  node.append(...present(present(children).map(isolated)));
   return node;
 }
 

@@ -39,7 +39,7 @@ export function metricView(metric, primary, alone) {
   const notes = [
     ratio && ["The ratio of ", el("bdi", {}, ratio[0]), " to ", el("bdi", {}, ratio[1]), ". "],
     ...arms
-      .filter(({ control_mean: base }) => Number.isFinite(base) && plain(base) !== plain(arms[0].mean))
+      .filter(({ control_mean: base }) => Number.isFinite(base) && Math.abs(base - arms[0].mean) > Math.abs(base) / 100)
       .map((arm) => ["In the time that it shared with ", el("bdi", {}, arm.name), `, the control's mean was ${plain(arm.control_mean)}. `]),
     Number.isFinite(cap) && `Capped at ${fitted([cap], 3)(cap)}, for ${plural(metric.capped_users, "user")}. `,
     metric.unexposed_users > 0 && `Left out: ${plural(metric.unexposed_users, "user")} with an outcome and no exposure. `,

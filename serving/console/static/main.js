@@ -3,7 +3,7 @@
 
 import { get, query, route } from "./api.js";
 import { startCatalog } from "./catalog.js";
-import { byId, el, fill } from "./dom.js";
+import { byId, el, fill, quoted } from "./dom.js";
 import { startExperiments } from "./experiments.js";
 import { startExplain } from "./explain.js";
 import { startPauses } from "./pauses.js";
@@ -25,7 +25,7 @@ async function read() {
   fill(byId("models"), models.map(link));
   if (!models.length) throw new Error("No model is loaded. Load one with POST /models.");
   const entry = models.find(({ modelName }) => modelName === model);
-  if (!entry) throw new Error(`There is no model “${model}”. Choose one above.`);
+  if (!entry) throw new Error(`There is no model ${quoted(model)}. Choose one above.`);
   return { available: entry.available, loaded: await get(route`models/${model}/all`) };
 }
 

@@ -2,7 +2,7 @@
 
 import { call, route } from "./api.js";
 import { change, confirmed } from "./changes.js";
-import { button, byId, el, empty, fill, hint, literal, notice, onSubmit, table } from "./dom.js";
+import { button, byId, el, empty, fill, hint, literal, notice, onSubmit, quoted, table } from "./dom.js";
 import { count, plural } from "./format.js";
 import { findItems } from "./items.js";
 
@@ -13,7 +13,7 @@ const send = (model, action, kind, id) =>
 
 /** An item is paused at once. A campaign or an advertiser is counted first. */
 export async function pause(model, kind, id) {
-  const what = `${kind} “${id}”`;
+  const what = `${kind} ${quoted(id)}`;
   const effect = "Its items stop in every version until it is resumed, and so do any that it gains later.";
   if (kind !== "item" && !(await confirmed(`Pause ${what}?`, effect, "Pause", reach(model, kind, id)))) return;
   await change(`Pausing ${what}`, () => send(model, "pause", kind, id), ({ matched }) => {
@@ -32,7 +32,7 @@ async function reach(model, kind, id) {
 }
 
 export function resume(model, kind, id) {
-  const what = `${kind} “${id}”`;
+  const what = `${kind} ${quoted(id)}`;
   return change(`Resuming ${what}`, () => send(model, "resume", kind, id), ({ lifted, still_paused: held }) => {
     const done = lifted ? `Resumed ${what}.` : `Nothing was resumed, as there is no pause of ${what}.`;
     const others = held ? ` ${plural(held, "item stays", "items stay")} stopped by another pause.` : "";

@@ -2,7 +2,7 @@
 
 import { call, route } from "./api.js";
 import { change, confirmed } from "./changes.js";
-import { button, byId, el, fill, notice, offer, onSubmit } from "./dom.js";
+import { button, byId, el, fill, notice, offer, onSubmit, quoted } from "./dom.js";
 import { sum } from "./figures.js";
 import { percent } from "./format.js";
 
@@ -69,7 +69,7 @@ export function startProposal(model) {
 function byName(kind, value) {
   const names = read(kind).map(({ name }) => name);
   const twice = names.find((name, index) => names.indexOf(name) < index);
-  if (twice !== undefined) throw new Error(`Two ${kind}s are named “${twice}”. Remove one.`);
+  if (twice !== undefined) throw new Error(`Two ${kind}s are named ${quoted(twice)}. Remove one.`);
   return Object.fromEntries(read(kind).map((row) => [row.name, value(row)]));
 }
 
@@ -88,7 +88,7 @@ async function start(model) {
   let proposal;
   try {
     if (!/^[A-Za-z0-9_][\w.+-]*$/.test(name)) { // it goes in a path, whose slashes a proxy may decode
-      throw new Error(`“${name}” cannot name an experiment. Use ASCII letters, digits and _ . + -`);
+      throw new Error(`${quoted(name)} cannot name an experiment. Use ASCII letters, digits and _ . + -`);
     }
     proposal = proposed();
   } catch (error) {
@@ -96,7 +96,7 @@ async function start(model) {
   }
   fill(byId("proposal-problem"));
   const total = sum(proposal.arms.map(({ weight }) => weight));
-  const shares = proposal.arms.map((arm) => `${percent(arm.weight / total)} to “${arm.name}”`).join(", ");
+  const shares = proposal.arms.map((arm) => `${percent(arm.weight / total)} to ${quoted(arm.name)}`).join(", ");
   const effect = `Requests that have a user_id are split at once: ${shares}.`;
   if (!(await confirmed(`Start experiment “${name}”?`, effect, "Start"))) return;
   const send = () => call("PUT", route`experiments/${model}/${name}`, JSON.stringify(proposal));

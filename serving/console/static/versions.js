@@ -2,7 +2,7 @@
 
 import { call, get, route } from "./api.js";
 import { change, confirmed } from "./changes.js";
-import { badge, button, byId, fill, literal, notice, table } from "./dom.js";
+import { badge, button, byId, fill, literal, notice, quoted, table } from "./dom.js";
 import { listExperiments } from "./experiments.js";
 import { count, moment, plural } from "./format.js";
 
@@ -84,7 +84,7 @@ async function fateOfExperiment(model, version) {
   if (!running) return notice("No experiment is running.");
   const modes = loaded.find((one) => one.modelVersion === version)?.modes;
   const following = running.arms.filter((arm) => !arm.version);
-  const named = (arms) => `${arms.length === 1 ? "arm" : "arms"} ${arms.map(({ name }) => `“${name}”`).join(", ")}`;
+  const named = (arms) => `${arms.length === 1 ? "arm" : "arms"} ${arms.map(({ name }) => quoted(name)).join(", ")}`;
   const unserved = following.filter(({ mode }) => mode && modes && !modes.includes(mode));
   const fate = (text) => notice(`Experiment “${running.experiment}” ${text}`, "warn");
   if (unserved.length) return fate(`will be suspended, as version ${version} lacks the mode of ${named(unserved)}.`);

@@ -8,6 +8,7 @@ from tests.serving.console.stage import console_of, expect
 def check_on_shards(host, whole, ids):
     """`whole` is the unsharded model, and `ids` are those of its campaign `c4`, which lies on every shard."""
     ids, request = sorted(ids), {"filter": "campaign_id = 'c4'", "k": 3}
+    assert host.predict(request).status == 200  # for the traffic's panel
     with console_of(host) as operator:
         page = operator.open()
         operator.run(json.dumps(request))
@@ -32,6 +33,18 @@ def check_on_shards(host, whole, ids):
         expect(operator.mode("ann").locator(".literal")).to_have_text(best.ids)
         expect(operator.row("Calls by status", "200")).to_be_visible()
         expect(operator.panel("Replicas")).to_contain_text("1 current")
+
+        operator.by_id("Pause", "Item", "on no shard")
+        operator.told("Nothing was stopped", "warn")
+        operator.button("Resume item on no shard", "Pauses").dblclick()
+        operator.told("Resumed item “on no shard”.")
+        page.get_by_text("Start an experiment").click()
+        page.get_by_label("Experiment's name").fill("shards")
+        operator.confirm("Start", "Start")
+        expect(operator.row("Arms", "treatment")).to_contain_text("50.0%")
+        operator.confirm("Stop experiment shards", "Stop")
+        operator.told("Stopped “shards”.")
+        expect(operator.row("Versions", "1")).to_contain_text("default")
 
 
 def check_on_replicas(first, slow, id):

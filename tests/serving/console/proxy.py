@@ -27,8 +27,9 @@ class _Forward(BaseHTTPRequestHandler):
             return self.send_error(502 if self.server.down else 410)
         path, mark, query = self.path[len(PREFIX) - 1 :].partition("?")
         with closing(http.client.HTTPConnection(self.server.upstream, timeout=240)) as connection:
-            # Some proxies decode a path's slashes.
-            connection.request(self.command, path.replace("%2F", "/") + mark + query, body or None, dict(self.headers))
+            # Some proxies decode a path's slashes, and nginx by default names the host that it calls.
+            headers = dict(self.headers) | {"Host": self.server.upstream}
+            connection.request(self.command, path.replace("%2F", "/") + mark + query, body or None, headers)
             reply = connection.getresponse()
             self.send_response_only(reply.status)
             for header in reply.getheaders():

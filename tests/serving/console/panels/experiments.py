@@ -55,6 +55,11 @@ def test_experiments_are_judged_drawn_and_stopped(operator, host):
     )
     assert (begin - zero) / (end - zero) == pytest.approx(low / high)
 
+    manage(host, "PUT", path, {"arms": [ARMS[0], ARMS[1] | {"weight": 0}]})
+    operator.look_again()
+    expect(panel).to_contain_text("A change of weights moved 100 users")
+    expect(panel.locator(".verdict .good")).to_have_text(f"Winner: {IMAGE}")
+
     page.get_by_role("combobox", name="Experiment").select_option("skewed")
     expect(panel).to_contain_text(re.compile(r"“a\+b” is running now.*Sample ratio mismatch", re.S))
     operator.press(f"Show it: {name}")

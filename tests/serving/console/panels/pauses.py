@@ -36,6 +36,10 @@ def test_a_change_that_matches_nothing_is_a_warning(operator, host):
     expect(operator.dialog.locator(".warn")).to_contain_text("No item has this campaign")
     operator.answer("Pause")
     operator.told("Nothing was stopped, as no item matches campaign “C5”", "warn")
+    operator.by_id("Pause", "Campaign", "  ")  # whose search would count the whole catalog
+    expect(operator.page.locator("#pause-id:invalid")).to_be_focused()
+    operator.by_id("Pause", "Item", backwards := "a\N{RIGHT-TO-LEFT OVERRIDE}b")
+    expect(operator.changes.locator("bdi")).to_have_text(backwards)  # so that it turns no other word around
     operator.by_id("Resume", "Advertiser", "a1")
     operator.told("Nothing was resumed", "warn")
     manage(host, "POST", "/catalog/ads/pause", {"item_ids": ["sku-1"], "campaign_ids": ["c1"]})
