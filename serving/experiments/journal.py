@@ -68,11 +68,12 @@ class Batch:
     @classmethod
     def abandoned(cls, folder: Path) -> Iterator["Batch"]:
         """The batches that dead front ends have left. Close each."""
-        for path in folder.glob("*.exposures"):
-            if name := _NAME.fullmatch(path.name):
-                batch = cls(folder, int(name[1]), int(name[2]))
-                if batch._take_over():
-                    yield batch
+        names = []
+        with contextlib.suppress(OSError):  # the folder comes and goes
+            names = os.listdir(folder)
+        for name in filter(None, map(_NAME.fullmatch, names)):
+            if (batch := cls(folder, int(name[1]), int(name[2])))._take_over():
+                yield batch
 
     def _take_over(self) -> bool:
         with contextlib.suppress(OSError):
