@@ -14,7 +14,8 @@ from aiohttp import web
 from silvergrace.serving import limits
 from silvergrace.serving.frontend import answers, calls, open_inference
 from silvergrace.serving.frontend.exposures import ExposureLog
-from silvergrace.serving.frontend.router import Router, Routes
+from silvergrace.serving.frontend.router import Router
+from silvergrace.serving.frontend.routes import Routes
 from silvergrace.serving.frontend.statistics import ReadStatistics, Version
 from silvergrace.serving.frontend.worker_client import WorkerClient
 from silvergrace.serving.http import access, openapi

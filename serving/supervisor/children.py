@@ -17,7 +17,7 @@ from silvergrace.errors import InputError
 from silvergrace.live.times import VersionTimes
 from silvergrace.serving import limits
 from silvergrace.serving.frontend import statistics
-from silvergrace.serving.frontend.router import Routes
+from silvergrace.serving.frontend.routes import Routes
 from silvergrace.serving.limits import HttpError
 from silvergrace.serving.monitoring.logs import log
 from silvergrace.serving.monitoring.shared_metrics import CHILDREN

@@ -11,7 +11,7 @@ from silvergrace.serving import limits
 from silvergrace.serving.distributed.rank_registry import RankRegistry
 from silvergrace.serving.experiments.registry import ExperimentRegistry
 from silvergrace.serving.experiments.schemas import Experiment
-from silvergrace.serving.frontend.router import ModelRoutes, Routes
+from silvergrace.serving.frontend.routes import ModelRoutes, Routes
 from silvergrace.serving.limits import HttpError
 from silvergrace.serving.monitoring.logs import log
 from silvergrace.serving.storage.choices import Choices
