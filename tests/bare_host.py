@@ -4,9 +4,12 @@ import json
 import runpy
 import sys
 from pathlib import Path
+from types import ModuleType
 
 runpy.run_path(Path(__file__).parent / "startup/sitecustomize.py", run_name="sitecustomize")  # -I skips it
 sys.modules.update(dict.fromkeys(["silvergrace", "triton", "numba", "pyarrow", "numpy", "faiss"]))  # imports now fail
+if sys.argv[2] == "cpu":  # a third of torch's import, and only for tracing
+    sys.modules["torch._meta_registrations"] = ModuleType("unused")
 
 import torch  # noqa: E402
 

@@ -18,6 +18,7 @@ from prometheus_client.parser import text_string_to_metric_families
 ROOT = Path(__file__).parents[2]
 FREE_PORTS = ("--port", "0", "--management-port", "0", "--metrics-port", "0")
 REQUEST = {"history": ["sku-4"], "user": {"country": "US", "age": 31}, "k": 5, "time": 1772366400}
+SYSTEM_ALLOCATOR = {"LD_PRELOAD": "", "PYTHONMALLOC": "pymalloc"}  # which CI replaces, for speed
 _HOST = """
 from silvergrace.cli import main
 from silvergrace.serving.supervisor import process as supervisor
@@ -64,7 +65,7 @@ def running(*args, **variables):
     """Runs Python with these arguments. It yields the process, and a function that reads its standard error."""
     environment = {name: value for name, value in os.environ.items() if not name.endswith("_TOKEN")}
     with tempfile.TemporaryDirectory() as scratch, Path(scratch, "log").open("w") as log:
-        path = os.pathsep.join([str(Path(__file__).with_name("without_pandas")), *sys.path])
+        path = os.pathsep.join([str(Path(__file__).with_name("lean")), *sys.path])
         environment |= {"PYTHONPATH": path, "TMPDIR": scratch, "OMP_NUM_THREADS": "1"} | variables
         command = [sys.executable, *map(str, args)]
         pipes = {"stdout": subprocess.PIPE, "stderr": log, "text": True}
