@@ -9,7 +9,7 @@ import pytest
 import silvergrace
 from silvergrace.publish import build
 from tests.released import models as released
-from tests.serving.hosts import ROOT, serving
+from tests.serving.hosts import ROOT, SYSTEM_ALLOCATOR, serving
 
 
 @pytest.fixture
@@ -53,7 +53,7 @@ def store(make_store):
 
 @pytest.fixture(scope="session")
 def shared_host(store):
-    with serving(store, front_ends=2) as host:
+    with serving(store, front_ends=2, **SYSTEM_ALLOCATOR) as host:  # as a test watches its memory
         yield host
 
 

@@ -20,7 +20,7 @@ from silvergrace.serving.storage.state import State
 from silvergrace.serving.supervisor import upsert_body
 from tests.released.models import state_path
 from tests.serving.faults import change_every_file, experiments_of, remember
-from tests.serving.hosts import FREE_PORTS, REQUEST, has_ended, has_role, running, serving, wait_until
+from tests.serving.hosts import FREE_PORTS, REQUEST, SYSTEM_ALLOCATOR, has_ended, has_role, running, serving, wait_until
 
 TOKENS = {"SILVERGRACE_INFERENCE_TOKEN": "ask", "SILVERGRACE_MANAGEMENT_TOKEN": "rule"}
 EXPERIMENT = {"arms": [{"name": "a", "weight": 1}, {"name": "b", "weight": 0, "mode": "ann"}]}
@@ -190,7 +190,7 @@ def test_the_host_needs_nothing_in_its_temporary_folder(make_store, tmp_path):
 
 
 def test_ctrl_c_during_the_start(files):
-    with running("-m", "silvergrace", "serve", *FREE_PORTS, files["9"]) as (process, log):
+    with running("-m", "silvergrace", "serve", *FREE_PORTS, files["9"], **SYSTEM_ALLOCATOR) as (process, log):
         children = psutil.Process(process.pid).children
         wait_until(
             lambda: any(child.memory_info().rss > 12 * 2**20 and has_role(child, "front_end") for child in children())
