@@ -69,7 +69,9 @@ class FollowingEngine(LiveEngine):
         return super().prepare_parsed(request, lenient)
 
     def submit(self, requests: Sequence[Prepared]) -> Pending:
-        self.check()
+        self.threads.keep_running()
+        self.threads.take_pauses()
+        self.follower.check()
         return super().submit(requests)
 
 

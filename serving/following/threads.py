@@ -1,6 +1,7 @@
 """The threads that keep a follower up to date, through a fork and until the process ends."""
 
 import atexit
+import contextlib
 import logging
 import os
 import threading
@@ -10,6 +11,7 @@ from pathlib import Path
 
 from silvergrace.serving.following.follower import Follower
 from silvergrace.serving.storage.interface import EDITS, PAUSES, STATE
+from silvergrace.serving.storage.sqlite.witness import WITNESS
 from silvergrace.serving.storage.state import open_reader
 from silvergrace.text.messages import last_line
 
@@ -31,6 +33,7 @@ class FollowerThreads:
         self.follower, self._stopped = follower, False
         self._steps = {PAUSES: follower.read_pauses, EDITS: follower.read_edits}
         self._inherited: list[object] = []
+        self._marks = b""  # a folder's witness file, before `take_pauses` last read
         self._start()
         _running.add(self)
 
@@ -54,6 +57,13 @@ class FollowerThreads:
                     for partition in self._steps:
                         self._attempt(partition)
                     self._start()
+
+    def take_pauses(self) -> None:
+        """Applies a folder's new pauses now, as it announces none. A host marks each commit before its 200."""
+        if isinstance(folder := self.follower.location, Path) and not self._stopped:
+            with contextlib.suppress(OSError):  # which the threads meet too, and report
+                if (marks := (folder / WITNESS).read_bytes()) != self._marks and self._attempt(PAUSES):
+                    self._marks = marks
 
     def forget(self) -> None:
         """Notes that this process is a fork, which has none of the threads."""

@@ -91,6 +91,15 @@ def test_it_is_caught_up_at_once_follows_on_and_writes_nothing(state):
     assert bytes_of(state.location) == before
 
 
+def test_a_folders_pause_stops_the_very_next_request(state, monkeypatch):
+    monkeypatch.setattr(threads, "FOLDER_POLL_SECONDS", 3600)
+    model = load(state.location)
+    for id in ("sku-0", "sku-2"):
+        assert id in served(model)
+        pause(state, id)
+        assert id not in served(model)
+
+
 def test_a_wrong_state_or_name_is_never_taken_for_no_pauses(state, tmp_path):
     for location, name, words in [
         (state.location, "add", "knows no model 'add'.* knows: 'ads'"),
