@@ -48,4 +48,6 @@ def main(url: str, requests: list[dict[str, Any]]) -> None:
 
 
 if __name__ == "__main__":
+    if len(sys.argv) != 3:
+        sys.exit(__doc__)
     main(sys.argv[1], [json.loads(line) for line in Path(sys.argv[2]).read_text().splitlines()])

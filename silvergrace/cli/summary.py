@@ -14,8 +14,10 @@ from silvergrace.artifact.shards import shard_path
 from silvergrace.config import Config
 from silvergrace.publish.compression.stage import describe_layer
 from silvergrace.publish.config_file import config_to_dict
+from silvergrace.text.times import moment
 
 LONGEST_LIST = 12  # longer ones, such as a loss for each epoch, are left to --json
+_TIMES = ("log.latest", "log.until")  # of the training's report, in Unix seconds
 PIPED_WIDTH = 120
 COMPARED = ("recall@10", "ndcg@10", "recall@100")
 Sections = dict[str, list[tuple[str, str]]]
@@ -160,7 +162,7 @@ def _flat(report: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, st
         if isinstance(value, Mapping):
             yield from _flat(value, f"{prefix}{key}.")
         elif value is not None:
-            yield prefix + key, _formatted(value)
+            yield prefix + key, str(moment(value)) if prefix + key in _TIMES else _formatted(value)
 
 
 def _formatted(value: Any) -> str:

@@ -106,4 +106,6 @@ def test_the_demo_and_the_commands_that_it_suggests(run, tmp_path, monkeypatch):
     answers = [json.loads(line) for line in run(*query, "--device", "cpu").out.splitlines()]
     assert [len(answer["ids"]) for answer in answers] == [10] * demo.REQUESTS
     assert run(*publish, "--epochs", 1, "--holdout", "--device", "cpu").status == 0
-    assert ["holdout", "true"] in [line.split() for line in run(*inspect).out.splitlines()]
+    summary = run(*inspect).out
+    assert ["holdout", "true"] in [line.split() for line in summary.splitlines()]
+    assert re.search(r"log.latest +2025-", summary)
