@@ -117,6 +117,7 @@ def test_kernels_is_not_a_package_at_the_root():
     assert not (ROOT / "kernels" / "__init__.py").exists()
 
 
+@pytest.mark.slow
 def test_a_wheel_built_from_the_sdist_holds_the_source_and_nothing_else(tmp_path):
     for folder in FOLDERS:
         shutil.copytree(ROOT / folder, tmp_path / folder, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))

@@ -60,6 +60,7 @@ def test_a_bad_file_is_refused_and_the_model_in_use_keeps_serving(world, world_f
     assert_all_alike(serving.retrieve(requests), before)
 
 
+@pytest.mark.slow
 def test_a_publish_killed_halfway_leaves_the_earlier_file(publish, tmp_path):
     out, items = publish(vector_catalog(np.eye(3))), tmp_path / "items.parquet"
     before = out.read_bytes()

@@ -16,6 +16,7 @@ from benchmarks.loopback import HOST
 from silvergrace import InputError, Response
 
 
+@pytest.mark.slow
 def test_the_small_suite_passes_its_checks_and_gives_every_row(small_suite):
     rows = small_suite("http")
     assert rows["hybrid_share"] == pytest.approx(rows["hybrid_qps"] / rows["hybrid_retrieve_qps"], 1e-3)

@@ -18,6 +18,7 @@ ROWS = {
 }
 
 
+@pytest.mark.slow
 def test_the_small_suite_passes_its_checks_and_gives_every_row(small_suite):
     rows = small_suite("live")
     assert all(rows[name] > 0 for name in ROWS | {"hybrid_b16_host_ms", "fresh_hybrid_b16_host_ms"})

@@ -15,6 +15,7 @@ from tests.docs.reader import Reader
 
 # Their examples train a model, start a host or run many commands.
 SLOW = {"README.md", "docs/capacity.md", "docs/experiments.md", "docs/requests.md", "docs/serving.md"}
+SLOW |= {"docs/artifact.md", "docs/models.md", "docs/publishing.md"}
 WITH_EXAMPLES = [
     pytest.param(page, marks=[pytest.mark.slow] if page in SLOW else [])
     for page in PAGES

@@ -17,6 +17,7 @@ def plain(train):
     return train(ITEMS, {})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("weights", "sparsity", "lacking"), [("fp8", "none", "FP8"), ("int4", "adaptive", None), ("plain", "2:4", "2:4")]
 )

@@ -18,6 +18,7 @@ def test_the_ranker_knows_successors_that_narrow_towers_cannot_hold(publish, dev
     users, positions = np.divmod(np.arange(4 * 1200), 4)
     events = pa.table({"user_id": users, "item_id": ids[np.stack(walks, 1).ravel()], "position": positions})
     narrow = {"encoder": TINY["encoder"] | {"width": 2}, "training": TINY["training"] | {"validation_share": 0.5}}
+    narrow["decoder"] = TINY["decoder"] | {"epochs": 1}  # no request decodes
     trained = publish(pa.table({"item_id": ids}), TINY | narrow, device, events=events)
     reordered = publish(pa.table({"item_id": ["new", *ids[::-1]]}), None, from_model=trained)
 

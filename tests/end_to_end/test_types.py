@@ -288,6 +288,7 @@ def test_features_read_every_spelling_alike(typed_world):
     assert found == [[0, 1], [0, 1], []]
 
 
+@pytest.mark.slow
 def test_the_graph_of_an_export_decides_as_the_layers_do(typed_world):
     """Traced for one batch and run on another. Compiling a second package would take minutes."""
     module, rng = read(typed_world[0])[1], random.Random(2)

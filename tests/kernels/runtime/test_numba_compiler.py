@@ -33,6 +33,7 @@ def start(kernels):
     return done.stdout.strip()
 
 
+@pytest.mark.slow
 def test_a_function_is_compiled_again_only_when_a_file_that_it_calls_changes(kernels):
     assert [start(kernels), start(kernels)] == ["compiled", "cached"]
     with (kernels / "runtime/numba_threads.py").open("a") as file:

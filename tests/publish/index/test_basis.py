@@ -88,6 +88,7 @@ def test_an_exported_graph_finds_the_same(published):
     assert_exact(answers, items, queries[:3])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["lengths_lognormal", "lengths_outliers", "item_flag", "scales_inverse"])
 def test_a_search_of_a_fifth_of_the_lists_finds_the_best(kind, publish):
     items, queries = vector_set(kind, 20_000)

@@ -81,6 +81,7 @@ def test_no_event_is_counted_twice_however_the_log_is_given(publish, yesterday, 
         np.testing.assert_allclose([found[id] for id in expected], list(expected.values()), rtol=0.05, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_successors_add_up_as_if_all_were_counted_at_once(publish):
     def strengths(path):
         module = read(path)[1]
@@ -94,6 +95,7 @@ def test_successors_add_up_as_if_all_were_counted_at_once(publish):
     assert strengths(refreshed) == pytest.approx(strengths(whole), rel=2e-3)
 
 
+@pytest.mark.slow
 def test_training_on_learns_new_items_and_attribute_values(publish, yesterday):
     path = publish(TODAY, None, from_model=yesterday, events=AFTER, users=PEOPLE, epochs=8)
     assert [ids[0] for ids in best(path, user={"country": "NZ"})] == [f"item-{OLD + 1}"] * 3

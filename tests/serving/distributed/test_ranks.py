@@ -51,6 +51,7 @@ def assert_whole(host, whole):
     assert answer["scores"] == pytest.approx(expected.scores.tolist(), abs=1e-3)
 
 
+@pytest.mark.slow
 def test_your_own_parts_read_the_whole_history(ranks, published):
     assert_whole(ranks.host, published[1])
     bad, sound = ranks.host.infer([FEW | {"user": {"mood": 9}}, FEW])
@@ -58,12 +59,14 @@ def test_your_own_parts_read_the_whole_history(ranks, published):
     assert len(sound["ids"]) == FEW["k"]
 
 
+@pytest.mark.slow
 def test_a_rank_with_another_secret_is_told_so(ranks, published):
     environment = ranks.environment(1) | {"SILVERGRACE_RANK_SECRET": "the secret of another host"}
     assert "does not have this rank's SILVERGRACE_RANK_SECRET" in refusal(published[0], **environment)
     assert_whole(ranks.host, published[1])
 
 
+@pytest.mark.slow
 def test_a_partial_search_loses_no_recall(ranks, published):
     queries = np.random.default_rng(1).normal(size=(32, WIDTH))
     requests = [{"vector": query.tolist(), "mode": "ann", "rank": False, "k": 200} for query in queries]

@@ -106,6 +106,7 @@ def test_mistakes_change_nothing(folder, tmp_path, capsys):
     assert (rows_of(folder), (tmp_path / "absent").exists()) == (before, False)
 
 
+@pytest.mark.slow
 def test_a_move_that_is_killed_keeps_the_host_from_starting_until_it_is_run_again(folder, in_memory):
     def move(folder=in_memory / "killed"):
         with closing(State(folder)) as state:

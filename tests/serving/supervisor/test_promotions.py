@@ -33,6 +33,7 @@ def served(host, age=30):
     return sorted(host.predict({"vector": [1, 1, 1], "user": {"age": age}}).json["ids"])
 
 
+@pytest.mark.slow
 def test_a_host_whose_clock_is_behind_loses_no_edit(tmp_path):
     publish(tmp_path, 1)
     with serving(tmp_path, first=AN_HOUR_BEHIND) as host:

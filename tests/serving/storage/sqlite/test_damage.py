@@ -117,6 +117,7 @@ def test_a_checkpoint_is_witnessed_and_a_reader_holds_up_no_commit(tmp_path, mon
     assert_refused(killed, PAUSES)
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_step_of_making_or_changing_a_state_leaves_a_sound_one(tmp_path, in_memory, monkeypatch):
     monkeypatch.setattr(database, "CHECKPOINT_BYTES", 0)
     (tmp_path / "empty").mkdir()
