@@ -139,18 +139,19 @@ def _find(entries: np.ndarray, packed: np.ndarray, keys: bytes, found: np.ndarra
 @partial(compiled, nogil=False)
 def _join(packed: np.ndarray, offsets: np.ndarray, rows: np.ndarray, skipped: int) -> np.ndarray:
     """The strings at some rows, each without its first bytes and with a NUL after it."""
-    size, end = SLACK, 0
+    spans, size, end = np.empty((len(rows), 2), np.int64), SLACK, 0
     for row in rows:
         prefetch(offsets, row)
-    for row in rows:
-        prefetch(packed, offsets[row])
-        size += offsets[row + 1] - offsets[row] - skipped + 1
+    for at in range(len(rows)):
+        start = offsets[np.uint32(rows[at])] + skipped
+        prefetch(packed, start)
+        spans[at, 0], spans[at, 1] = start, offsets[np.uint32(rows[at] + 1)] - start
+        size += spans[at, 1] + 1
     text = np.empty(size, np.uint8)
-    for row in rows:
-        length = offsets[row + 1] - offsets[row] - skipped
-        copy_text(text, end, packed, offsets[row] + skipped, length)
-        text[end + length] = 0
-        end += length + 1
+    for at in range(len(rows)):
+        copy_text(text, end, packed, spans[at, 0], spans[at, 1])
+        end += spans[at, 1] + 1
+        text[np.uint64(end - 1)] = 0
     return text[:end]
 
 
