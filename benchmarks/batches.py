@@ -36,8 +36,8 @@ def encode(codec: Codec, request: Request) -> PackedRequest:
 
 
 def on_device(executor: Executor, requests: Sequence[PackedRequest]) -> Batch:
-    """The requests as a batch, padded as for the executor's graphs."""
-    widths = Widths(*map(max, executor.widths, Widths.of(requests)))
+    """The requests as a batch, padded as the executor pads it."""
+    widths = Widths(*map(max, executor.widths, Widths.of(requests))) if executor.captures else Widths.of(requests)
     return Staging(len(requests), executor.pipeline.cache.halves.size(1), widths, executor.device).upload(requests)
 
 

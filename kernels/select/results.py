@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from silvergrace.kernels.runtime.backend import blocks, launch, tl, triton, use_triton
+from silvergrace.kernels.runtime.backend import blocks, launch, tl, triton, use_numba, use_triton
+from silvergrace.kernels.select import results_numba
 from silvergrace.kernels.select.top_k import picked, top_k
 
 
@@ -15,6 +16,8 @@ def pick_results(
     A row of -1 is no candidate. `ordered` promises that those come last, and that the others' scores descend.
     """
     if not torch.jit.is_scripting():
+        if use_numba():
+            return results_numba.pick_results(rows, scores, sources, wanted, k, ordered)
         if use_triton():
             rows, scores, sources = rows.contiguous(), scores.contiguous(), sources.contiguous()
             (batch, size), chosen = rows.shape, None

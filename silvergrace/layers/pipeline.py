@@ -7,6 +7,7 @@ from silvergrace import limits
 from silvergrace.kernels.decode.beams import Beams
 from silvergrace.kernels.eligibility.admission import Admission
 from silvergrace.kernels.quant.int8 import Boosts
+from silvergrace.kernels.select.budgets import scale_counts
 from silvergrace.kernels.select.cap import over_cap
 from silvergrace.kernels.select.fusion import fuse_ranks
 from silvergrace.kernels.select.merge import interleave, merge
@@ -156,7 +157,7 @@ class Pipeline(nn.Module):
 
     def budgets(self, batch: Batch, stages: Stages) -> Budgets:
         most = min(max(stages.k * self.candidates_per_result, self.min_candidates), self.cache.size())
-        whole = (batch.k * self.candidates_per_result).clamp(min(self.min_candidates, most), most) * (batch.k > 0)
+        whole = scale_counts(batch.k, self.candidates_per_result, min(self.min_candidates, most), most)
         if stages.cap:
             most = min(most * cap_scale(), self.cache.size())
             whole = torch.where(batch.cap > 0, (whole * cap_scale()).clamp(max=most), whole)

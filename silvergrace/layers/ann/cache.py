@@ -76,4 +76,5 @@ class EmbeddingCache(nn.Module):
         return self.codes.size(0)
 
     def int8(self) -> Int8:
-        return Int8(self.codes, self.scales[: self.codes.size(0)])
+        codes, scales = self.codes, self.scales
+        return Int8(codes, scales if scales.size(0) == codes.size(0) else scales[: codes.size(0)])

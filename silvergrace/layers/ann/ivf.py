@@ -12,6 +12,7 @@ from silvergrace.kernels.ann.int8_scan import int8_scan
 from silvergrace.kernels.ann.list_choice import Probes
 from silvergrace.kernels.eligibility.admission import Admission
 from silvergrace.kernels.quant.int8 import Boosts, Int8
+from silvergrace.kernels.select.budgets import scale_counts
 from silvergrace.kernels.select.top_k import Top
 from silvergrace.layers.ann.list_boosts import ListBoosts
 from silvergrace.layers.dataclass_layer import dataclass_layer
@@ -50,8 +51,7 @@ class InvertedLists(nn.Module):
         boosts: Boosts | None = None,
     ) -> Top:
         """The best `budgets` [B] <= size eligible rows for `query` [B, D], whose Int8 form is `codes`."""
-        least = budgets if self.per_candidate == 1 else (budgets * self.per_candidate).clamp(max=items.codes.size(0))
-        least = torch.where(budgets > 0, least.clamp(min=self.scanned), budgets)
+        least = scale_counts(budgets, self.per_candidate, self.scanned, max(items.codes.size(0), self.scanned))
         scarce, further = 32, 4  # by default, an even filter that is this scarce has all its items read anyway
         most = further * max(self.scanned, size * self.per_candidate) + self.longest
         capacity = min(max(self.most_probed, most), items.codes.size(0))
