@@ -13,21 +13,6 @@ from silvergrace.serving.worker.commands import InferResult
 _CODES = [(name, code) for code, name in enumerate(source_names()) if name]
 _NAME_OFFSETS = read_only(np.cumsum([0, *map(len, source_names())], dtype=np.int32))
 _SOURCES = [(0, np.frombuffer("".join(source_names()).encode(), np.uint8), _NAME_OFFSETS)]
-_QUOTE = 0xFF  # stands for a quote of ours, as no UTF-8 holds it
-_RESTORE_QUOTES = bytes(range(_QUOTE)) + b'"'
-_PADDING_AND_ESCAPED = bytes(range(0x20)) + b'"\\'
-
-
-def _from_slots(slots: np.ndarray) -> bytes:
-    lengths = slots[:, -1]
-    text = np.empty((len(slots), slots.shape[1] + 2), np.uint8)
-    text[:, 1:-1] = slots
-    text[:, 0] = text[:, -2] = _QUOTE
-    text[:, -1] = ord(",")
-    joined = text.tobytes().translate(_RESTORE_QUOTES, _PADDING_AND_ESCAPED)
-    if len(joined) == int(lengths.sum()) + 3 * len(slots):  # only padding went, so nothing needs an escape
-        return joined[:-1]
-    return json_arrays.inside([slot[:length].tobytes().decode() for slot, length in zip(slots, lengths)])
 
 
 def count_sources(answer: InferResult) -> dict[str, int]:
@@ -45,7 +30,7 @@ def to_json(answer: InferResult, model_version: str, tables: Sequence[json_array
     elif answer.are_rows:
         ids = json_arrays.strings(tables, np.frombuffer(answer.ids, np.int32))
     elif count:
-        ids = _from_slots(np.frombuffer(answer.ids, np.uint8).reshape(count, -1))
+        ids = json_arrays.slots(np.frombuffer(answer.ids, np.int64).reshape(count, -1))
     if answer.mode == "hybrid":
         sources = json_arrays.strings(_SOURCES, read_only(np.frombuffer(answer.sources, np.int8).astype(np.int32)))
     else:
@@ -58,4 +43,4 @@ def to_json(answer: InferResult, model_version: str, tables: Sequence[json_array
 
 def warm_up() -> None:
     """Loads the compiled loops, which the first response would otherwise wait for."""
-    to_json(InferResult("hybrid", bytes(4), b"\1", [""]), "")
+    to_json(InferResult("hybrid", bytes(4), b"\1", bytes(8)), "")

@@ -6,7 +6,7 @@ from functools import partial
 import msgspec
 import numpy as np
 
-from silvergrace.kernels.runtime.numba_compiler import compiled, prefetch
+from silvergrace.kernels.runtime.numba_compiler import compiled, prefetch, store_word
 
 Table = tuple[int, np.ndarray, np.ndarray]  # the row of its first string, and a StringTable's `packed` and `offsets`
 
@@ -68,6 +68,30 @@ def strings(tables: Sequence[Table], rows: np.ndarray) -> bytes | memoryview:
         return out.data[:-1]
     text, ends = out.tobytes(), (lengths + 3).cumsum() - 2
     return inside([text[end - length : end].decode() for end, length in zip(ends.tolist(), lengths.tolist())])
+
+
+@_short
+def _quote_slots(words: np.ndarray, out: np.ndarray) -> int:
+    """Writes the ids, each in quotes and with a comma, and counts the bytes. -1 if some need an escape."""
+    end, width = 0, words.shape[1]
+    for row in range(len(words)):
+        out[np.uint64(end)] = _QUOTE
+        for word in range(width):
+            store_word(out, end + 1 + 8 * word, words[row, word])
+        end += (words[row, width - 1] >> 56) + 3
+        out[np.uint64(end - 2)], out[np.uint64(end - 1)] = _QUOTE, _COMMA
+    marks = 0
+    for at in range(np.uint64(end)):
+        marks += (out[at] < 0x20) | (out[at] == _QUOTE) | (out[at] == _BACKSLASH)
+    return end if marks == 2 * len(words) else -1
+
+
+def slots(words: np.ndarray) -> bytes | memoryview:
+    """The ids in some rows of `id_slots` (int64, read-only), as the inside of a JSON array."""
+    out = np.empty(words.nbytes + 2 * len(words), np.uint8)
+    if (size := _quote_slots(words, out)) < 0:
+        return inside([slot[: slot[-1]].tobytes().decode() for slot in words.view(np.uint8)])
+    return out.data[:size][:-1]
 
 
 @_short

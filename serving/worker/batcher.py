@@ -30,6 +30,7 @@ from silvergrace.serving.worker.fair_queue import FairQueue, Queued
 Reply = InferResult | Stale | Failure
 
 _ON_DEVICE = 2  # batches: one runs, and the next starts without waiting for the host
+_NARROW_SLOT = 2  # words. Sending wider ids costs the one worker more than finding them costs the many front ends.
 
 
 class QueuedRequest(Queued):
@@ -170,7 +171,8 @@ class Batcher:
         with self._engine.lock:
             snapshot = self._engine.snapshot
             packed = [self._packed_for(snapshot, one) for one in batch]
-            with_slots = any([one.prepared is not None for one in batch])
+            is_narrow = snapshot.slots is not None and snapshot.slots.size(1) <= _NARROW_SLOT
+            with_slots = is_narrow or any([one.prepared is not None for one in batch])
             running = snapshot.submit_packed([one for one in packed if one is not None], with_slots)
         return running, _replies(batch, packed, running, snapshot)
 
@@ -210,14 +212,12 @@ def _replies(
             continue
         hits = next(found)
         ids: bytes | list[str]
-        if one.prepared is None:
+        if are_rows := hits.slots is None and one.prepared is None:
             ids = hits.rows.astype(np.int32).tobytes()
         else:
             ids = snapshot.read_ids(hits.rows) if hits.slots is None else hits.slots.tobytes()
         fields = b"" if request.fields is None else encode_fields(read_fields(snapshot, request, hits))
-        yield InferResult(
-            request.mode, hits.scores.tobytes(), hits.sources.tobytes(), ids, one.prepared is None, fields
-        )
+        yield InferResult(request.mode, hits.scores.tobytes(), hits.sources.tobytes(), ids, are_rows, fields)
 
 
 def request_failure(error: Exception) -> Failure:

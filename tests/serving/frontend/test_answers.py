@@ -16,6 +16,7 @@ from tests.fuzzing import fuzz
 
 @fuzz(100)
 @given(st.lists(st.text(max_size=3)))
+@example(["x" * 15, "", "y" * 15])
 @example(['"', "a"])
 @example(["\\"])
 @example(["a\0"])

@@ -63,6 +63,21 @@ def test_a_front_end_encodes_for_every_edit_and_a_request_that_edits_overtake_is
     stage.run(steps)
 
 
+@pytest.mark.parametrize("narrow", [0, 8])
+def test_ids_are_spelt_from_the_workers_slots_or_if_wide_from_its_rows(stage, monkeypatch, narrow):
+    replies, respond = [], stage.client.respond
+    monkeypatch.setattr(stage.client, "respond", lambda reply, *more: replies.append(reply) or respond(reply, *more))
+    monkeypatch.setattr("silvergrace.serving.worker.batcher._NARROW_SLOT", narrow)
+
+    async def steps():
+        first, *_ = await stage.assert_as_retrieve(WIDE)
+        stage.upsert({"item_id": first, "shelf": f"row {narrow}"})
+        assert first in await stage.assert_as_retrieve(WIDE)
+
+    stage.run(steps)
+    assert [reply.are_rows for reply in replies] == [not narrow] * 2
+
+
 def test_a_worker_whose_codec_cannot_be_shared_encodes_for_itself(stage, monkeypatch):
     def refuse(self, part):
         raise OSError("Cannot allocate memory")
