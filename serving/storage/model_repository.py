@@ -11,7 +11,7 @@ from silvergrace.errors import InputError
 from silvergrace.serving.limits import HttpError
 from silvergrace.text.messages import shown
 
-SOLE_VERSION = "1"
+SOLE_VERSION, STATE_SUFFIX = "1", ".state"
 PLACE = "<name>/<version>.pt, where both are made of ASCII letters, digits and _ . + -"
 
 _PART = r"[A-Za-z0-9_][A-Za-z0-9_.+-]{0,127}"
@@ -52,6 +52,7 @@ class ModelRepository:
             raise InputError(f"{path} does not exist. Give a published model, or a folder of <name>/<version>.pt.")
         self.root = path.absolute()
         self.is_folder = path.is_dir() and not shards.is_set(path)
+        self.usual_state = self.root / STATE_SUFFIX if self.is_folder else Path(f"{self.root}{STATE_SUFFIX}")
         if not self.is_folder and _UNROUTABLE.search(self.root.stem):
             raise InputError(f"a URL cannot name the model {shown(self.root.stem)}. Rename the file, as in ads.pt.")
 

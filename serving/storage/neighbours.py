@@ -1,4 +1,4 @@
-"""The states beside a single file that has none of its own, one of which it may have been renamed or copied from."""
+"""The states that a host with an empty one may have left behind: a renamed file's, or the folder before a database."""
 
 import contextlib
 import shlex
@@ -11,10 +11,10 @@ from silvergrace.live.number_edits import ids_in
 from silvergrace.live.pauses import Names
 from silvergrace.serving.limits import HttpError
 from silvergrace.serving.storage.interface import EDITS, PAUSES
+from silvergrace.serving.storage.model_repository import STATE_SUFFIX, ModelRepository
+from silvergrace.serving.storage.models import known_names
 from silvergrace.serving.storage.number_log import NumberLog
-from silvergrace.serving.storage.state import open_reader
-
-SUFFIX = ".state"
+from silvergrace.serving.storage.state import State, open_reader
 
 
 class Neighbour(NamedTuple):
@@ -28,7 +28,7 @@ class Neighbour(NamedTuple):
         return self.folder.with_suffix("")
 
     def refusal(self, served: Path) -> InputError:
-        theirs, ours = shlex.quote(str(self.folder)), shlex.quote(f"{served}{SUFFIX}")
+        theirs, ours = shlex.quote(str(self.folder)), shlex.quote(f"{served}{STATE_SUFFIX}")
         commands = f"silvergrace state copy {theirs} {ours}"
         if self.file.stem != served.stem:
             commands += f" && silvergrace state move {ours} {shlex.quote(self.file.stem)} {shlex.quote(served.stem)}"
@@ -39,17 +39,29 @@ class Neighbour(NamedTuple):
 
 
 def neighbours(served: Path) -> Iterator[Neighbour]:
-    for folder in sorted(served.parent.glob(f"*{SUFFIX}")):
-        with contextlib.suppress(InputError, HttpError, OSError):  # it is no state, or another user's
-            if folder.suffix and any(names := _changed(folder, folder.with_suffix("").stem)):
-                yield Neighbour(folder, names)
+    """The states of the other files in a single file's folder."""
+    for folder in sorted(served.parent.glob(f"*{STATE_SUFFIX}")):
+        if folder.suffix and any(names := _changed(folder, folder.with_suffix("").stem)):
+            yield Neighbour(folder, names)
+
+
+def check_copied(state: State, repository: ModelRepository) -> None:
+    """Refuses an empty database while the folder that the host would use without it holds pauses or edits."""
+    folder = repository.usual_state
+    if not any(known_names(state.storage)) and any(any(_changed(folder, name)) for name in repository.versions()):
+        raise InputError(
+            f"{state.location} is empty, and {folder} holds pauses or edits, so stopped ads could serve. Run "
+            f"`silvergrace state copy {shlex.quote(str(folder))} URL` first. To start without them, move that folder."
+        )
 
 
 def _changed(folder: Path, model: str) -> Names:
-    with contextlib.closing(open_reader(folder)) as reader:
+    """What a folder has paused or edited. That is nothing if it is no state, or another user's."""
+    names = Names([], [], [])
+    with contextlib.suppress(InputError, HttpError, OSError), contextlib.closing(open_reader(folder)) as reader:
         with reader.checked_snapshot(PAUSES) as database:
-            query = "SELECT id FROM pauses WHERE model = ? AND field = ?"
-            names = Names(*([id for (id,) in database.execute(query, (model, field))] for field in Names._fields))
+            for field, id in database.execute("SELECT field, id FROM pauses WHERE model = ?", (model,)):
+                getattr(names, field).append(id)
         with reader.checked_snapshot(EDITS) as database:
             query, log = "SELECT item_id FROM edits WHERE model = ? AND settled IS NULL", NumberLog(database, model)
             names.item_ids.extend(id for (id,) in database.execute(query, (model,)))

@@ -24,7 +24,6 @@ from silvergrace.serving.rpc.child import stop_signal
 from silvergrace.serving.rpc.sockets import new_address
 from silvergrace.serving.storage.location import Location
 from silvergrace.serving.storage.model_repository import ModelRepository
-from silvergrace.serving.storage.neighbours import SUFFIX
 from silvergrace.serving.storage.state import State
 from silvergrace.serving.supervisor import upsert_body
 from silvergrace.serving.supervisor.children import FrontEnd
@@ -100,8 +99,7 @@ async def _start(settings: Settings, ranks: RankRegistry | None, stack: contextl
     listeners = listen(settings.host, settings.port, "--port", _count_front_ends())
     (management,) = listen(settings.host, settings.management_port, "--management-port")
     (metrics,) = listen(settings.host, settings.metrics_port, "--metrics-port")
-    usual = repository.root / SUFFIX if repository.is_folder else Path(f"{repository.root}{SUFFIX}")
-    state = State(settings.state or usual, lazy=not (settings.state or repository.is_folder))
+    state = State(settings.state or repository.usual_state, lazy=not (settings.state or repository.is_folder))
     stack.callback(state.close)
     experiment_store, address = ExperimentStore(state), new_address()
     stack.callback((await experiment_store.listen(address)).close)

@@ -10,7 +10,7 @@ from silvergrace.serving.storage.choices import UNLOADED, remember
 from silvergrace.serving.storage.interface import Connection
 from silvergrace.serving.storage.model_repository import PLACE
 from silvergrace.serving.storage.models import check_served, note_served
-from silvergrace.serving.storage.neighbours import neighbours
+from silvergrace.serving.storage.neighbours import check_copied, neighbours
 from silvergrace.serving.supervisor.replicas import Replicas
 from silvergrace.serving.supervisor.rollouts import Rollouts
 from silvergrace.serving.supervisor.versions import Key, Versions
@@ -33,6 +33,8 @@ class Startup:
             raise InputError(f"{repository.root} holds no model. Put one inside it, at {PLACE}.")
         # A model whose files do not load serves no ad, and keeps its pauses.
         await asyncio.to_thread(check_served, versions.state, found)
+        if versions.state.storage.is_shared:
+            await asyncio.to_thread(check_copied, versions.state, repository)
         await asyncio.gather(versions.read(), self._replicas.survey())
         failure = None
         for name, files in found.items():

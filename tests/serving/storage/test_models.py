@@ -13,7 +13,7 @@ from silvergrace.cli import main
 from silvergrace.serving.storage import models
 from silvergrace.serving.storage.interface import PAUSES
 from silvergrace.serving.storage.model_repository import ModelRepository
-from silvergrace.serving.storage.neighbours import neighbours
+from silvergrace.serving.storage.neighbours import check_copied, neighbours
 from silvergrace.serving.storage.state import State
 from silvergrace.serving.supervisor.startup import Startup
 from silvergrace.serving.supervisor.versions import Versions
@@ -66,6 +66,20 @@ def test_a_file_gets_its_neighbours_state_by_the_commands_of_the_message(folder,
     for command in re.search("`(.*?)`", str(found.refusal(served)))[1].split(" && "):
         assert run(*shlex.split(command)[1:]) == 0
     assert rows_of(tmp_path / "my shop.pt.state")["pauses"] == {("my shop", *row[1:]) for row in before["pauses"]}
+
+
+def test_an_empty_database_does_not_start_until_the_stores_folder_is_copied(folder, tmp_path, database_url):
+    (tmp_path / "ads").mkdir()
+    (tmp_path / "ads/1.pt").touch()
+    folder, store = folder.rename(tmp_path / ".state"), ModelRepository(tmp_path)
+    with (
+        closing(State(database_url)) as state,
+        pytest.raises(InputError, match=r"is empty, and .*\.state holds pauses"),
+    ):
+        asyncio.run(Startup(Versions(store, state, [], None), None).run())
+    assert run("state", "copy", folder, database_url) == 0
+    with closing(State(database_url)) as state:
+        check_copied(state, store)
 
 
 def test_a_move_there_and_back_changes_nothing_and_leaves_other_models(folder):
