@@ -11,8 +11,9 @@ USUAL, WHILE_IMPORTING = 50_000, 500_000
 
 
 def wait_for_the_imports(phase, _):
-    """Puts off one collection once torch is there, as it and what follows it make many objects and little garbage."""
-    if phase == "stop" and gc.get_threshold()[0] == WHILE_IMPORTING:
+    """Leaves out one collection once torch is there, as it and what follows it make many objects and little garbage."""
+    if phase == "start" and gc.get_threshold()[0] == WHILE_IMPORTING:
+        gc.freeze()
         gc.set_threshold(USUAL)
         gc.callbacks.remove(wait_for_the_imports)
     elif phase == "stop" and "torch" in sys.modules:

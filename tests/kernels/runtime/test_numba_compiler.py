@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 
 PROGRAM = """
+import sys, types
+sys.modules["torch._meta_registrations"] = types.ModuleType("unused")  # a third of the import, and only for tracing
 import torch
 from silvergrace.kernels.select import top_k_numba
 assert top_k_numba.top_k(torch.tensor([[1.0, 3.0, 2.0]]), torch.tensor([2]), 2)[1].tolist() == [[1, 2]]
