@@ -9,6 +9,7 @@ import json
 import sqlite3
 from collections.abc import Callable
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -122,7 +123,8 @@ def _place_undated_outcomes(database: sqlite3.Connection) -> None:
     for id, text in database.execute("SELECT id, definition FROM experiments").fetchall():
         definition = json.loads(text)
         definition["undated_period"] = len(definition["periods"]) - 1
-        database.execute("UPDATE experiments SET definition = ? WHERE id = ?", (json.dumps(definition), id))
+        text = msgspec.json.encode(definition).decode()
+        database.execute("UPDATE experiments SET definition = ? WHERE id = ?", (text, id))
 
 
 # By the version that they convert, and then by file.
