@@ -184,7 +184,7 @@ def test_changes_reach_their_shards(host, world, whole):
     requests += [ANYONE | auction | {"mode": mode, "fields": ["brand", "sizes", "relevance"]} for mode in MODES]
     assert_same(found := answers(host, requests), requests, whole)
     assert found[15]["ids"] == [lone["item_id"]]
-    assert explained(host, whole, requests[15] | {"cap": {"sizes": 1}}, lone["item_id"]) == "ranked_out"
+    assert explained(host, whole, requests[15] | {"cap": {"sizes": 1}}, lone["item_id"]) == "capped"
     reasons = {explained(host, whole, requests[turn], id) for turn in (15, 19) for id in [*new, *gone[2:4]]}
     assert reasons == {"returned", "filtered", "paused", "not_in_catalog"}
     reasons = {explained(host, whole, requests[-1], id) for id in [*new[:2], *found[16]["ids"][:9]]}
