@@ -10,14 +10,17 @@ import os
 import re
 import secrets
 import struct
+import time
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from silvergrace.serving.experiments.schemas import Exposures
 
-# One request: its experiment, user, Unix microseconds, period, arm, latency's bucket, hybrid results and fallbacks.
-RECORD = struct.Struct("<qqqIBhII")
+# One request: its experiment and user, when it began by `time.monotonic` and by `time.time`, its period and arm, its
+# latency's bucket, and its hybrid results and fallbacks. Nobody sets the first clock, and the second outlives a reboot.
+RECORD = struct.Struct("<qqddIBhII")
 # In place of a bucket: the request failed, or the record's `results` counts requests that were not enrolled.
 FAILED, DROPPED = -(2**15), -(2**15) + 1
 
@@ -31,7 +34,7 @@ class Batch:
 
     def __init__(self, folder: Path, sender: int | None = None, first: int = 0) -> None:
         self._folder, self._sender, self._first = folder, secrets.randbits(63) if sender is None else sender, first
-        self.records = bytearray()
+        self.records, self._is_own = bytearray(), sender is None
         self._file: int | None = None
         self._saved = self._stored = 0  # in bytes
 
@@ -52,7 +55,8 @@ class Batch:
         """The records that remain, added up. To ask for the next part says that the last is stored."""
         while self._stored < (size := len(self) * RECORD.size):  # a kill may have cut the last record short
             end = min(self._stored + RECORDS_AT_ONCE * RECORD.size, size)
-            yield _add_up(self._sender, self._first + self._stored // RECORD.size, self.records[self._stored : end])
+            first = self._first + self._stored // RECORD.size
+            yield Exposures(self._sender, first, *_add_up(self.records[self._stored : end], self._is_own))
             self._stored = end
         if self._file is not None:
             with contextlib.suppress(OSError):
@@ -92,13 +96,16 @@ class Batch:
         return self._folder / f"{self._sender}-{self._first}.exposures"
 
 
-def _add_up(sender: int, first: int, records: bytearray) -> Exposures:
-    users: dict[tuple[int, int], tuple[int, int, int]] = {}
+def _add_up(records: bytearray, is_own: bool) -> tuple[list[Any], list[Any]]:
+    """The `users` and the `counts` of an `Exposures`."""
+    users: dict[tuple[int, int], tuple[int, int, float]] = {}
     counts: Counter[tuple[int, int, str, int]] = Counter()
-    for experiment, user, at, period, arm, bucket, results, fallbacks in RECORD.iter_unpack(records):
+    booted = time.time() - time.monotonic()
+    for experiment, user, began, dated, period, arm, bucket, results, fallbacks in RECORD.iter_unpack(records):
         if bucket == DROPPED:
             counts[experiment, 0, "dropped", 0] += results
-        elif at:  # a power cut may leave zeros
+        elif dated:  # a power cut may leave zeros
+            at = began if is_own else dated - booted
             seen = users.setdefault((experiment, user), (period, arm, at))
             if period < seen[0] or at < seen[2]:  # records are in the order of their calls' ends
                 users[experiment, user] = *min(seen[:2], (period, arm)), min(seen[2], at)
@@ -107,5 +114,4 @@ def _add_up(sender: int, first: int, records: bytearray) -> Exposures:
             if results:
                 counts[experiment, arm, "hybrid_results", 0] += results
                 counts[experiment, arm, "fallbacks", 0] += fallbacks
-    rows = [(*who, *where) for who, where in users.items()]
-    return Exposures(sender, first, rows, [(*what, count) for what, count in counts.items()])
+    return [(*who, *where) for who, where in users.items()], [(*what, count) for what, count in counts.items()]

@@ -64,7 +64,7 @@ class Exposures(Command[None]):
 
     sender: int
     first: int  # the number of its first record, which rises from each of a sender's commands to the next
-    users: list[tuple[int, int, int, int, int]]  # experiment, user, period, arm, and this machine's Unix microseconds
+    users: list[tuple[int, int, int, int, float]]  # experiment, user, period, arm, and when by `time.monotonic`
     counts: list[tuple[int, int, str, int, int]]  # experiment, arm, name, bucket, count
 
 

@@ -101,8 +101,8 @@ class ExperimentStore:
             return
         # Replicas' clocks differ, so times are the state's. The wait for it makes an exposure a little early, and an
         # outcome's arrival a little late, so that an outcome is never dated before the request that caused it.
-        offset = self._state.storage.now() - round(time.time() * _SECOND)
-        database.executemany(_EXPOSE, [(*user, offset + at) for *user, at in batch.users])
+        offset = self._state.storage.now() - round(time.monotonic() * _SECOND)
+        database.executemany(_EXPOSE, [(*user, offset + round(began * _SECOND)) for *user, began in batch.users])
         database.executemany(_COUNT, batch.counts)
 
     def _analyse(self, experiment: Experiment) -> Analysis:

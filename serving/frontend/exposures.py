@@ -68,9 +68,9 @@ class ExposureLog:
             bucket = round(math.log(max(exposure.seconds * 1000, 0.001), LATENCY_STEP))
             if reply.mode == "hybrid":
                 results, fallbacks = len(reply.sources), count_sources(reply)["ann"]
-        at = round((time.time() - (time.monotonic() - exposure.began)) * 10**6)  # a record may outlive a reboot
+        when = exposure.began, time.time() - (time.monotonic() - exposure.began)
         self._filling.records += RECORD.pack(
-            exposure.experiment, exposure.user, at, exposure.period, exposure.position, bucket, results, fallbacks
+            exposure.experiment, exposure.user, *when, exposure.period, exposure.position, bucket, results, fallbacks
         )
 
     def save(self) -> None:
@@ -102,7 +102,7 @@ class ExposureLog:
                 return
             while self._dropped:
                 experiment, count = self._dropped.popitem()
-                self._filling.records += RECORD.pack(experiment, 0, 0, 0, 0, DROPPED, min(count, 2**32 - 1), 0)
+                self._filling.records += RECORD.pack(experiment, 0, 0, 0, 0, 0, DROPPED, min(count, 2**32 - 1), 0)
             self._filling, self._sealed = self._sealed, self._filling
             if await self._store(self._sealed):
                 for batch in Batch.abandoned(self._folder):

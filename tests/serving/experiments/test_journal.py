@@ -18,6 +18,7 @@ from silvergrace.serving.frontend.exposures import ExposureLog
 from silvergrace.serving.limits import HttpError
 from silvergrace.serving.monitoring import metrics
 from silvergrace.serving.rpc.sockets import new_address
+from silvergrace.serving.storage.interface import EXPERIMENTS
 from silvergrace.serving.storage.state import State
 from tests.serving.faults import full_disk, put_experiment
 
@@ -125,3 +126,17 @@ def test_a_cleaner_takes_nothing(parts):
         parts.run(front_end._send())
     parts.run(front_end.close())
     assert parts.counted() == (6, 6, 0)
+
+
+@pytest.mark.parametrize("clock", ["time", "monotonic"])
+def test_an_exposure_keeps_its_time_when_the_clock_is_set_or_the_machine_restarts(parts, monkeypatch, clock):
+    front_end, usual = parts.start(), getattr(time, clock)
+    with monkeypatch.context() as patch:
+        patch.setattr(time, clock, lambda: usual() + 10**6)
+        front_end.expose(parts.experiment, "a")
+    if clock == "monotonic":
+        front_end.die()
+        front_end = parts.start()
+    parts.run(front_end.close())
+    ((at,),) = parts.state.storage.read(EXPERIMENTS, "SELECT at FROM exposures")
+    assert at / 10**6 == pytest.approx(time.time(), abs=1000)

@@ -30,8 +30,7 @@ class Trial:
         state.storage.now = lambda: round((NOON + time.monotonic() - self.noon) * 10**6)
 
     def expose(self, user, after_noon):
-        at = time.time() - (time.monotonic() - self.noon) + after_noon
-        row = self.experiment.id, user_key(self.experiment.salt, user), 0, 0, round(at * 10**6)
+        row = self.experiment.id, user_key(self.experiment.salt, user), 0, 0, self.noon + after_noon
         with self.state.transaction(EXPERIMENTS) as database:
             self.store._add_exposures(Exposures(0, time.monotonic_ns(), [row], []), database)
 

@@ -262,7 +262,7 @@ def test_experiments(state):
     async def run():
         # The earliest exposure holds, in whatever order they come, and what is sent again counts once.
         for first, period, arm in [(0, 1, 1), (0, 1, 1), (2, 0, 0), (4, 1, 1), (2, 0, 0)]:
-            users = [(experiment.id, user_key(experiment.salt, user), period, arm, 10**15) for user in "uv"]
+            users = [(experiment.id, user_key(experiment.salt, user), period, arm, 0.0) for user in "uv"]
             batch = SimpleNamespace(
                 sender=2**62, first=first, users=users, counts=[(experiment.id, 0, "requests", 0, 2)]
             )
