@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import ctypes
 import platform
 import socket
 import sys
@@ -9,6 +10,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import pyarrow as pa
 from joblib import cpu_count
 
 from silvergrace.errors import InputError
@@ -35,6 +37,7 @@ from silvergrace.serving.supervisor.versions import Versions
 
 MOST_FRONT_ENDS = 12  # more would outrun a worker
 _LAST_FLUSH_SECONDS = 5
+_M_ARENA_MAX = -8  # of glibc's malloc.h
 
 
 class Settings(NamedTuple):
@@ -60,10 +63,17 @@ def serve(settings: Settings, on_ready: Callable[[dict[str, str]], None]) -> Non
     check_exposure(settings.host)
     log_as_json()
     sys.setswitchinterval(limits.SWITCH_SECONDS)  # threads parse and commit, and a pause must not wait for them
+    _share_one_heap()
     try:
         asyncio.run(_until_signalled(settings, on_ready))
     except HttpError as error:
         raise InputError(str(error)) from None
+
+
+def _share_one_heap() -> None:
+    """Has all threads allocate from one heap. Else malloc and Arrow each keep the most that every thread has needed."""
+    ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+    pa.set_memory_pool(pa.system_memory_pool())
 
 
 def _count_front_ends() -> int:

@@ -1,5 +1,6 @@
 """Tables whose cells carry their own types: JSON Lines and DataFrames. One column may mix several."""
 
+import dataclasses
 import io
 from collections.abc import Callable
 from datetime import date, datetime, time
@@ -190,5 +191,6 @@ def _sheet(name: str, headers: list[str], rows: int, cells: Callable[[int], Any]
                 sheet.fractions[position] = np.array(list(map(_has_fraction, found)), bool)
         return sheet_of(pa.table([converted], ["cells"]), name)
 
-    sheet = Sheet(name, headers, rows, lambda position: column(position).chunks(0), place)
-    return sheet
+    # The two share their notes. One would be in a cycle with `column`, which keeps the cells long after their use.
+    sheet = Sheet(name, headers, rows, lambda position: iter(()), place)
+    return dataclasses.replace(sheet, chunks=lambda position: column(position).chunks(0))

@@ -1,7 +1,9 @@
 """An upserted row means what the same row of a table would, in any batch."""
 
+import gc
 import json
 import random
+import weakref
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 
@@ -75,6 +77,17 @@ def test_a_value_of_any_type_is_keyed_as_at_publish(cell, key):
     forms = [table, table.to_pandas(), *([row, *more] for more in others), *([*more, row] for more in others)]
     assert as_published(table, items={"price": "price"}).values["price"] == (key,)
     assert {one.values["price"] for form in forms for one in read(form) if one.item_id == "a"} == {(key,)}
+
+
+def test_the_cells_are_freed_once_read_without_a_collection():
+    gc.disable()
+    try:
+        cell = weakref.ref(vector := np.ones(4))
+        assert len(read([{"item_id": "a", "embedding": vector, "bid": 1.5, "targeting": "age > 3"}])) == 1
+        del vector
+        assert cell() is None
+    finally:
+        gc.enable()
 
 
 def test_a_vector_may_be_any_kind_of_array():
