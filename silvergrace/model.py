@@ -1,8 +1,10 @@
 """A published model, in Python."""
 
 import itertools
+import operator
 import os
 import weakref
+from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal, overload
 
@@ -24,6 +26,9 @@ if TYPE_CHECKING:
 
 Ids = Collection[str | int]
 Requests = Iterable[Mapping[str, Any]]
+
+_HALF = BATCH // 2
+_AHEAD = 2  # batches that the device has been given while the host finishes an earlier one
 
 
 class Model:
@@ -64,15 +69,14 @@ class Model:
             raise InputError(f'errors: expected "raise" or "return", not {shown(errors)}.')
         refused: dict[int, InputError] = {}
         responses: list[Response] = []
-        earlier: Pending | None = None
+        pending: deque[Pending] = deque()
         prepared = self._prepare(requests, refused if errors == "return" else None)
-        while batch := list(itertools.islice(prepared, BATCH)):
-            pending = self._engine.submit(batch)  # which the device works on while the host finishes the last
-            if earlier is not None:
-                responses += earlier.result()
-            earlier = pending
-        if earlier is not None:
-            responses += earlier.result()
+        for batch in _batches(prepared, operator.length_hint(requests)):
+            pending.append(self._engine.submit(batch))
+            if len(pending) > _AHEAD:
+                responses += pending.popleft().result()
+        while pending:
+            responses += pending.popleft().result()
         answered = iter(responses)
         return [refused.get(index) or next(answered) for index in range(len(responses) + len(refused))]
 
@@ -120,6 +124,19 @@ class Model:
                 if refused is None:
                     raise InputError(f"requests[{index}], {error}") from None
                 refused[index] = InputError(str(error))  # without the traceback, which would keep the request
+
+
+def _batches(requests: Iterator["Prepared"], left: int) -> Iterator[list["Prepared"]]:
+    """Cuts a call into batches. `left` is about how many requests it has, or 0 if that is not known.
+
+    The host has little to do while the last batch runs, so that is halved, unless a decoder makes small batches dear.
+    """
+    while batch := list(itertools.islice(requests, _HALF)):
+        is_last = _HALF + _HALF // 2 < left <= BATCH
+        if not is_last or any(one.encoded.decode for one in batch):
+            batch += itertools.islice(requests, BATCH - _HALF)
+        left -= len(batch)
+        yield batch
 
 
 def load(

@@ -130,12 +130,23 @@ def test_threads_capture_submit_and_wait_at_once(path, open_engine):
         assert all(pool.map(ask, range(30)))
 
 
-def test_a_large_call_submits_a_batch_before_it_waits_for_the_last(path, monkeypatch):
+@pytest.mark.parametrize(
+    ("count", "mode", "form", "expected"),
+    [
+        (200, "ann", list, [64, 64, 64, "wait", 8, "wait", "wait", "wait"]),
+        (128, "ann", list, [64, 32, 32, "wait", "wait", "wait"]),
+        (40, "ann", list, [40, "wait"]),
+        (64, "ann", lambda requests: (one for one in requests), [64, "wait"]),
+        (50, "generative", list, [50, "wait"]),
+    ],
+)
+def test_a_large_call_submits_batches_before_it_waits_for_an_earlier(path, monkeypatch, count, mode, form, expected):
     steps, submit, wait = [], executor.Executor.submit, Running.wait
-    monkeypatch.setattr(executor.Executor, "submit", lambda *given: steps.append("submit") or submit(*given))
+    monkeypatch.setattr(executor.Executor, "submit", lambda *given: steps.append(len(given[1])) or submit(*given))
     monkeypatch.setattr(Running, "wait", lambda *given: steps.append("wait") or wait(*given))
-    silvergrace.load(path, "cpu").retrieve(asking_for(range(130)))
-    assert steps == ["submit", "submit", "wait", "submit", "wait", "wait"]
+    found = silvergrace.load(path, "cpu").retrieve(form([one | {"mode": mode} for one in asking_for(range(count))]))
+    assert steps == expected
+    assert [response.ids for response in found] == [[f"item-{item}"] for item in range(count)]
 
 
 def test_a_bad_request_after_a_submitted_batch_harms_no_later_call(path, open_engine):
