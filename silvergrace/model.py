@@ -12,7 +12,7 @@ from silvergrace.errors import InputError
 from silvergrace.limits import BATCH, WARMED_K
 from silvergrace.live.pauses import parse_ids, parse_names
 from silvergrace.machine.systems import check_system
-from silvergrace.request.parsing import parse_request
+from silvergrace.request.parsing import Request, parse_request
 from silvergrace.request.response import Response
 from silvergrace.request.values import read_id
 from silvergrace.text.messages import shown
@@ -117,13 +117,33 @@ class Model:
 
     def _prepare(self, requests: Requests, refused: dict[int, InputError] | None) -> Iterator["Prepared"]:
         """Yields the good requests. A bad one goes into `refused`, or else raises."""
-        for index, request in enumerate(requests):
+        for index, request in enumerate(_parsed(requests)):
             try:
-                yield self._engine.prepare(request)
+                if isinstance(request, str):
+                    raise InputError(request)
+                yield self._engine.prepare_parsed(request)
             except InputError as error:
                 if refused is None:
                     raise InputError(f"requests[{index}], {error}") from None
                 refused[index] = InputError(str(error))  # without the traceback, which would keep the request
+
+
+def _parsed(requests: Requests) -> Iterator[Request | str]:
+    """Each request, or what is wrong with it.
+
+    A list's are parsed some at a time, as taking turns with the encoder would push both out of the processor's caches.
+    A generator's are not, since it may change a request once it is asked for the next.
+    """
+    step, given = _HALF if isinstance(requests, list | tuple) else 1, iter(requests)
+    while parsed := list(map(_parse, itertools.islice(given, step))):
+        yield from parsed
+
+
+def _parse(request: Mapping[str, Any]) -> Request | str:
+    try:
+        return parse_request(request)
+    except InputError as error:
+        return str(error)
 
 
 def _batches(requests: Iterator["Prepared"], left: int) -> Iterator[list["Prepared"]]:

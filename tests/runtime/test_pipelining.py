@@ -149,6 +149,26 @@ def test_a_large_call_submits_batches_before_it_waits_for_an_earlier(path, monke
     assert [response.ids for response in found] == [[f"item-{item}"] for item in range(count)]
 
 
+def test_the_first_bad_request_is_named_whichever_step_refuses_it(path):
+    model, (good,) = silvergrace.load(path, "cpu"), asking_for([1])
+    requests = [good, {"filter": "zzz = 1"}, {"k": 0}, good]
+    with pytest.raises(InputError, match=r"requests\[1\], field filter"):
+        model.retrieve(requests)
+    found = model.retrieve(requests, errors="return")
+    assert [str(one)[:8] if isinstance(one, InputError) else one.ids for one in found] == [
+        ["item-1"], "field fi", "field k:", ["item-1"],
+    ]  # fmt: skip
+
+
+def test_a_generator_may_reuse_its_lists(path):
+    def requests(only):
+        for item in range(3):
+            only[:] = [f"item-{item}"]
+            yield {"candidates": only, "mode": "ann"}
+
+    assert [one.ids for one in silvergrace.load(path, "cpu").retrieve(requests([]))] == [[one] for one in names(3)]
+
+
 def test_a_bad_request_after_a_submitted_batch_harms_no_later_call(path, open_engine):
     model = silvergrace.Model(open_engine(path))
     with pytest.raises(InputError, match=r"requests\[70\].*field k"):
