@@ -43,7 +43,7 @@ def main() -> None:
         suites.add_parser(name, help=summary).add_argument("--small", action="store_true", help="seconds, on a CPU")
     pretrained = suites.choices["pretrained"]
     pretrained.add_argument("--rows", nargs="+", help="such as qwen_b1 t5_b16_generate; by default all")
-    pretrained.add_argument("--ads", type=int, help="fewer than the default, to tune the decoder")
+    pretrained.add_argument("--ads", type=int, help="fewer than the default, to tune the decoder by its profile")
     suites.choices["http"].add_argument(
         "--rows", nargs="+", help="such as ann hybrid handler_ann, or ann=15000 to start at that rate; by default all"
     )

@@ -85,7 +85,8 @@ def _measure(
             checked = ads, sids, requests[: max(case.batch, 4)], case.batch
             error = _check(model, with_fp8_weights(peer) if weights == "fp8" else peer, *checked)
             require(error < TOLERANCE[weights], f"{case.name} has the scores of transformers, within {error:.3f}")
-            yield {f"{case.name}_ms": _time(model, requests, case.batch, size.turns), f"{case.name}_error": error}
+            elapsed = _time(model, requests, case.batch, size.turns, size.ads < FULL.ads)
+            yield {f"{case.name}_ms": elapsed, f"{case.name}_error": error}
             if weights == "fp8":
                 yield {f"{case.name}_unrounded_error": _check(model, peer, *checked)}
         del model
@@ -137,12 +138,14 @@ def _check(
     return float(np.max(errors))
 
 
-def _time(model: silvergrace.Model, requests: list[Request], batch: int, turns: int) -> float:
+def _time(model: silvergrace.Model, requests: list[Request], batch: int, turns: int, profiled: bool) -> float:
+    """The time of a batch. Only a run for tuning is `profiled`, as graphs may launch more slowly afterwards."""
+
     def call(turn: int) -> object:
         first = turn * batch % len(requests)
         return model.retrieve(requests[first : first + batch])
 
     elapsed = median_ms(call, turns)
-    for name, ms in list(profile_ms(call, 2).items())[:16]:
+    for name, ms in list(profile_ms(call, 2).items())[:16] if profiled else []:
         log.info("%8.3f ms  %s", ms, name[:100])
     return elapsed
