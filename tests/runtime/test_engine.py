@@ -146,7 +146,8 @@ def test_a_cpu_runs_every_numba_twin_unless_the_references_are_named(world_file,
                 twins[attribute] = Mock(wraps=function)
                 monkeypatch.setattr(module, attribute, twins[attribute])
     silvergrace.load(world_file, "cpu", name).retrieve([{"user": {"age": 21}, "k": 3, "time": NOON}])
-    silvergrace.load(circle, "cpu", name).retrieve([{"user": {"home": [5, 5]}, "vector": [1]}])
+    (edited := silvergrace.load(circle, "cpu", name)).upsert([{"item_id": "b", "embedding": [0.5]}])
+    edited.retrieve([{"user": {"home": [5, 5]}, "vector": [1]}])
     assert "_int8_scan" in twins
     assert {attribute for attribute, twin in twins.items() if twin.called} == (set(twins) if name == "auto" else set())
 

@@ -38,7 +38,7 @@ def spy(monkeypatch, version, handler, fails=lambda k: False):
     real, sizes = getattr(owner, name), []
 
     def run(requests):
-        if any(fails(one[0].k) for one in requests):
+        if any(fails((one.request if version == "10" else one[0]).k) for one in requests):
             raise RuntimeError("private")
         sizes.append(len(requests))
         return real(requests)
