@@ -15,7 +15,7 @@ from silvergrace.errors import InputError
 from silvergrace.machine import torchscript
 from silvergrace.rules.kinds import has_spellings, no_version
 from silvergrace.rules.messages import locate, show
-from silvergrace.rules.operands import is_value, read_bound, read_key, read_name
+from silvergrace.rules.operands import is_value, read_bound, read_key, read_name, read_plain_texts
 from silvergrace.rules.points import circle_around, point_at
 from silvergrace.rules.values import fold
 from silvergrace.rules.versions import key_after, names_a_version
@@ -107,6 +107,9 @@ def _read_list(text: str, tokens: list[str], at: int, name: str, negated: bool, 
         raise InputError(locate(text, tokens, at, "the list is empty; give it a value, or write FALSE"))
     keys: dict[str, bool] = {}
     written = 0
+    if not torchscript.is_scripting():
+        plain = read_plain_texts(tokens, at + 1, closer, most if form == "" else 0)
+        keys, written, at = dict.fromkeys(plain, True), len(plain), at + 2 * len(plain)
     while (written == 0 or tokens[at] == ",") and written <= most:
         keys[read_key(text, tokens, at + 1, form)] = True
         written += 1

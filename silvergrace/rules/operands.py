@@ -14,6 +14,7 @@ from silvergrace.rules.messages import locate, show
 from silvergrace.rules.values import fold, is_digits, number
 
 _PLAIN_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,299}(?:\.[0-9]{0,299}[1-9])?")
+_PLAIN_TEXTS = re.compile(r"'[ -&(-~]*+'(?:,'[ -&(-~]*+')*+")  # printable ASCII, with no quote inside
 
 
 def is_value(token: str) -> bool:
@@ -178,6 +179,15 @@ def read_key(text: str, tokens: list[str], at: int, form: str) -> str:
         problem = f"{show(token)} is not a version; write one such as '4.10', '4.10.2' or '5.0-beta'"
         raise InputError(locate(text, tokens, at, problem))
     return key if form == "" else normal_form(key, form)
+
+
+def read_plain_texts(tokens: list[str], at: int, closer: str, most: int) -> list[str]:
+    """The keys of a list that has only plain texts, at most `most`, or else none. Such lists fill most catalogs."""
+    try:
+        listed = tokens[at : tokens.index(closer, at, at + 2 * max(most, 0))]
+    except ValueError:
+        return []
+    return [token[1:-1].strip() for token in listed[::2]] if _PLAIN_TEXTS.fullmatch("".join(listed)) else []
 
 
 def _of_versions(token: str) -> str:
