@@ -95,16 +95,15 @@ def write(
     path = Path(path)
     if os.path.exists(path) and not path.is_file():
         raise InputError(f"{path} is not a regular file. Give a file's name, such as model.pt.")
-    with ThreadPoolExecutor(THREADS) as pool, quiet_torchscript():
-        digests = pool.map(_checksum, module.eval().state_dict().values())
-        scripted = torch.jit.script(module)
-    manifest = _complete(manifest, module, digests)
-    text = json.dumps(manifest, indent=1)
-    with partial_file(path) as partial, ThreadPoolExecutor(1) as pool:
+    tensors = module.eval().state_dict()
+    with partial_file(path) as partial, ThreadPoolExecutor(THREADS) as pool:
+        digests = pool.map(_checksum, tensors.values())  # which go on while torch scripts and saves
+        with quiet_torchscript():
+            scripted = torch.jit.script(module)
         with writing(path), quiet_torchscript():
-            _check_space(path, partial, sum(manifest["sizes"]["bytes"].values()))
+            _check_space(path, partial, sum(_bytes_by_layer(tensors).values()))
             scripted._c.save(os.fsencode(partial))  # torch.jit.save wants UTF-8
-            seal(partial, text)
+            seal(partial, text := json.dumps(_complete(manifest, module, digests), indent=1))
         synced = pool.submit(sync, partial)  # the disk works during the check
         verify(partial)
         with writing(path):
