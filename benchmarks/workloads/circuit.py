@@ -10,7 +10,7 @@ from benchmarks.workloads.rules import VALUES, Clause, RuleSet
 from silvergrace.indexing.circuit import Circuit
 from silvergrace.indexing.eligibility import Rules
 from silvergrace.indexing.strings import join_keys, value_table
-from silvergrace.kernels.eligibility.targeting_gates import FAN_IN, TRUE
+from silvergrace.kernels.eligibility.gate_layout import FAN_IN, TRUE
 from silvergrace.layers.codec.typed_values import TypedTests
 from silvergrace.layers.codec.user_keys import key_prefixes
 

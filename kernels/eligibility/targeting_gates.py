@@ -4,10 +4,8 @@ import torch
 from torch import Tensor
 
 from silvergrace.kernels.eligibility import targeting_numba
+from silvergrace.kernels.eligibility.gate_layout import FAN_IN, TRUE
 from silvergrace.kernels.runtime.backend import blocks, exporting, launch, tl, triton, use_numba, use_triton
-
-FAN_IN = 8  # a wider AND is a tree of gates
-FALSE, TRUE = 0, 1  # as literals: fact 0 is never set
 
 _BLOCK = 256
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from silvergrace.indexing.circuit import Circuit
 from silvergrace.indexing.trie import BuiltTrie
-from silvergrace.kernels.eligibility.targeting_gates import FALSE, FAN_IN
+from silvergrace.kernels.eligibility.gate_layout import FALSE, FAN_IN
 from silvergrace.kernels.select.bitmap import bit_values
 from silvergrace.kernels.select.counting import count_ones
 from silvergrace.layers.generative.matcher import PrefixMatcher

@@ -15,11 +15,12 @@ from silvergrace.catalog.columns import Items
 from silvergrace.config import Config
 from silvergrace.errors import InputError
 from silvergrace.indexing.bloom import build_bloom, stripe
-from silvergrace.indexing.circuit import BadRuleError, Circuit, compile_chunk
+from silvergrace.indexing.circuit import Circuit
 from silvergrace.indexing.filter import build_compiler, encode_columns
 from silvergrace.indexing.merging import merge_chunks
+from silvergrace.indexing.rule_compiler import BadRuleError, compile_chunk
 from silvergrace.indexing.targeting import build_targeting
-from silvergrace.kernels.eligibility.targeting_gates import TRUE
+from silvergrace.kernels.eligibility.gate_layout import TRUE
 from silvergrace.layers.codec.constraints import ConstraintEncoder
 from silvergrace.layers.codec.strings import ValueTable
 from silvergrace.layers.codec.typed_values import TypedTests

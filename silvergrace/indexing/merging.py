@@ -9,8 +9,9 @@ import torch
 
 from silvergrace.catalog.reader.cells import TEXT, repeats
 from silvergrace.indexing.circles import cover
-from silvergrace.indexing.circuit import CIRCLE, GATE, RANGE, SET, Chunk, Circuit
+from silvergrace.indexing.circuit import Circuit
 from silvergrace.indexing.ragged import Ragged, concatenate, distinct_rows
+from silvergrace.indexing.rule_compiler import CIRCLE, GATE, RANGE, SET, Chunk
 from silvergrace.indexing.strings import join_keys, value_table
 from silvergrace.layers.codec.strings import ValueTable
 from silvergrace.layers.codec.typed_values import TypedTests

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from silvergrace.indexing.circuit import Circuit
-from silvergrace.kernels.eligibility.targeting_gates import FAN_IN
+from silvergrace.kernels.eligibility.gate_layout import FAN_IN
 from silvergrace.layers.eligibility.targeting import Targeting
 
 

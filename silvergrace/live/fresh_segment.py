@@ -27,7 +27,7 @@ from silvergrace.indexing.strings import string_table
 from silvergrace.indexing.trie import trie_nodes
 from silvergrace.indexing.value import value_columns
 from silvergrace.kernels.decode.beams import Nodes
-from silvergrace.kernels.eligibility.targeting_gates import TRUE
+from silvergrace.kernels.eligibility.gate_layout import TRUE
 from silvergrace.layers.eligibility.index import Eligibility
 from silvergrace.layers.items.texts import TITLE_LENGTH
 from silvergrace.layers.pipeline import Pipeline

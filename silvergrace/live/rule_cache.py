@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from silvergrace.errors import InputError
-from silvergrace.indexing.circuit import BadRuleError, Chunk, compile_chunk
 from silvergrace.indexing.eligibility import Rules
 from silvergrace.indexing.merging import merge_chunks
+from silvergrace.indexing.rule_compiler import BadRuleError, Chunk, compile_chunk
 from silvergrace.rules.schema import parse_targeting
 
 PAGE, THIN_PAGE = 1024, 128  # rules

@@ -2,10 +2,10 @@
 
 A new sign goes in `lexer.py`, and a new reserved word in `operands.py`. An operator that reduces to the kinds of `Test`
 that exist needs no more. A new kind needs a branch wherever `kind` is read, as they take an unknown one for `range`: in
-`interpreter.py`, `schema.py`, `indexing/circuit.py`, `layers/codec/filter_rules.py`, `runtime/encoding/numbers.py` and
-`filters.py`, `explain/failures.py`, `publish/output/verification.py`, and perhaps `kernels/eligibility/`. A new field
-of `Test` also goes in the key of `FilterTables.test`. The parser and `filter_rules.py` must stay scriptable and import
-no torch.
+`interpreter.py`, `schema.py`, `indexing/rule_compiler.py`, `layers/codec/filter_rules.py`,
+`runtime/encoding/numbers.py` and `filters.py`, `explain/failures.py`, `publish/output/verification.py`, and perhaps
+`kernels/eligibility/`. A new field of `Test` also goes in the key of `FilterTables.test`. The parser and
+`filter_rules.py` must stay scriptable and import no torch.
 """
 
 import math

@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from silvergrace.indexing.bloom import stripe
-from silvergrace.kernels.eligibility.targeting_gates import FAN_IN, mark_gates
+from silvergrace.kernels.eligibility.gate_layout import FAN_IN
+from silvergrace.kernels.eligibility.targeting_gates import mark_gates
 from silvergrace.kernels.eligibility.targeting_ranges import mark_ranges
 from silvergrace.kernels.eligibility.targeting_sets import mark_sets
 from silvergrace.kernels.eligibility.targeting_words import targeted_items
