@@ -195,11 +195,11 @@ class Batcher:
         for one, reply in zip(running.requests, running.replies, strict=True):
             one.caller.send(reply)
             answered += not isinstance(reply, Stale)
-        for channel in {one.caller.channel for one in running.requests}:
-            channel.flush()
-        if answered:
+        if answered:  # before the replies leave, so that whoever has one finds it counted
             self._sizes.observe(answered)
             self._stages["model"].observe(time.monotonic() - running.began)
+        for channel in {one.caller.channel for one in running.requests}:
+            channel.flush()
 
 
 def _replies(
