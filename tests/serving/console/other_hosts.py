@@ -1,12 +1,16 @@
 """The console on shards and on replicas. The tests that start such hosts call these, as starting one is slow."""
 
 import json
+from pathlib import Path
 
 from tests.serving.console.stage import console_of, expect
 
 
 def check_on_shards(host, whole, ids):
-    """`whole` is the unsharded model, and `ids` are those of its campaign `c4`, which lies on every shard."""
+    """`whole` is the unsharded model, and `ids` are those of its campaign `c4`, which lies on every shard.
+
+    The host serves version 1, and the same model waits in its store as version 9.
+    """
     ids, request = sorted(ids), {"filter": "campaign_id = 'c4'", "k": 3}
     assert host.predict(request).status == 200  # for the traffic's panel
     with console_of(host) as operator:
@@ -44,7 +48,28 @@ def check_on_shards(host, whole, ids):
         expect(operator.row("Arms", "treatment")).to_contain_text("50.0%")
         operator.confirm("Stop experiment shards", "Stop")
         operator.told("Stopped “shards”.")
+
+        operator.confirm("Load version 9", "Load")
+        operator.confirm("Promote version 9", "Promote")
+        expect(page.locator("#preview-status")).to_contain_text("Version 9:")
+        page.get_by_label("Request, in JSON").fill("{}")
+        expect(operator.panel("Try a request")).to_contain_text(f"The results are for {json.dumps(request)}")
+        operator.confirm("Roll back to version 1", "Roll back")
         expect(operator.row("Versions", "1")).to_contain_text("default")
+        operator.confirm("Unload version 9", "Unload")
+        expect(operator.row("Versions", "9")).to_contain_text("in store")
+
+        operator.proxy.down, operator.refusals = True, {404, 502}
+        operator.run(json.dumps(request))
+        expect(page.get_by_role("main")).to_contain_text("does not answer")
+        operator.proxy.down = False
+        expect(page.get_by_role("main")).not_to_contain_text("does not answer")
+        expect(operator.mode("ann").locator(".literal")).to_have_text(best.ids)
+        while (notices := operator.button("Dismiss")).count():  # which float over the page
+            notices.first.click()
+        page.set_viewport_size({"width": 390, "height": 720})
+        overlaps = page.evaluate((Path(__file__).parent / "panels/overlaps.js").read_text())
+        assert not overlaps, overlaps
 
 
 def check_on_replicas(first, slow, id):

@@ -124,9 +124,11 @@ def explained(host, whole, request, id):
 
 
 @pytest.mark.slow
-def test_the_console_works_on_shards(host, world, whole):
+def test_the_console_works_on_shards(host, store, world, whole):
     assert {shard_of(id, COUNT) for id in world.ids[4::9]} == set(range(COUNT))
+    shutil.copytree(store / "ads/1.pt", store / "ads/9.pt")
     check_on_shards(host, whole, world.ids[4::9])
+    shutil.rmtree(store / "ads/9.pt")
 
 
 def test_an_item_is_explained_by_its_place_in_the_whole_catalog(host, world, whole):
