@@ -112,7 +112,7 @@ def _trim_columns(module: Retriever, settings: FilterConfig) -> None:
     bloom = module.pipeline.eligibility.bloom
     attributes = {name: _attribute(compiler, bloom, index, values, count) for index, name in enumerate(compiler.names)}
     columns = encode_columns(attributes, settings, {})
-    constraints.compiler = build_compiler(compiler.names, columns, bloom.hashes, {})
+    constraints.compiler = build_compiler(compiler.names, columns, bloom.hashes, {}, compiler.texts)
     lists = FilterColumn._fields.index("lists")  # in a shard, it speaks for the whole set
     constraints.compiler.columns[:, lists] |= compiler.columns[:, lists]
     for view, rows in _views(module):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from silvergrace.catalog.column_names import column_name
+from silvergrace.catalog.column_names import OWNERS, column_name
 
 Manifest = dict[str, Any]
 
@@ -86,7 +86,8 @@ def _layers_from_1(root: Layer, manifest: Manifest) -> None:
     for compiler in root.every("FilterCompiler"):  # `trimming.py` indexes any points
         old = compiler.tensors["columns"]
         rows = [[*row, index, -1, 0] for index, row in enumerate(old.tolist())]
-        compiler.arguments["kinds"], compiler.tensors["columns"] = {}, old.new_tensor(rows).view(-1, 10)
+        compiler.arguments |= {"kinds": {}, "texts": list(OWNERS)}  # no other column's type was kept
+        compiler.tensors["columns"] = old.new_tensor(rows).view(-1, 10)
     for encoder in root.every("UserEncoder"):
         encoder.tensors["feature_lists"] = encoder.tensors["start"].detach().new_zeros(0).int()
     for space in root.every("ContentSpace"):

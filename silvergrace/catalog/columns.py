@@ -18,6 +18,7 @@ class Attribute:
     codes: np.ndarray  # int32
     offsets: np.ndarray  # int64 [rows + 1]
     present: np.ndarray  # bool [rows]: false for null, true for an empty list
+    is_text: bool = False  # whether the table's column was, though its keys may spell numbers
 
 
 class ContentColumns(NamedTuple):
@@ -103,7 +104,7 @@ def _join(first: Attribute, second: Attribute) -> Attribute:
     keys = pa.concat_arrays([first.values, second.values]).dictionary_encode()
     codes = keys.indices.to_numpy()[np.concatenate([first.codes, len(first.values) + second.codes])]
     offsets = np.concatenate([first.offsets, first.offsets[-1] + second.offsets[1:]])
-    return Attribute(keys.dictionary, codes, offsets, np.concatenate([first.present, second.present]))
+    return Attribute(keys.dictionary, codes, offsets, np.concatenate([first.present, second.present]), first.is_text)
 
 
 def _take_cells(column: Attribute, rows: np.ndarray) -> Attribute:
@@ -111,4 +112,4 @@ def _take_cells(column: Attribute, rows: np.ndarray) -> Attribute:
     lists = pa.LargeListArray.from_arrays(column.offsets, column.codes).take(rows)
     used = lists.flatten().dictionary_encode()
     values, codes = column.values.take(used.dictionary), used.indices.to_numpy()
-    return Attribute(values, codes, lists.offsets.to_numpy(), column.present[rows])
+    return Attribute(values, codes, lists.offsets.to_numpy(), column.present[rows], column.is_text)

@@ -88,11 +88,11 @@ def _field_type(engine: Engine, name: str) -> pa.DataType | None:
     if name not in snapshot.columns():
         return TEXT if name in reserved_fields() else None
     parts = [ServedColumn(segment, name) for segment in snapshot.segments if name in segment.filters.names]
-    return column_type(name, parts, None, floats=True)
+    return column_type(parts, floats=True)
 
 
 def _field_lists(name: str, lists: list[list[Any] | None], kind: pa.DataType) -> pa.Array:
-    """One field of some responses. Their values are typed one by one, so a column of text may hold `7` as a number."""
+    """One field of some responses. In a column that only upserts brought, each value has a type of its own."""
     if not pa.types.is_nested(kind):
         try:
             return pa.array(lists, pa.list_(kind))

@@ -16,7 +16,7 @@ from silvergrace.config import Config
 from silvergrace.errors import InputError
 from silvergrace.indexing.bloom import build_bloom, stripe
 from silvergrace.indexing.circuit import Circuit
-from silvergrace.indexing.filter import build_compiler, encode_columns
+from silvergrace.indexing.filter import build_compiler, encode_columns, text_columns
 from silvergrace.indexing.merging import merge_chunks
 from silvergrace.indexing.rule_compiler import BadRuleError, compile_chunk
 from silvergrace.indexing.targeting import build_targeting
@@ -119,7 +119,8 @@ def build_eligibility(
         dataclasses.replace(one, column=one.column._replace(lists=1)) if name in lists else one
         for name, one in zip(items.attributes, encode_columns(items.attributes, config.filter, kinds))
     ]
-    encoder = ConstraintEncoder(values, build_compiler(list(items.attributes), columns, hashes, kinds), *typed)
+    compiler = build_compiler(list(items.attributes), columns, hashes, kinds, text_columns(items.attributes, kinds))
+    encoder = ConstraintEncoder(values, compiler, *typed)
     views = [
         _build_view([rule_literals[order], flight_literals[order]], build_bloom(columns, order, hashes))
         for order in (torch.as_tensor(order, device=device) for order in orders)

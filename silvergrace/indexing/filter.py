@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
+from silvergrace.catalog.column_names import OWNERS
 from silvergrace.catalog.columns import Attribute
 from silvergrace.catalog.reader.cells import TEXT, repeats
 from silvergrace.config import FilterConfig
@@ -20,7 +21,7 @@ from silvergrace.indexing.ragged import Ragged, concatenate, distinct_rows, from
 from silvergrace.indexing.strings import join_keys, value_table
 from silvergrace.layers.codec.filter import FilterCompiler
 from silvergrace.layers.codec.filter_rules import FilterColumn, column_prefix, form_prefix
-from silvergrace.rules.kinds import has_spellings, no_version
+from silvergrace.rules.kinds import has_spellings, is_text, no_version
 
 _FREQUENT = 1 / 256  # of the items: where not every value can have a plane, a rarer one does not earn it
 _MAX_BLOOM_PLANES = 512  # so that the signatures can be counted in 63 bits
@@ -167,8 +168,14 @@ def encode_columns(
     return columns
 
 
+def text_columns(attributes: Mapping[str, Attribute], kinds: Mapping[str, str]) -> list[str]:
+    """A compiler's `texts`. A declared type counts for more than the table's."""
+    found = {name for name, column in attributes.items() if column.is_text and name not in kinds}
+    return sorted({*found, *OWNERS, *(name for name, kind in kinds.items() if is_text(kind))})
+
+
 def build_compiler(
-    names: list[str], columns: list[EncodedColumn], hashes: int, kinds: dict[str, str]
+    names: list[str], columns: list[EncodedColumn], hashes: int, kinds: dict[str, str], texts: list[str]
 ) -> FilterCompiler:
     prefixes = pa.array([column_prefix(index) for index in range(len(columns))], pa.large_string())
     owners = np.repeat(np.arange(len(columns)), [len(column.values) for column in columns])
@@ -185,4 +192,5 @@ def build_compiler(
         torch.from_numpy(np.concatenate([np.zeros(0), *(column.numbers for column in columns)])),
         torch.from_numpy(np.concatenate([np.zeros((0, hashes), np.int32), *(c.signatures for c in columns)])),
         kinds,
+        texts,
     )

@@ -75,7 +75,9 @@ class RewrittenCompiler(FilterCompiler):
     """The tables of a FilterCompiler, for reading back an index whose columns `rewritten` have other codes now."""
 
     def __init__(self, layer: FilterCompiler, rewritten: Mapping[str, NumberColumn]) -> None:
-        super().__init__(layer.names, layer.values, layer.columns, layer.numbers, layer.signatures, layer.kinds)
+        super().__init__(
+            layer.names, layer.values, layer.columns, layer.numbers, layer.signatures, layer.kinds, layer.texts
+        )
         self.rewritten = rewritten
 
     def forward(self, text: str) -> list[int]:

@@ -9,7 +9,6 @@ from silvergrace.layers.codec.batch import Batch, Found, Stages
 from silvergrace.layers.codec.collate import as_vector, collate
 from silvergrace.layers.codec.fields import field_name, typed_cells
 from silvergrace.layers.codec.filter_rules import FilterColumn
-from silvergrace.layers.codec.owners import owner_fields
 from silvergrace.layers.codec.requests import Codec, Encoded
 from silvergrace.layers.codec.strings import join_slices
 from silvergrace.layers.dataclass_layer import dataclass_layer
@@ -19,7 +18,6 @@ from silvergrace.layers.pipeline import Pipeline
 from silvergrace.layers.towers.item_encoder import ItemEncoder
 from silvergrace.machine.torchscript import quiet_torchscript
 from silvergrace.request.response import source_names
-from silvergrace.rules.kinds import is_text
 
 
 class Answer(NamedTuple):
@@ -143,9 +141,7 @@ class Retriever(nn.Module):
             counts.masked_fill_((bloom.planes[column.present][rows >> 5] >> (rows & 31)) & 1 == 0, -1)
         texts = self.codec.constraints.compiler.values.table.read(codes + column.first)
         lengths: list[int] = counts.tolist()
-        as_text = name in [pair[1] for pair in owner_fields()] or is_text(
-            self.codec.constraints.compiler.kinds.get(name, "")
-        )
+        as_text = name in self.codec.constraints.compiler.texts
         return typed_cells([text.partition("=")[2] for text in texts], lengths, as_text, column.lists > 0)
 
     def _alone(self, request: Encoded) -> Found:

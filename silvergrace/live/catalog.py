@@ -30,7 +30,6 @@ from silvergrace.live.reencoding import ReencodingRule
 from silvergrace.live.stopped_items import StoppedItems, stopped_after
 from silvergrace.live.times import VersionTimes
 from silvergrace.live.unsplit_lists import refuse_unsplit
-from silvergrace.rules.kinds import is_text
 from silvergrace.rules.schema import parse_targeting
 from silvergrace.rules.spelling import may_lose_spelling
 from silvergrace.runtime.engine import Engine
@@ -82,8 +81,8 @@ class LiveCatalog:
 
     def find_all(self, ids: list[str]) -> list[ItemState]:
         titles, rows = self._base.titles(ids), self.published.published_rows(ids)
-        texts = tuple(name for name, kind in self.config.item_types().items() if is_text(kind))
-        lists = list_columns(self._engine.module.codec.constraints.compiler)
+        compiler = self._engine.module.codec.constraints.compiler
+        texts, lists = tuple(compiler.texts), list_columns(compiler)
         return [ItemState(row, titles.get(id, ""), self.withheld.get(id), texts, lists) for id, row in zip(ids, rows)]
 
     def statuses(self) -> tuple[dict[Segment, np.ndarray], StoppedItems]:

@@ -131,7 +131,7 @@ def _describe(row: Row, edit: Edit, merged: MergedItem, found: ItemState, is_pau
         "targeting": row.targeting or None,
         "start": moment(start),
         "end": moment(end),
-        **{name: typed_value(row.values[name], name in OWNERS or name in found.texts) for name in row.attributes()},
+        **{name: typed_value(row.values[name], name in found.texts) for name in row.attributes()},
     }
     item |= {name: as_list(item[name]) for name in found.lists if name in item}
     edited = [column for column in merged.held if column not in (CONTENT, PRESENCE)]

@@ -52,17 +52,13 @@ class Dump:
 
         first, config = shards[0], shards[0].catalog.config
         names = dict.fromkeys(name for part in self._parts for name in part.columns)
-        declared = config.item_types()
         self._types = {
-            name: column_type(
-                name, (one.columns[name] for one in self._parts if name in one.columns), declared.get(name)
-            )
-            for name in names
+            name: column_type(one.columns[name] for one in self._parts if name in one.columns) for name in names
         }
         renamed = {name: f"item_{name}" for name in (STATUS, HEADER) if name in names}
         while names.keys() & renamed.values():
             renamed = {name: f"{column}_" for name, column in renamed.items()}
-        marks = config.columns.marks(config.columns.users)
+        declared, marks = config.item_types(), config.columns.marks(config.columns.users)
         version = (first.manifest.get("shard") if len(shards) > 1 else None) or first.manifest
         weights = weights_digest(first.module.item_encoder)
         self._header = DumpHeader(

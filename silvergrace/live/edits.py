@@ -98,8 +98,8 @@ class ItemState(NamedTuple):
     published: PublishedRow
     title: str
     withheld: str | None  # why
-    texts: tuple[str, ...] = ()  # the columns whose declared type `is_text`
-    lists: tuple[str, ...] = ()  # and its `list_columns`
+    texts: tuple[str, ...] = ()  # its columns of text
+    lists: tuple[str, ...] = ()  # and of lists
 
 
 class MergedItem(NamedTuple):

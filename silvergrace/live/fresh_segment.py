@@ -15,7 +15,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from silvergrace.catalog.column_names import OWNERS
 from silvergrace.catalog.columns import null_column
 from silvergrace.catalog.reader.feeds import cell_numbers
 from silvergrace.catalog.rows import typed_value
@@ -34,7 +33,6 @@ from silvergrace.layers.pipeline import Pipeline
 from silvergrace.layers.ranking.boost import boost_table
 from silvergrace.layers.ranking.value import ValueModel
 from silvergrace.live.fresh_items import FreshItems
-from silvergrace.rules.kinds import is_text
 from silvergrace.runtime.encoding.filters import FilterPrograms
 from silvergrace.runtime.encoding.packed import PackedRequest
 from silvergrace.runtime.encoding.requests import FreshEncoding
@@ -122,7 +120,7 @@ class FreshSegment(Segment):
         if name == "title":
             titles = self._published.titles([row.item_id for row in rows if row.content is None])
             return [(row.content.text if row.content else titles.get(row.item_id)) or None for row in rows]
-        as_text = name in (*OWNERS, "targeting") or is_text(self.constraints.compiler.kinds.get(name, ""))
+        as_text = name == "targeting" or name in self._published.constraints.compiler.texts
         return [typed_value(row.values.get(name), as_text) for row in rows]
 
     def read_sids(self, positions: np.ndarray) -> list[list[int]]:

@@ -6,7 +6,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from silvergrace.catalog.column_names import OWNERS
 from silvergrace.catalog.reader.cells import TEXT, as_keys, flags
 from silvergrace.catalog.reader.feeds import key_numbers
 from silvergrace.indexing.number_column import rewritten_columns
@@ -36,7 +35,7 @@ class ServedColumn:
             self._cells, self._present = column_cells(bloom, column, count)
         # Outside a list, empty text would be read as null.
         self.has_lists = bool((self._present & (self._cells < 0)).any()) or pc.equal(self._keys, "").true_count > 0
-        self.is_empty = not len(self._keys)
+        self.is_empty, self.is_text = not len(self._keys), name in compiler.texts
 
     def fits(self, kind: pa.DataType) -> bool:
         return _spells(self._keys[:_SAMPLE], kind) and _spells(self._keys, kind)
@@ -53,13 +52,13 @@ class ServedColumn:
         return pa.LargeListArray.from_arrays(lists.offsets, values, mask=pa.array(~self._present[positions]))
 
 
-def column_type(name: str, parts: Iterable[ServedColumn], declared: str | None, floats: bool = False) -> pa.DataType:
-    """The one type for an attribute in several segments. `declared` is its type in the config.
+def column_type(parts: Iterable[ServedColumn], floats: bool = False) -> pa.DataType:
+    """The one type for an attribute in several segments.
 
     With `floats`, whole numbers are float64 too, where that is exact.
     """
     parts = list(parts)
-    is_text = name in OWNERS or declared not in (None, "number", "boolean") or all(one.is_empty for one in parts)
+    is_text = any(one.is_text for one in parts) or all(one.is_empty for one in parts)
     numbers = [pa.int64(), pa.float64()][:: -1 if floats else 1]
     kind = (
         TEXT if is_text else next(kind for kind in (pa.bool_(), *numbers, TEXT) if all(one.fits(kind) for one in parts))

@@ -8,15 +8,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from silvergrace.catalog.column_names import OWNERS
-from silvergrace.catalog.reader.cells import TEXT
+from silvergrace.catalog.reader.cells import TEXT, as_keys
 from silvergrace.catalog.reader.feeds import key_numbers
 from silvergrace.catalog.rows import typed_key
 from silvergrace.indexing.read_back import read_columns
 from silvergrace.layers.codec.filter import FilterCompiler
 from silvergrace.layers.eligibility.bloom import BloomIndex
 from silvergrace.rules.canonical import canonicalize
-from silvergrace.rules.kinds import is_text
 from silvergrace.runtime.encoding.filters import FilterTables
 from silvergrace.runtime.encoding.numbers import SortedNumbers
 
@@ -36,6 +34,10 @@ def _typed_numbers(numbers: np.ndarray) -> np.ndarray:
     for at in np.flatnonzero(odd & ~whole).tolist():
         values[at] = typed_key(canonicalize(values[at]))
     return values
+
+
+def _spelt_numbers(numbers: np.ndarray) -> np.ndarray:
+    return as_keys(pa.array(numbers)).to_numpy(zero_copy_only=False)
 
 
 def _with_nulls(read: Reader, codes: np.ndarray) -> list[Any]:
@@ -60,7 +62,7 @@ class ColumnValues:
 
     def __init__(self, compiler: FilterCompiler, tables: FilterTables, bloom: BloomIndex, name: str) -> None:
         self._bloom = bloom
-        self._as_text = name in OWNERS or is_text(compiler.kinds.get(name, ""))
+        self._as_text = self._is_text = name in compiler.texts
         self._column, index = read_columns(compiler)[name], compiler.names.index(name)
         self._keys = functools.partial(tables.keys, index)
         if not self._as_text and not self._column.numbers:  # then only these two keys stand for something else
@@ -75,8 +77,8 @@ class ColumnValues:
         """The values of the `cells` that those rows had when the column's codes were `renumbered` so, if they were."""
         if renumbered is not None:
             if (read := self._renumbered.get(renumbered)) is None:
-                numbers = renumbered.numbers
-                read = self._renumbered[renumbered] = _reader(len(numbers), lambda at: _typed_numbers(numbers[at]))
+                numbers, typed = renumbered.numbers, _spelt_numbers if self._is_text else _typed_numbers
+                read = self._renumbered[renumbered] = _reader(len(numbers), lambda at: typed(numbers[at]))
             return read(cells)
         if cells.min(initial=0) >= 0:
             return self._read(cells)

@@ -217,7 +217,7 @@ def test_fields_are_of_the_moment_of_their_results(kinds):
         pending.append(engine.submit([engine.prepare(request)]))
         model.upsert([{"item_id": "item-1"} | change])
     found = [[values[0] for values in one.result()[0].fields.values()] for one in pending]
-    assert found == [[2, 7], [0.5, 7], [-9, 7], [-9, "x"]]
+    assert found == [[2, "7"], [0.5, "7"], [-9, "7"], [-9, "x"]]
 
 
 def test_ids_mean_what_they_mean_in_a_pause(kinds):

@@ -5,6 +5,7 @@ import json
 import random
 
 import pyarrow as pa
+import pyarrow.csv
 import pytest
 import torch
 from torch.export import Dim
@@ -207,6 +208,34 @@ def test_fields_are_as_they_were_spelt(path):
     assert model.retrieve([request(fields=names)])[0].fields == bare[2] == expected
     model.upsert([{"item_id": "near", "code": "x"}])
     assert model.retrieve([request(fields=names)])[0].fields == expected
+
+
+@pytest.mark.parametrize("form", ["arrow", "csv"])
+def test_a_column_of_text_gives_text_wherever_it_is_read(publish, tmp_path, form):
+    texts = {"zip": ["94043", "02134"], "sku": ["A1", "7"], "lot": ["1", "2"], "flag": ["true", "false"]}
+    columns = texts | {"bid": [1, 2.5], "new": [True, False]}
+    items, config = pa.table({"item_id": ["a", "b"], "embedding": ["[2, 0]", "[1, 0]"]} | columns), {}
+    if form == "csv":
+        pyarrow.csv.write_csv(items, items := tmp_path / "items.csv")
+        config = {"columns": {"lists": {"lot": "", "flag": ""}}}
+    path, asked = publish(items, config), {"vector": [1, 0], "fields": list(columns)}
+
+    def check(model):
+        assert repr(model.retrieve([asked])[0].fields) == repr(columns)
+        assert repr([model.item("b")["item"][name] for name in columns]) == repr([one[1] for one in columns.values()])
+
+    check(model := silvergrace.load(path, "cpu"))
+    with torch.jit.optimized_execution(False):
+        bare = torch.jit.load(path).recommend([], {}, 9, "ann", 0.0, vector=[1.0, 0.0], fields=list(columns))
+    assert repr(bare[2]) == repr(columns)
+    host = Recorded(path)
+    for column, value in [("lot", 3), ("sku", 8)]:  # the first is written in place
+        columns[column][1] = str(value)
+        for edited in (model, host):
+            edited.upsert([{"item_id": "b", column: value}])
+        check(model)
+    check(silvergrace.load(publish(pa.concat_tables(Dump([model._engine])), {}), "cpu"))
+    check(silvergrace.load(publish(Edited(items, host.edits()), {}, from_model=path), "cpu"))
 
 
 def test_a_dump_keeps_types_and_spellings(path, publish):

@@ -1,5 +1,6 @@
 """Columns of attributes. The work on text is done for each distinct value, and not for each row."""
 
+import dataclasses
 from collections.abc import Callable
 
 import numpy as np
@@ -9,7 +10,9 @@ import pyarrow.compute as pc
 from silvergrace.catalog.column_names import OWNERS
 from silvergrace.catalog.columns import Attribute
 from silvergrace.catalog.reader.cells import (
+    INTEGER,
     TEXT,
+    all_match,
     as_keys,
     flags,
     is_list,
@@ -30,6 +33,7 @@ from silvergrace.limits import MAX_ACCENTS
 from silvergrace.rules.kinds import has_spellings, is_text
 
 _UNUSABLE = "cannot be an attribute."
+_TYPED_KEY = rf"{INTEGER}(\.\d*[1-9])?|true|false"
 
 
 def read_attribute(name: str, column: Column, kind: str = "") -> Attribute:
@@ -114,6 +118,8 @@ def _read_text(name: str, column: Column, written: Attribute, note: Note, kind: 
         values, bad = read_lists(values, mark, bool(sheet.delimiter), typed)
         advice = 'Write it as ["a", "b"]. If it is text, set its column to "" under [columns.lists] in the config.'
         note_values(written, bad, "is not a flat JSON array of text and finite numbers.", advice)
+    # Delimited text, an array that is spelt out and a column of mixed types leave the type to their values.
+    is_typed = mark == "" if sheet.delimiter else not is_list(values) and column.position not in sheet.fractions
     if is_list(values):
         flat = values.flatten()
         places = pa.LargeListArray.from_arrays(offsets_of(values), np.arange(len(flat), dtype=np.int32))
@@ -133,7 +139,8 @@ def _read_text(name: str, column: Column, written: Attribute, note: Note, kind: 
         joined[found[1]] = True
         problem = "looks like a list, as it joins values that also stand alone in this column."
         note_values(attribute, joined, problem, advice_on(name, found[0], sheet.is_upsert))
-    return attribute
+    keys = attribute.values
+    return dataclasses.replace(attribute, is_text=len(keys) > 0 and (is_typed or not all_match(keys, _TYPED_KEY)))
 
 
 def _with_values(written: Attribute, values: pa.Array) -> Attribute:

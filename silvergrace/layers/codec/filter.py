@@ -15,10 +15,12 @@ class FilterCompiler(FilterRules, nn.Module):
     numbers     float64 [values]
     signatures  int32 [values, hashes]: a rare value's Bloom planes, or a frequent value's own plane
     kinds       the declared types of some columns
+    texts       the columns whose values are given back as text, even 7. It may name some that only upserts bring.
     """
 
     names: list[str]
     kinds: dict[str, str]
+    texts: list[str]
 
     def __init__(
         self,
@@ -28,9 +30,10 @@ class FilterCompiler(FilterRules, nn.Module):
         numbers: Tensor,
         signatures: Tensor,
         kinds: dict[str, str],
+        texts: list[str],
     ) -> None:
         super().__init__()
-        self.names, self.kinds = names, kinds
+        self.names, self.kinds, self.texts = names, kinds, texts
         self.values = values
         self.columns: Tensor = nn.Buffer(columns)
         self.numbers: Tensor = nn.Buffer(numbers)
