@@ -1,11 +1,10 @@
 """The contract of a user's own parts, as a test that they can run."""
 
-import json
 import os
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,21 +12,23 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from silvergrace.config import Config
+from silvergrace.config import Config, PromptConfig
 from silvergrace.errors import InputError
 from silvergrace.model import Model, load
 from silvergrace.publish import build
 from silvergrace.publish.config_file import config_to_dict, load_config
 from silvergrace.publish.custom.parts import CustomModule, ModuleSource, load_custom
 from silvergrace.publish.custom.trials import TOLERANCE, MadeUpRequest, inputs_for, made_up_requests, run_part
-from silvergrace.publish.pretrained.reference import log_probs, tolerance
+from silvergrace.publish.pretrained.reference import log_probs, round_like
 from silvergrace.publish.pretrained.saved_model import SavedModel
-from silvergrace.publish.pretrained.template import prompt_text
+from silvergrace.publish.pretrained.template import prompt_text, token_names
 from silvergrace.publish.tables import Source, read_items
 
 __all__ = ["check_parts"]
 
 _ITEMS = 32  # all of which the beam holds
+_EXACT = 0.01  # how far a decoder's score may be from that of `transformers`, in float32
+_ROUNDINGS = 3  # and beyond that, how many times as far as the same rounding moves those of `transformers`
 
 
 def check_parts(
@@ -48,18 +49,27 @@ def check_parts(
         raise InputError("check_parts has nothing to check. Give an encoder, a ranker or a decoder.")
     settings = load_config(config)
     table = _sample(items, settings, needs_vectors=ranker is not None and encoder is None)
-    with tempfile.TemporaryDirectory(prefix="silvergrace-") as folder:
-        out, small = Path(folder, "model.pt"), _small_config(settings, decoder is not None)
-        build(table, out=out, config=small, device=device, encoder=encoder, ranker=ranker, decoder=decoder)
-        model = load(out, device)
+    small = _small_config(settings, decoder is not None)
+    model = _published(table, small, device, encoder=encoder, ranker=ranker, decoder=decoder)
     ids = table["item_id"].to_pylist()
     requests = made_up_requests(ids[: settings.encoder.max_history], settings)
     differences: dict[str, float] = {}
     if custom := load_custom(encoder, ranker, {}, False):
         differences |= _check_custom(model, custom, table, requests)
     if decoder is not None:
-        differences["decoder"] = _check_decoder(model, SavedModel(decoder), table, requests, settings)
+        decoded = [_Decoded.of(model, ids, requests)]
+        del model  # to make room for the next
+        if settings.compression.weights == "fp8":  # whose rounding would hide a fault in reading the checkpoint
+            plain = small | {"compression": {}}
+            decoded.append(_Decoded.of(_published(table, plain, device, decoder=decoder), ids, requests))
+        differences["decoder"] = _check_decoder(decoded, SavedModel(decoder), table, requests, settings.prompt)
     return differences
+
+
+def _published(table: pa.Table, config: dict[str, Any], device: str | torch.device | None, **parts: Any) -> Model:
+    with tempfile.TemporaryDirectory(prefix="silvergrace-") as folder:
+        build(table, out=Path(folder, "model.pt"), config=config, device=device, **parts)
+        return load(Path(folder, "model.pt"), device)
 
 
 def _sample(items: Source, config: Config, needs_vectors: bool) -> pa.Table:
@@ -73,10 +83,8 @@ def _sample(items: Source, config: Config, needs_vectors: bool) -> pa.Table:
         random = torch.randn(len(rows), config.encoder.width, generator=torch.Generator().manual_seed(0))
         columns["embedding"] = F.normalize(random, dim=1).tolist()
     if catalog.sid is not None:
-        sids = [
-            [cell if cell >= 0 else catalog.sid_tokens[~cell] for cell in sid] for sid in catalog.sid[rows].tolist()
-        ]
-        columns["sid"] = list(map(json.dumps, sids))
+        sids = catalog.sid[rows].tolist()
+        columns["sid"] = [[str(cell) if cell >= 0 else catalog.sid_tokens[~cell] for cell in sid] for sid in sids]
     return pa.table(columns)
 
 
@@ -120,27 +128,43 @@ def _check_custom(
     return differences
 
 
+class _Decoded(NamedTuple):
+    """What one publish of the decoder serves."""
+
+    report: dict[str, Any]  # its entry in the manifest
+    device: torch.device
+    scores: Tensor  # [requests, items]
+
+    @classmethod
+    def of(cls, model: Model, ids: list[str], requests: list[MadeUpRequest]) -> "_Decoded":
+        scores = _served(model, ids, requests, [{"mode": "generative", "rank": False}] * len(requests))
+        return cls(model.manifest["own_parts"]["decoder"], model.device, scores)
+
+
 def _check_decoder(
-    model: Model, saved: SavedModel, table: pa.Table, requests: list[MadeUpRequest], config: Config
+    decoded: list[_Decoded], saved: SavedModel, table: pa.Table, requests: list[MadeUpRequest], config: PromptConfig
 ) -> float:
+    """Holds each to `transformers` in float32, within a few times what the same rounding does to that."""
     from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
-    tokenizer, report = saved.tokenizer(), model.manifest["own_parts"]["decoder"]
-    sids = [json.loads(sid) for sid in table["sid"].to_pylist()]
+    tokenizer = saved.tokenizer()
+    vocabulary, names = ({}, {}) if tokenizer is None else (tokenizer.get_vocab(), token_names(tokenizer))
+    sids = [[int(one) if one.isdecimal() else vocabulary[one] for one in sid] for sid in table["sid"].to_pylist()]
+    histories = [sids[: request.known][-config.max_items :] for request in requests]
+    prompts = [[token for sid in history for token in sid] for history in histories]
     if tokenizer is not None:
-        sids = [[tokenizer.convert_tokens_to_ids(one) if isinstance(one, str) else one for one in sid] for sid in sids]
+        prompts = [tokenizer(prompt_text(names, config, history))["input_ids"] for history in histories]
+    asked = [row for row, prompt in enumerate(prompts) if prompt]  # `transformers` has no answer to an empty one
     family = AutoModelForSeq2SeqLM if saved.kind == "t5" else AutoModelForCausalLM
-    dtype = report["precision"] if model.device.type == "cuda" else "float32"
-    peer: Any = family.from_pretrained(saved.folder, dtype=dtype, use_safetensors=True, trust_remote_code=False)
-    peer.to(model.device)
-    asked, expected = [], []
-    for request in requests:
-        history = sids[: request.known][-config.prompt.max_items :]
-        prompt = [token for sid in history for token in sid]
-        if tokenizer is not None:
-            prompt = tokenizer(prompt_text(tokenizer, config.prompt, history))["input_ids"]
-        if prompt:  # `transformers` has no answer to an empty one
-            asked.append(request)
-            expected.append(log_probs(peer, prompt, sids).sum(1).cpu())
-    served = _served(model, table["item_id"].to_pylist(), asked, [{"mode": "generative", "rank": False}] * len(asked))
-    return _difference(f"the decoder {saved.name}", served, torch.stack(expected), tolerance(report))
+
+    def scores_of(peer: Any) -> Tensor:
+        return torch.stack([log_probs(peer, prompts[row], sids).sum(1).cpu() for row in asked])
+
+    def check(one: _Decoded) -> float:
+        peer: Any = family.from_pretrained(saved.folder, dtype="float32", use_safetensors=True, trust_remote_code=False)
+        expected = scores_of(peer.to(one.device))
+        round_like(peer, one.report)
+        allowed = _EXACT + _ROUNDINGS * float((scores_of(peer) - expected).abs().max())
+        return _difference(f"the decoder {saved.name}", one.scores[asked], expected, allowed)
+
+    return max(map(check, decoded))

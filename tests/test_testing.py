@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from silvergrace import InputError, testing
 from silvergrace.layers.pretrained.vocabulary import TokenVocabulary
+from silvergrace.publish.pretrained.weights import Weights
 from tests.checkpoints import sid_names, tiny_model, tiny_tokenizer
 from tests.custom_modules import Faulty, Moody, Plain
 from tests.worlds import WIDTH, catalog, vector_catalog
@@ -39,6 +40,18 @@ def test_sound_parts_pass_together_and_a_wrong_decoder_would_not(tmp_path, devic
     monkeypatch.setattr(testing, "load", load_with_a_fault)
     with pytest.raises(AssertionError, match=r"the decoder .* differ from its own"):
         testing.check_parts(ITEMS, device=device, **options)
+
+
+def test_fp8_is_allowed_its_rounding_which_hides_no_fault(tmp_path, device, monkeypatch):
+    tiny_model("llama").save_pretrained(tmp_path)
+    tiny_tokenizer(sid_names(5)).save_pretrained(tmp_path)
+    options = {"decoder": tmp_path, "config": {"compression": {"weights": "fp8"}}, "device": device}
+    assert testing.check_parts(ITEMS, **options)["decoder"] > 0.05
+
+    read = Weights.read
+    monkeypatch.setattr(Weights, "read", lambda *arguments, **options: 1.005 * read(*arguments, **options))
+    with pytest.raises(AssertionError, match=r"the decoder .* differ from its own"):
+        testing.check_parts(ITEMS, **options)
 
 
 @pytest.mark.gpu

@@ -30,11 +30,12 @@ from benchmarks.workloads.ads import ATTRIBUTES, Ads, Request, generate_ads, gen
 from silvergrace.errors import InputError
 from silvergrace.publish import build
 from silvergrace.publish.pretrained.causal import read_causal
-from silvergrace.publish.pretrained.reference import TOLERANCE, log_probs
+from silvergrace.publish.pretrained.reference import log_probs
 from silvergrace.publish.pretrained.saved_model import SavedModel
 from silvergrace.publish.pretrained.weights import Weights
 
 CHECKED = 8  # results of a request
+TOLERANCE = {"float32": 0.01, "bfloat16": 0.25, "fp8": 1.5}  # of a score, by the type of the weights
 
 log = logging.getLogger("silvergrace")
 

@@ -30,7 +30,8 @@ _LACKING = (
     "transformers_weights",
 )
 _POSITIVE = ("num_attention_heads", "head_dim", "rms_norm_eps", "layer_norm_epsilon")  # which it does not check
-_TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "spiece.model", "vocab.json")
+_WHOLE_TOKENIZER = "tokenizer.json"
+_TOKENIZER_FILES = (_WHOLE_TOKENIZER, "tokenizer_config.json", "vocab.json", "tokenizer.model", "spiece.model")
 _DOWNLOADED = ["*.json", "model*.safetensors", "*.model", "*.txt"]
 
 
@@ -100,19 +101,34 @@ class SavedModel:
         return None
 
     def tokenizer(self) -> Any | None:
-        from transformers import AutoTokenizer
+        """The tokenizer as it was saved, or None if none was."""
+        from transformers import AutoTokenizer, PreTrainedTokenizerFast
+        from transformers.utils.import_utils import is_protobuf_available, is_sentencepiece_available
 
-        if not any((self.folder / name).exists() for name in _TOKENIZER_FILES):
+        if not (held := [name for name in _TOKENIZER_FILES if (self.folder / name).exists()]):
             return None
         if self.read_json("tokenizer_config.json", optional=True).get("auto_map"):
             raise InputError(
                 f"{self.name}, tokenizer_config.json: auto_map names code of the model's own, which is never run. "
                 "Save the tokenizer as one of transformers' classes."
             )
+        whole = _WHOLE_TOKENIZER in held
+        if not whole and held[-1].endswith(".model") and not (is_sentencepiece_available() and is_protobuf_available()):
+            raise InputError(f"{self.name}: reading {held[-1]} takes two packages: pip install sentencepiece protobuf.")
+        # A model's own class would keep only the file's vocabulary, and split a text by rules of its own.
+        family: Any = PreTrainedTokenizerFast if whole else AutoTokenizer
         try:
-            return AutoTokenizer.from_pretrained(self.folder, trust_remote_code=False)
+            tokenizer = family.from_pretrained(self.folder, trust_remote_code=False)
         except Exception as error:  # `tokenizers` raises plain Exception
             raise InputError(f"{self.name}: transformers cannot load its tokenizer: {_reason(error)}") from None
+        # Without its vocabulary a tokenizer still loads, and gives the added tokens other ids.
+        for name in () if whole else tokenizer.vocab_files_names.values():
+            if name != _WHOLE_TOKENIZER and not (self.folder / name).exists():
+                raise InputError(
+                    f"{self.name} has neither {_WHOLE_TOKENIZER} nor {name}, so its tokenizer has no vocabulary. Copy "
+                    "all the files that the tokenizer's save_pretrained wrote."
+                )
+        return tokenizer
 
 
 def _folder(source: str | os.PathLike[str]) -> Path:

@@ -5,7 +5,8 @@ same tokens in every prompt. Not every tokenizer and template are so, and each p
 """
 
 import itertools
-from collections.abc import Iterator
+import logging
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from silvergrace.layers.codec.prompt import PromptTemplate
 from silvergrace.limits import MAX_PROMPT
 from silvergrace.publish.pretrained.saved_model import SavedModel
 from silvergrace.text.messages import shown
+
+log = logging.getLogger("silvergrace")
 
 LONGEST_T5 = 4096  # as the reference of its bias takes memory by the square
 LEAST_START = 8  # fewer tokens are read again sooner than they are attended to apart
@@ -30,6 +33,7 @@ def build_template(
     template = PromptTemplate([], [], [], [], config.max_items, [], saved.config.vocab_size, longest)
     if tokenizer is not None:
         _tokenise(template, tokenizer, config, used)
+        _warn_of_special_tokens(template, tokenizer, causal)
     elif config != PromptConfig(max_items=config.max_items):
         raise InputError(
             f"the config, section [prompt]: {saved.name} has no tokenizer, so it can read no text. Save its tokenizer "
@@ -52,15 +56,22 @@ def build_template(
     return template
 
 
-def prompt_text(tokenizer: Any, config: PromptConfig, history: list[list[int]]) -> str:
+def token_names(tokenizer: Any) -> dict[int, str]:
+    """Each token as a table spells it. `convert_ids_to_tokens` would give an added one as the normalizer leaves it."""
+    return {token: name for name, token in tokenizer.get_vocab().items()}
+
+
+def prompt_text(names: Mapping[int, str], config: PromptConfig, history: list[list[int]]) -> str:
     """The filled-in text for the tokens of a history's items."""
-    items = (config.item.replace("{sid}", "".join(tokenizer.convert_ids_to_tokens(sid))) for sid in history)
+    items = (config.item.replace("{sid}", "".join(names[token] for token in sid)) for sid in history)
     return config.text.replace("{history}", config.separator.join(items))
 
 
 def _tokenise(template: PromptTemplate, tokenizer: Any, config: PromptConfig, used: list[np.ndarray]) -> None:
+    names = token_names(tokenizer)
+
     def ids_of(history: list[list[int]]) -> list[int]:
-        return tokenizer(prompt_text(tokenizer, config, history), verbose=False)["input_ids"]
+        return tokenizer(prompt_text(names, config, history), verbose=False)["input_ids"]
 
     template.empty = ids_of([])
     sid = [int(tokens[np.isin(tokens, template.empty).argmin()]) for tokens in used]  # not one of the template's own
@@ -72,9 +83,25 @@ def _tokenise(template: PromptTemplate, tokenizer: Any, config: PromptConfig, us
         if template.fill(history) != ids_of(history):
             raise InputError(
                 f"the config, section [prompt]: the tokenizer does not keep the tokens of Semantic IDs apart from the "
-                f"text around them in {shown(prompt_text(tokenizer, config, history))}. Add them with add_tokens, and "
-                "train the model so."
+                f"text around them in {shown(prompt_text(names, config, history))}. Add them with add_tokens, each as "
+                "an AddedToken with normalized=False, and train the model so."
             )
+
+
+def _warn_of_special_tokens(template: PromptTemplate, tokenizer: Any, causal: bool) -> None:
+    """Names what the tokenizer adds to a prompt that training seldom has. It stays, as some training does."""
+    if template.opening[:2] == [tokenizer.bos_token_id] * 2:
+        log.warning(
+            "Prompts begin with %s twice, as the tokenizer adds one. Unless they did in training, take it out of "
+            "prompt.text.",
+            tokenizer.bos_token,
+        )
+    if causal and template.closing[-1:] == [tokenizer.eos_token_id]:
+        log.warning(
+            "Prompts end with %s, so a Semantic ID is predicted after the end of a text. Unless it was in training, "
+            "take it out of prompt.text, or save a tokenizer that does not add it.",
+            tokenizer.eos_token,
+        )
 
 
 def _trials(used: list[np.ndarray], most: int) -> Iterator[list[list[int]]]:

@@ -57,6 +57,8 @@ class Weights:
 
     def read(self, name: str, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
         if name not in self._files:
+            for other in (other for other in self._files if other.replace(".base_layer", "").endswith(name)):
+                raise self._error(other, "is of a wrapped model. Unwrap it, merge any adapter, and save it again.")
             raise self._error(name, "is missing. Save the whole model, with its head.")
         if self._shapes[name] != list(shape):
             raise self._error(name, f"has the shape {self._shapes[name]}, and config.json implies {list(shape)}.")

@@ -58,6 +58,11 @@ def edit_tensors(folder, change):
     files.save_file(tensors, folder / "model.safetensors", {"format": "pt"})
 
 
+def wrap(tensors):
+    for name in list(tensors):
+        tensors[f"_orig_mod.{name}"] = tensors.pop(name)
+
+
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_a_sharded_checkpoint_gives_the_scores_of_transformers(tmp_path, variant):
     kind, settings = VARIANTS[variant]
@@ -121,6 +126,7 @@ def test_a_setting_that_we_lack_is_refused_by_name(tmp_path, kind, key, value):
         (lambda at: edit_config(at, vocab_size=160), r"embed_tokens.* \[150, 32\].* \[160, 32\]"),
         (lambda at: edit_config(at, num_hidden_layers=1), "layers.1.* is no part of llama"),
         (lambda at: edit_tensors(at, lambda all: all.pop("lm_head.weight")), "lm_head.weight' is missing"),
+        (lambda at: edit_tensors(at, wrap), "_orig_mod.* is of a wrapped model"),
         (lambda at: edit_tensors(at, lambda all: all["model.norm.weight"][3].fill_(torch.nan)), "norm.* holds NaN"),
     ],
 )
