@@ -60,7 +60,7 @@ def check_parts(
         decoded = [_Decoded.of(model, ids, requests)]
         del model  # to make room for the next
         if settings.compression.weights == "fp8":  # whose rounding would hide a fault in reading the checkpoint
-            plain = small | {"compression": {}}
+            plain = {name: section for name, section in small.items() if name != "compression"}
             decoded.append(_Decoded.of(_published(table, plain, device, decoder=decoder), ids, requests))
         differences["decoder"] = _check_decoder(decoded, SavedModel(decoder), table, requests, settings.prompt)
     return differences

@@ -29,7 +29,9 @@ class SetColumns(FilterCompiler):
         local, lists = engine.module.codec.constraints.compiler, dict[str, bool]()
         for columns in shards:
             lists |= {name: listed or lists.get(name, False) for name, listed in columns.items()}
-        super().__init__(list(lists), local.values, local.columns, local.numbers, local.signatures, local.kinds)
+        super().__init__(
+            list(lists), local.values, local.columns, local.numbers, local.signatures, local.kinds, local.texts
+        )
         self._engine, self._lists = engine, list(lists.values())
 
     def prepare(self, request: Request) -> Prepared:
