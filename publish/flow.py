@@ -20,6 +20,7 @@ from silvergrace.indexing.embedding.items import given_vectors
 from silvergrace.indexing.strings import strings_of
 from silvergrace.indexing.value import check_value
 from silvergrace.layers.codec.strings import ValueTable
+from silvergrace.layers.items.log_record import LogRecord
 from silvergrace.live.times import VersionTimes
 from silvergrace.machine.cores import within_cpu_limit
 from silvergrace.machine.devices import choose_device
@@ -57,6 +58,7 @@ from silvergrace.publish.training.flow import train
 from silvergrace.publish.training.loop import RunOptions
 from silvergrace.publish.training.own_encoder import OwnEncoder, train_beside
 from silvergrace.publish.training.provenance import describe_log
+from silvergrace.publish.training.tally import tally_of
 from silvergrace.publish.training.trained import FormerItems, TrainedModel
 
 log = logging.getLogger("silvergrace")
@@ -238,7 +240,9 @@ def _train(
     if decodes := decodes and encoder is None:
         settings.retrieval.beam_widths(settings.sid.levels if catalog.sid is None else catalog.sid.shape[1])
     catalog = catalog if decodes else dataclasses.replace(catalog, sid=None)
-    history = clean_events(read_events(events, catalog, settings, settings.ranker.tasks))
+    history = read_events(events, catalog, settings, settings.ranker.tasks)
+    record = LogRecord(tally_of(history, catalog.ids)) if history.timed and not options.holdout else None
+    history = clean_events(history)
     attributes = None if users is None else read_users(users, settings)
     if attributes is not None and rule_values is not None:
         warn_of_case_between(rule_values, attributes)
@@ -246,6 +250,7 @@ def _train(
         trained = train(catalog, history, attributes, settings, options, checkpoint, decodes)
     else:
         trained = train_beside(encoder, catalog, history, attributes, settings, options)
+    trained = trained.with_layers(record=record)
     report, compression = {**trained.report, "log": describe_log(history, catalog.ids, options.holdout)}, None
     if settings.compression.compresses and decodes:
         with stage("compression", "Compressing the decoder"):
@@ -269,9 +274,10 @@ def _refresh(
     catalog = as_content(catalog if layers.decoder else dataclasses.replace(catalog, sid=None), layers.item_encoder)
     untimed, recount = report["log"]["latest"] is None, not len(layers.ranker.summary.totals)
     rows = read_events(events, catalog, settings, settings.ranker.tasks, untimed, strings_of(layers.item_encoder.ids))
-    given = new_events(rows, report["log"], settings.encoder.max_history, recount)
+    longest, trains = settings.encoder.max_history, options.epochs != 0
+    given = new_events(rows, catalog.ids, report["log"], layers.record, longest, recount=recount, trains=trains)
     if not given.marks().any():
-        log.warning("%s has no event later than those of the earlier model, whose weights and counts stay.", rows.name)
+        log.warning("%s has no event that is new to the earlier model, whose weights and counts stay.", rows.name)
         return None
     start = WarmStart(layers, report, former, earlier.version, _encoder_of(earlier.custom))
     attributes = None if users is None else read_users(users, settings)

@@ -1,7 +1,6 @@
 """Compression as a stage of publishing: choose the formats, recover, pack, and hold the result to its bound."""
 
 import copy
-import dataclasses
 import logging
 from typing import Any
 
@@ -95,7 +94,7 @@ def compress(trained: TrainedModel, config: Config, options: RunOptions) -> tupl
     before, after = best_items(served, data, asked, config.retrieval.items_per_sid)
     judged = check_recall_loss(before, after, validation, settings.max_recall_loss)
     report = {"bytes": sizes, **judged, "recovery": recovery, "layers": layers}
-    return dataclasses.replace(trained, layers=dataclasses.replace(trained.layers, decoder=packed)), report
+    return trained.with_layers(decoder=packed), report
 
 
 def _recovery_epochs(config: CompressionConfig) -> int:

@@ -160,7 +160,8 @@ def build_retriever(
         searchable=searchable,
         estimates=estimate_names(config)[1:] if layers else [],
     )
-    module = Retriever(codec, pipeline, layers.item_encoder if layers else None, texts, build_source(items, orders[0]))
+    item_encoder, record = (layers.item_encoder, layers.record) if layers else (None, None)
+    module = Retriever(codec, pipeline, item_encoder, texts, build_source(items, orders[0]), record)
     sizes |= {"codes": module.codes()} if generator else {}
     return BuiltModel(module.eval().requires_grad_(False), order, sizes, eligibility.report)
 

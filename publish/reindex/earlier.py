@@ -203,7 +203,9 @@ def trained_layers_of(module: Retriever) -> TrainedLayers | None:
     assert item_encoder is not None
     decoder = pipeline.generator.decoder.weights if pipeline.generator and module.codec.prompt is None else None
     trend = None if pipeline.boost is None else pipeline.boost.trend
-    return TrainedLayers(features, pipeline.encoder, decoder, pipeline.ranker, pipeline.tasks, item_encoder, trend)
+    return TrainedLayers(
+        features, pipeline.encoder, decoder, pipeline.ranker, pipeline.tasks, item_encoder, trend, module.record
+    )
 
 
 def find_former_items(earlier: EarlierModel, ids: pa.Array) -> FormerItems:

@@ -5,7 +5,6 @@ The content space and the codebooks stay as they were. Items and attribute value
 
 import dataclasses
 import logging
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +24,8 @@ from silvergrace.layers.generative.packed_decoder import PackedDecoder
 from silvergrace.layers.towers.item_encoder import ItemEncoder
 from silvergrace.publish.clustering.sids import describe_sids, encode_sids
 from silvergrace.publish.compression.unpacking import unpack
-from silvergrace.publish.reindex.new_events import NewEvents
+from silvergrace.publish.reindex.new_events import WHOLE, NewEvents
+from silvergrace.publish.reindex.records import log_after, record_after
 from silvergrace.publish.reindex.renumbering import load_towers, renumbered_summary, renumbered_tasks
 from silvergrace.publish.tables.columns import Users
 from silvergrace.publish.training import cleaning
@@ -36,11 +36,10 @@ from silvergrace.publish.training.features import Features, extend_features
 from silvergrace.publish.training.flow import check_same_inputs
 from silvergrace.publish.training.loop import RunOptions
 from silvergrace.publish.training.own_encoder import EncodedLog, OwnEncoder, Scale, fit_heads, with_vectors
-from silvergrace.publish.training.provenance import describe_log
 from silvergrace.publish.training.splits import split_log
 from silvergrace.publish.training.stages import Stages
 from silvergrace.publish.training.trained import FormerItems, TrainedLayers, TrainedModel
-from silvergrace.publish.training.trend import continue_trend, trend_layer
+from silvergrace.publish.training.trend import continue_trend, replay_trend, trend_layer
 from silvergrace.publish.training.two_tower import FixedVectors, TwoTowerModel
 
 log = logging.getLogger("silvergrace")
@@ -80,20 +79,24 @@ def refresh(
     (epochs, _, seed, device), earlier, count = options, start.layers, len(items.ids)
     check_same_inputs((config, epochs, seed, count, device.type, start.version), items, given.events, users)
     given = given._replace(events=cleaning.forget_oldest(given.events, count))
-    described = _log_after(start.training["log"], given, items)
+    described = log_after(start.training["log"], given, items)
     if start.encoder is not None:
         given = given._replace(events=with_vectors(given.events, count, start.former.ids))
-    events, new, random = given.events, given.marks(), np.random.default_rng(seed)
+    events, new, uncounted, random = given.to_learn(), given.marks(), given.uncounted(), np.random.default_rng(seed)
     numbering = _number(items, given, start)
     source = torch.nn.functional.pad(numbering.earlier[numbering.known], [1, 0])
     history = None
     if earlier.trend is not None:
-        history = continue_trend(earlier.trend, numbering.earlier, events, new, start.training["trend"])
+        history = continue_trend(earlier.trend, numbering.earlier, events, uncounted, start.training["trend"])
+        if earlier.record is not None and (new & ~uncounted).any():
+            history = replay_trend(history, earlier.record, numbering.earlier, events, new)
 
     if epochs == 0:
         config = dataclasses.replace(config, training=dataclasses.replace(config.training, validation_share=0))
-    split = split_log(events, config, count, False, history is not None, random, new)
-    counted = EarlierSummary(renumbered_summary(earlier.ranker.summary, source), given.after > -math.inf)
+    unseen = uncounted & (events.times > given.unseen_after)
+    split = split_log(events, config, count, False, history is not None, random, new, unseen)
+    summary = renumbered_summary(earlier.ranker.summary, source)
+    counted = EarlierSummary(summary, given.to_count() if summary.totals.any() else events, given.timed)
     stages = Stages(events, split, config, options, random, checkpoint, counted)
     if not len(stages.windows) and epochs != 0:
         raise InputError(
@@ -104,11 +107,11 @@ def refresh(
     features = extend_features(earlier.features, lists, users, events, training_users)
     if earlier.features.count and users is None and epochs != 0:
         log.warning("The model reads user attributes, and is refreshed without any. Give them with --users.")
-    if (untrained := start.training.get("only_counted", 0)) and epochs != 0:
+    untrained, found = start.training.get("only_counted", 0), int((new & ~uncounted).sum())
+    if epochs != 0 and given.timed and found < WHOLE * untrained:
         log.warning(
-            "%s events were only counted in the earlier model, and are old to this training too. To learn from them, "
-            "give --from the last model that was trained.",
-            f"{untrained:,}",
+            "%s lacks %s events that the earlier model only counted. To learn them, give all since it trained.",
+            *(events.name, f"{untrained - found:,}"),
         )
 
     report: dict[str, Any] = start.training | {
@@ -124,9 +127,10 @@ def refresh(
         "new_items": int((numbering.rows[:count] < 0).sum()),
         "log": described,
     }
-    stages.report = report
+    stages.report, record = report, record_after(earlier, given, source, trains=epochs != 0)
     if start.encoder is not None:
-        return _beside_own_encoder(items, users, start, stages, features, numbering, source)
+        trained = _beside_own_encoder(items, users, start, stages, features, numbering, source)
+        return trained.with_layers(record=record)
 
     encoder, codes = earlier.item_encoder, earlier.decoder.codes if earlier.decoder else []
     assert encoder.tower is not None
@@ -175,7 +179,7 @@ def refresh(
         encoder.content, encoder.codebooks, known_ids, model.tower, encoder.sid_codebooks, encoder.hierarchical
     )
     trend = history and trend_layer(history, numbering.known, report["new_items"], tasks.temperature)
-    layers = TrainedLayers(features.layer, model.encoder, decoder, ranker, tasks, item_encoder, trend)
+    layers = TrainedLayers(features.layer, model.encoder, decoder, ranker, tasks, item_encoder, trend, record)
     return TrainedModel.of(layers, data, report, numbering.ids, numbering.former)
 
 
@@ -225,15 +229,3 @@ def _number(items: Items, given: NewEvents, start: WarmStart) -> _Numbering:
     rows[known] = torch.arange(len(known))
     fixed = FixedVectors(torch.tensor(places).long(), start.former.vectors) if len(start.former.ids) else None
     return _Numbering(ids, earlier, known, rows, fixed, torch.from_numpy(former))
-
-
-def _log_after(earlier: dict[str, Any], given: NewEvents, items: Items) -> dict[str, Any]:
-    """The description of all that the model has learned from. Its digest is of the new events alone."""
-    described = describe_log(given.events.keep(given.marks()), items.ids, holdout=False)
-    if earlier["latest"] is None:
-        return described | {"events": max(earlier["events"], described["events"])}
-    times = {
-        "latest": max(earlier["latest"], described["latest"]),
-        "until": described.get("until", described["latest"]),
-    }
-    return described | times | {"events": earlier["events"] + described["events"]}

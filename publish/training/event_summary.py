@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from silvergrace.layers.ranking.event_summary import EventSummary
-from silvergrace.publish.tables.columns import Impressions
+from silvergrace.publish.tables.columns import Events, Impressions
 from silvergrace.publish.training.histories import Spans, enumerate_runs
 
 FOLLOWERS = 64  # kept for each item
@@ -29,6 +29,7 @@ class EarlierSummary(NamedTuple):
     """What a refresh counts on from, by today's entries."""
 
     summary: EventSummary
+    events: Events  # the log, with the weights and the impressions that are to be counted
     disjoint: bool  # whether the events to count are known to be others than its own. If not, each sum is the greater.
 
 

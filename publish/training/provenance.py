@@ -22,6 +22,12 @@ def horizon() -> float:
     return time.time() + ZONES
 
 
+def last_time(times: np.ndarray) -> float:
+    """The latest of the times. A few that have not come yet are mistakes, and do not count."""
+    past = times[times <= horizon()]
+    return float((past if len(past) > len(times) / 2 else times).max())
+
+
 def counted_until(log: Mapping[str, Any]) -> float | None:
     """The time up to which a model has had its events, by the description of its log, if that had times."""
     return log.get("until", log["latest"])
@@ -32,14 +38,12 @@ def describe_log(events: Events, item_ids: pa.Array, holdout: bool) -> dict[str,
     ends, users, item_ids = events.offsets[1:], events.users(), pa.concat_arrays([item_ids, events.former_ids])
     given = np.arange(len(users)) < (without_last(events, ends) if holdout else ends)[users]
     times = events.times[given]
-    pairs = _hashes(events.user_ids, users[given]) << 32 | _hashes(item_ids, events.items[given])
+    pairs = hash_ids(events.user_ids, users[given]) << 32 | hash_ids(item_ids, events.items[given])
     # A sum, so that neither the order of the rows nor that of the catalog matters.
-    digest = int(_mix(_mix(pairs) ^ times.view(np.uint64)).sum(dtype=np.uint64))
+    digest = int(mix(mix(pairs) ^ times.view(np.uint64)).sum(dtype=np.uint64))
     latest = float(times.max()) if events.timed and len(times) else None
     described = {"events": len(times), "digest": f"{digest:016x}", "latest": latest}
-    # A few times that have not come yet are mistakes, and must not make a refresh take its new events for old ones.
-    past = times[times <= horizon()]
-    return described | ({"until": float(past.max())} if latest and len(times) > len(past) > len(times) / 2 else {})
+    return described | ({"until": until} if latest and (until := last_time(times)) < latest else {})
 
 
 def as_trained(training: Mapping[str, Any], rows: Events, events: Events, known: np.ndarray) -> Events:
@@ -64,17 +68,19 @@ def held_out_users(
     if describe_log(read, item_ids, holdout=True)["digest"] == log["digest"]:
         return _scored_times(events, validation) >= _scored_times(read, validation)
 
-    comparable = events.timed and log["latest"] is not None and not validation
-    if comparable and (later := _scored_times(events, False) > log["latest"]).any():
-        return later
+    latest = counted_until(log) if events.timed and not validation else None
+    if latest is not None:
+        times = _scored_times(events, False)
+        if (later := (times > log["latest"]) | ((times > latest) & (times <= horizon()))).any():
+            return later
     if training["holdout"]:
         problem = f"{events.name} is not the log that {model} held events out of, so it may have been trained on these"
         advice = "Give the events that publish was given, to a model with the same items"
     else:
         problem = f"{model} was published without --holdout, so it was trained on the events that it would be scored on"
         advice = "Publish it with --holdout"
-    if comparable:
-        advice += f", or give a log that goes on after {moment(log['latest'])}"
+    if latest is not None:
+        advice += f", or give a log that goes on after {moment(latest)}"
     raise InputError(f"{problem}. {advice}.")
 
 
@@ -114,7 +120,7 @@ def _scored_times(events: Events, validation: bool) -> np.ndarray:
     return np.where(ends > events.offsets[:-1], events.times[ends - 1], -np.inf)
 
 
-def _hashes(ids: pa.Array, rows: np.ndarray) -> np.ndarray:
+def hash_ids(ids: pa.Array, rows: np.ndarray) -> np.ndarray:
     """A 32-bit hash of each row's id, as uint64. Only ids in use are hashed, as a catalog may dwarf its log."""
     used = np.flatnonzero(np.bincount(rows, minlength=len(ids)))
     hashes = np.zeros(len(ids), np.uint64)
@@ -122,7 +128,7 @@ def _hashes(ids: pa.Array, rows: np.ndarray) -> np.ndarray:
     return hashes[rows]
 
 
-def _mix(words: np.ndarray) -> np.ndarray:
+def mix(words: np.ndarray) -> np.ndarray:
     """Spreads each bit over the word, so that two changes do not cancel in a sum."""
     for _ in range(3):
         words = (words ^ (words >> 32)) * np.uint64(0x9E3779B97F4A7C15)

@@ -49,27 +49,31 @@ def split_log(
     by_time: bool,
     random: np.random.Generator,
     new: np.ndarray | None = None,
+    unseen: np.ndarray | None = None,
 ) -> Split:
     """Keeps back the log's latest span if `by_time` and enough users are in it, and else some users' last events.
 
-    With `new`, only the events that it marks are learned from or validate.
+    In a refresh, only the `new` events are learned from. Only the `unseen` ones validate, as no count holds them.
     """
     share, max_history, ends = config.training.validation_share, config.encoder.max_history, events.offsets[1:]
     if new is not None:
         events = replace(events, weights=new * (np.float32(1) if events.weights is None else events.weights))
     marked = np.ones(len(events.items), bool) if new is None else new
+    unseen = marked if unseen is None else unseen
+    share = share if unseen.any() else 0
     counted = histories_until(events, without_last(events, ends) if holdout else ends)
     if by_time and share and not holdout:
-        if split := _by_time(events, counted, marked, share / 2, max_history, catalog_size, random):
+        if split := _by_time(events, counted, marked, unseen, share / 2, max_history, catalog_size, random):
             return split
     first, validation = split_events(events, holdout, share, max_history, random, catalog_size)
-    return Split(first, validation[marked[validation.histories.ends()]], None, first, counted)
+    return Split(first, validation[unseen[validation.histories.ends()]], None, first, counted)
 
 
 def _by_time(
     events: Events,
     every: Spans,
     marked: np.ndarray,
+    unseen: np.ndarray,
     most: float,
     max_history: int,
     catalog_size: int,
@@ -81,7 +85,7 @@ def _by_time(
     start, catch_up = np.quantile(times, [1 - share, max(1 - max(CATCH_UP, 3 * share), 0)], method="higher")
     earlier = events.times < start
     weights = np.ones(len(users), np.float32) if events.weights is None else events.weights
-    asking = random.permutation(np.flatnonzero(~earlier[moments]))
+    asking = random.permutation(np.flatnonzero((unseen & ~earlier)[moments]))
     cuts, baskets = moments[asking], np.diff(moments, append=len(users))[asking]
     requests = requests_at(events, users[cuts], cuts, baskets, max_history, TARGETS_PER_BASKET)
     met = np.bincount(events.items[earlier], minlength=catalog_size)[:catalog_size].nonzero()[0]

@@ -123,11 +123,12 @@ class Stages:
         }
 
     def summary(self, entries: Tensor, histories: Spans) -> EventSummary:
-        """Counts the events. A refresh adds only the new ones, unless the earlier model kept no counts."""
-        if self.earlier is not None and not self.earlier.summary.totals.any():
-            histories = dataclasses.replace(histories, weights=self.events.weights)
-        rates = self.earlier is not None or self.impressions(self.split.first) is not None  # for all summaries or none
-        return summarize(histories, entries, self.impressions(histories) if rates else None, self.earlier)
+        """Counts the events. A refresh adds only those that the earlier model has not counted."""
+        if (earlier := self.earlier) is not None:
+            histories = dataclasses.replace(histories, weights=earlier.events.weights)
+            return summarize(histories, entries, training_impressions(earlier.events, histories, False), earlier)
+        rates = self.impressions(self.split.first) is not None  # for all summaries or none
+        return summarize(histories, entries, self.impressions(histories) if rates else None)
 
     def distillation(self, towers: FrozenTowers, ranker: Ranker, sids: Tensor) -> DistillationData:
         learned = ranker.eval().requires_grad_(False) if self.report["ranker"]["learned"] else None

@@ -1,6 +1,6 @@
 """The results of training."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from silvergrace.layers.codec.features import UserFeatures
 from silvergrace.layers.generative.decoder import Decoder
 from silvergrace.layers.generative.packed_decoder import PackedDecoder
+from silvergrace.layers.items.log_record import LogRecord
 from silvergrace.layers.ranking.boost import Trend
 from silvergrace.layers.ranking.ranker import Ranker
 from silvergrace.layers.ranking.tasks import TaskHeads
@@ -30,6 +31,7 @@ class TrainedLayers:
     tasks: TaskHeads
     item_encoder: ItemEncoder
     trend: Trend | None = None
+    record: LogRecord | None = None  # None without timestamps, or where events were held out
 
     def modules(self) -> list[nn.Module]:
         return [layer for layer in vars(self).values() if layer is not None]
@@ -69,3 +71,6 @@ class TrainedModel:
         vectors, entries, count = data.teacher.vectors, data.teacher.entries.long(), data.teacher.catalog_size
         kept = FormerItems(ids.take(former.numpy()), vectors[former], entries[former])
         return cls(layers, vectors[:count], data.sids[:count], entries[:count], report, data, kept)
+
+    def with_layers(self, **layers: Any) -> "TrainedModel":
+        return replace(self, layers=replace(self.layers, **layers))

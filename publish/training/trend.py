@@ -12,6 +12,7 @@ Items without events share the events that new items got in the log.
 import copy
 import logging
 import math
+import time
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from silvergrace.config import TrendConfig
+from silvergrace.layers.items.log_record import LogRecord
 from silvergrace.layers.ranking.boost import Trend
 from silvergrace.publish.tables.columns import Events
 
@@ -35,6 +37,7 @@ MOST_CELLS = 1 << 28  # periods times items
 HORIZON = 0.02  # the share of the log that a forecast must hold for, as a model serves until the next is published
 ORIGINS = 12  # forecasts, from the end of the log backwards
 SAMPLE = 30_000  # items that they are made for
+STRAYS = 0.1  # times that have not come yet, as a share of those that lie as near before them
 LEAST_GAIN = 0.05  # in the log-likelihood of an event, over counts that never fade, from which a log has a trend
 
 
@@ -114,16 +117,26 @@ def fit_trend(events: Events, given: np.ndarray, items: int, config: TrendConfig
 
 def continue_trend(earlier: Trend, entries: Tensor, events: Events, new: np.ndarray, report: Any) -> TrendHistory:
     """The trend once the `new` events are counted too. `entries` [items] are those that the items had in `earlier`."""
-    periods = _cut(events, new, len(entries))
+    periods = _cut(events, new, len(entries), earlier.end)
     first = np.where(entries.numpy() > 0, -1, periods.firsts())
     start = _changed(earlier, counts=earlier.counts[:, entries] * (entries > 0))
     return _history(start, periods, first, events.times, report)
 
 
+def replay_trend(
+    today: TrendHistory, record: LogRecord, entries: Tensor, events: Events, new: np.ndarray
+) -> TrendHistory:
+    """The history to train with where some `new` events were counted already, so that none is in its own trend."""
+    trained = _changed(today.layer, counts=record.trend_counts, end=record.trend_end)
+    past = continue_trend(trained, entries * (record.trend_counts[0, entries] >= 0), events, new, today.report)
+    past.table[-1] = today.table[-1]
+    return past._replace(layer=today.layer)
+
+
 def _history(start: Trend, periods: _Periods, first: np.ndarray, times: np.ndarray, report: Any) -> TrendHistory:
     """Counts through the periods. `start` has every item's counts before them, and `first` its first period."""
     table, idle = torch.empty(len(periods.starts), len(first), dtype=torch.float16), periods.starts[0] - start.end
-    earlier = start.counts.double().numpy() * np.exp2(-max(idle, 0) / np.array(start.half_lives))[:, None]
+    earlier = start.counts.double().numpy() * np.exp2(-idle / np.array(start.half_lives))[:, None]
     for period, counts in enumerate(zip(*map(periods.counts, start.half_lives, earlier))):
         logits, seen = start.weights @ np.log(np.stack(counts) + FLOOR), first < period
         logits -= np.logaddexp.reduce(logits[seen]) if seen.any() else logits.max()
@@ -160,12 +173,12 @@ def _changed(trend: Trend, **fields: Any) -> Trend:
     return changed
 
 
-def _cut(events: Events, given: np.ndarray, item_count: int) -> _Periods:
+def _cut(events: Events, given: np.ndarray, item_count: int, since: float = -math.inf) -> _Periods:
+    """The periods of the `given` events. Those before `since` came late, and are in the first."""
     times, weights = events.times[given], 1.0 if events.weights is None else events.weights[given]
     count = max(min(PERIODS, max(MOST_CELLS // item_count, LEAST_PERIODS), len(times) // PERIOD_EVENTS), 1)
-    ordered = np.sort(times)
-    # A few stray times may lie far ahead. They count as the latest, and do not make the rest look old.
-    end = ordered[max(len(times) - 1 - max(3, len(times) // 1000), 0)]
+    ordered = np.sort(times).clip(min=since) if len(times) else np.array([since])
+    end = _end_of(ordered)
     starts = np.unique(ordered[np.arange(count) * len(times) // count].clip(max=end))
     return _Periods(
         np.append(starts, end),
@@ -175,6 +188,16 @@ def _cut(events: Events, given: np.ndarray, item_count: int) -> _Periods:
         weights,
         item_count,
     )
+
+
+def _end_of(ordered: np.ndarray) -> float:
+    """The log's end. Stray times may lie far ahead. They count as the latest, and do not make the rest look old."""
+    count = len(ordered)
+    if 0 < (past := int(np.searchsorted(ordered, time.time()))) < count:
+        # Local times that were read as UTC lie ahead too, but as densely as the times before them.
+        before = past - np.searchsorted(ordered, 2 * ordered[past - 1] - ordered[(past + count) // 2])
+        count = past if count - past < STRAYS * before else count
+    return ordered[max(count - 1 - max(3, len(ordered) // 1000), 0)]
 
 
 class _Trials:

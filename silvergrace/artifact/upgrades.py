@@ -55,7 +55,7 @@ def _layers_from_1(root: Layer, manifest: Manifest) -> None:
         for layer in list(root.every(old)):
             layer.kind = new
     for retriever in root.every("Retriever"):
-        retriever.arguments["source"] = None
+        retriever.arguments |= {"source": None, "record": None}
     for pipeline in root.every("Pipeline"):
         pipeline.arguments |= {"boost": None, "prompt_column": -1, "searchable": True}
         for codec in root.every("Codec"):

@@ -12,6 +12,7 @@ from silvergrace.layers.codec.filter_rules import FilterColumn
 from silvergrace.layers.codec.requests import Codec, Encoded
 from silvergrace.layers.codec.strings import join_slices
 from silvergrace.layers.dataclass_layer import dataclass_layer
+from silvergrace.layers.items.log_record import LogRecord
 from silvergrace.layers.items.source import SourceTable
 from silvergrace.layers.items.texts import ItemTexts
 from silvergrace.layers.pipeline import Pipeline
@@ -47,6 +48,7 @@ class Retriever(nn.Module):
     item_encoder: ItemEncoder | None  # for indexing items that come later
     texts: ItemTexts | None = None  # for explaining
     source: SourceTable | None = None  # for merging edits
+    record: LogRecord | None = None  # for refreshing
 
     def codes(self) -> list[int]:
         """How many codes each level of the decoder has. A model without one has no level."""

@@ -1,1 +1,1 @@
-"""The layers that keep what the items table said. No request reads them."""
+"""The layers that keep what the tables said. No request reads them."""

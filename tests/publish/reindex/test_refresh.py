@@ -58,6 +58,12 @@ def counts(path):
     }
 
 
+def assert_same_counts(path, other):
+    found, expected = counts(path), counts(other)
+    assert {id: one[0] for id, one in found.items()} == {id: one[0] for id, one in expected.items()}
+    np.testing.assert_allclose([found[id] for id in expected], list(expected.values()), rtol=0.05, atol=1e-6)
+
+
 def test_counting_alone_brings_in_the_new_craze_and_changes_no_weight(yesterday, counted):
     assert all(set(ids) == {f"item-{OLD}", f"item-{OLD + 1}"} for ids in best(counted))
     before, after = (read(path)[1].pipeline for path in (yesterday, counted))
@@ -76,9 +82,25 @@ def test_no_event_is_counted_twice_however_the_log_is_given(publish, yesterday, 
         assert events == earlier.get(id, [0])[0] + pc.sum(pc.equal(AFTER["item_id"], id)).as_py()
     halfway = publish(TODAY, None, from_model=yesterday, events=LOG.slice(4000, 1200), epochs=0)
     for start, events in [(yesterday, AFTER), (halfway, LOG), (counted, LOG)]:
-        found = counts(publish(TODAY, None, from_model=start, events=events, epochs=0))
-        assert found.keys() == expected.keys()
-        np.testing.assert_allclose([found[id] for id in expected], list(expected.values()), rtol=0.05, atol=1e-6)
+        assert_same_counts(publish(TODAY, None, from_model=start, events=events, epochs=0), counted)
+
+
+def test_events_that_arrive_late_are_counted_too(publish, yesterday, counted):
+    delayed = (_times > NOON - 7200) & (np.arange(EVENTS) % 3 == 1)
+    without = publish(TODAY, None, from_model=yesterday, events=LOG.filter(~delayed), epochs=0)
+    assert_same_counts(publish(TODAY, None, from_model=without, events=AFTER, epochs=0), counted)
+
+
+@pytest.mark.slow
+def test_training_learns_the_events_that_were_only_counted_and_counts_none_again(publish, counted, caplog):
+    path = publish(TODAY, None, from_model=counted, events=LOG, users=PEOPLE, epochs=8)
+    assert [ids[0] for ids in best(path, user={"country": "NZ"})] == [f"item-{OLD + 1}"] * 3
+    assert [ids[0] for ids in best(path, user={"country": "FR"})] == [f"item-{OLD}"] * 3
+    assert_same_counts(path, counted)
+    assert read(path)[0]["training"]["events"] == len(AFTER)
+    assert "only counted" not in caplog.text
+    publish(TODAY, None, from_model=counted, events=AFTER.slice(1000), users=PEOPLE, epochs=1)
+    assert "lacks 1,000 events that the earlier model only counted" in caplog.text
 
 
 @pytest.mark.slow

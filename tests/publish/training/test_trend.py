@@ -1,3 +1,4 @@
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -51,6 +52,13 @@ def test_an_event_is_trained_on_with_the_counts_before_it():
         expected = found.report["weights"] @ np.log(np.array(counts) + trend.FLOOR)
         logits = found.table[found.periods[event], : len(expected)].float().numpy()
         np.testing.assert_allclose(logits - logits.mean(), expected - expected.mean(), atol=0.02)
+
+
+def test_many_times_that_have_not_come_yet_do_not_move_the_logs_end():
+    times = TIMES - TIMES[-1] + time.time()
+    end = times[-1]
+    times[3::200] += 100 * 86_400
+    assert fit(NEWS, times, ("20m", "4h")).layer.end == pytest.approx(end, abs=600)
 
 
 @pytest.mark.parametrize("stray", [0, BEGINS + 200 * 86_400, 4_070_908_800])
