@@ -148,8 +148,7 @@ def _with_other_sids(trained: TrainedModel, config: Config, options: RunOptions)
     data, epochs = data._replace(sids=sids.to(options.device)), options.capped(config.decoder.epochs)
     with options.seeded():
         decoder, _ = fit_decoder(data, codes, config, epochs, random, Checkpoint())
-    layers = dataclasses.replace(trained.layers, decoder=decoder.cpu().requires_grad_(False))
-    return dataclasses.replace(trained, layers=layers, sids=sids[:count])
+    return dataclasses.replace(trained.with_layers(decoder=decoder.cpu().requires_grad_(False)), sids=sids[:count])
 
 
 def _merged(*layers: Sections) -> Config:

@@ -41,8 +41,9 @@ def _bytes_by_layer(tensors: dict[str, Tensor]) -> dict[str, int]:
     return dict(sizes)
 
 
-def _complete(manifest: dict[str, Any], module: nn.Module, digests: Iterator[str]) -> dict[str, Any]:
-    tensors = module.state_dict()
+def _complete(
+    manifest: dict[str, Any], module: nn.Module, tensors: dict[str, Tensor], digests: Iterator[str]
+) -> dict[str, Any]:
     checksums = dict(zip(tensors, digests))
     # The version follows what decides the answers, and not dates or timings: the same publish gets the same one.
     shapes = [(str(tensor.dtype), list(tensor.shape)) for tensor in tensors.values()]
@@ -59,7 +60,6 @@ def _complete(manifest: dict[str, Any], module: nn.Module, digests: Iterator[str
         "silvergrace_version": release(),
         "torch_version": str(torch.__version__),
         "model_version": hashlib.sha256(content.encode()).hexdigest()[:12],
-        "sizes": {**manifest.get("sizes", {}), "bytes": _bytes_by_layer(tensors)},
         "checksums": checksums,
     }
 
@@ -96,14 +96,16 @@ def write(
     if os.path.exists(path) and not path.is_file():
         raise InputError(f"{path} is not a regular file. Give a file's name, such as model.pt.")
     tensors = module.eval().state_dict()
+    sizes = {**manifest.get("sizes", {}), "bytes": _bytes_by_layer(tensors)}
     with partial_file(path) as partial, ThreadPoolExecutor(THREADS) as pool:
         digests = pool.map(_checksum, tensors.values())  # which go on while torch scripts and saves
         with quiet_torchscript():
             scripted = torch.jit.script(module)
         with writing(path), quiet_torchscript():
-            _check_space(path, partial, sum(_bytes_by_layer(tensors).values()))
+            _check_space(path, partial, sum(sizes["bytes"].values()))
             scripted._c.save(os.fsencode(partial))  # torch.jit.save wants UTF-8
-            seal(partial, text := json.dumps(_complete(manifest, module, digests), indent=1))
+            text = json.dumps(_complete(manifest | {"sizes": sizes}, module, tensors, digests), indent=1)
+            seal(partial, text)
         synced = pool.submit(sync, partial)  # the disk works during the check
         verify(partial)
         with writing(path):

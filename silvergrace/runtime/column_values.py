@@ -62,11 +62,13 @@ class ColumnValues:
 
     def __init__(self, compiler: FilterCompiler, tables: FilterTables, bloom: BloomIndex, name: str) -> None:
         self._bloom = bloom
-        self._as_text = self._is_text = name in compiler.texts
+        self._is_text = name in compiler.texts
         self._column, index = read_columns(compiler)[name], compiler.names.index(name)
         self._keys = functools.partial(tables.keys, index)
-        if not self._as_text and not self._column.numbers:  # then only these two keys stand for something else
-            self._as_text = bool(tables.codes(name, ["true", "false"]).max() < 0)
+        # Without numbers, only these two keys stand for something else. A feed may still write numbers.
+        self._as_text = self._is_text or (
+            not self._column.numbers and bool(tables.codes(name, ["true", "false"]).max() < 0)
+        )
         first, end = [*compiler.columns[:, 0].tolist(), len(compiler.numbers)][index : index + 2]
         self._numbers = compiler.numbers[first:end].numpy()
         self._kinds = np.zeros(end - first, np.uint8)  # as 007 has a number too, and only its key tells it from 7
