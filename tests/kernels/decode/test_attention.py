@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from silvergrace.kernels.decode.beam_attention import beam_attention
-from silvergrace.kernels.decode.cross_attention import choose_tiles, cross_attention
+from silvergrace.kernels.decode.cross_attention import Tiles, choose_tiles, cross_attention
 from silvergrace.kernels.runtime import backend as kernels
 from tests.kernels.cards import CARDS
 
@@ -47,6 +47,12 @@ def test_cross_attention(backend, device, dtype, states, batch, beams, heads, he
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("states", [33, 48, 49, 65, 144, 145])
+def test_cross_attention_to_a_few_states_more_than_a_power_of_two(backend, device, dtype, states):
+    assert_attends(device, dtype, states, 5, 65, 2, 16)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("head", [128, 200, 512, 1030])
 @pytest.mark.parametrize("arch", [80, 86])
 def test_cross_attention_in_the_tiles_of_a_smaller_card(device, monkeypatch, dtype, head, arch):
@@ -64,6 +70,9 @@ def test_cross_attention_in_the_tiles_of_a_smaller_card(device, monkeypatch, dty
         (90, torch.float32, 32, 256, 31, (64, 32, 1)),
         (90, torch.float32, 256, 1024, 31, (64, 32, 1)),
         (90, torch.bfloat16, 128, 1, 16, (16, 16, 2)),
+        (90, torch.bfloat16, 64, 1024, 129, (64, 128, 2, 16)),
+        (90, torch.bfloat16, 64, 1024, 80, (64, 64, 2, 16)),
+        (90, torch.bfloat16, 64, 1024, 81, (64, 128, 2)),
         (90, torch.bfloat16, 128, 1024, 1025, (64, 128, 2)),
         (90, torch.bfloat16, 256, 1024, 1025, (64, 32, 2)),
         (90, torch.bfloat16, 512, 1024, 31, (64, 32, 2)),
@@ -76,7 +85,7 @@ def test_a_card_gets_the_fastest_tiles_that_fit(monkeypatch, arch, dtype, head, 
     pytest.importorskip("triton")
     monkeypatch.setattr(kernels, "card_of", lambda device: CARDS[arch])
     queries, memory = (torch.empty(size, dtype=dtype, device="meta") for size in [(beams, head), (1, states, 2 * head)])
-    assert choose_tiles(queries, memory, 1) == tiles
+    assert choose_tiles(queries, memory, 1) == (tiles and Tiles(*tiles))
 
 
 def assert_attends(device, dtype, states, batch, beams, heads, head):
