@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 Ids = Collection[str | int]
 Requests = Iterable[Mapping[str, Any]]
 
-_HALF = BATCH // 2
+_PARSED_AT_ONCE = 8
+_HALVED_VALUES = 6000  # in half a batch, which take the host about half a millisecond
 _AHEAD = 2  # batches that the device has been given while the host finishes an earlier one
 
 
@@ -71,7 +72,8 @@ class Model:
         responses: list[Response] = []
         pending: deque[Pending] = deque()
         prepared = self._prepare(requests, refused if errors == "return" else None)
-        for batch in _batches(prepared, operator.length_hint(requests)):
+        overlaps = self._engine.snapshot.executor.captures  # or the host runs each batch itself
+        for batch in _batches(prepared, operator.length_hint(requests) if overlaps else 0):
             pending.append(self._engine.submit(batch))
             if len(pending) > _AHEAD:
                 responses += pending.popleft().result()
@@ -134,7 +136,7 @@ def _parsed(requests: Requests) -> Iterator[Request | str]:
     A list's are parsed some at a time, as taking turns with the encoder would push both out of the processor's caches.
     A generator's are not, since it may change a request once it is asked for the next.
     """
-    step, given = _HALF if isinstance(requests, list | tuple) else 1, iter(requests)
+    step, given = _PARSED_AT_ONCE if isinstance(requests, list | tuple) else 1, iter(requests)
     while parsed := list(map(_parse, itertools.islice(given, step))):
         yield from parsed
 
@@ -147,16 +149,33 @@ def _parse(request: Mapping[str, Any]) -> Request | str:
 
 
 def _batches(requests: Iterator["Prepared"], left: int) -> Iterator[list["Prepared"]]:
-    """Cuts a call into batches. `left` is about how many requests it has, or 0 if that is not known.
-
-    The host has little to do while the last batch runs, so that is halved, unless a decoder makes small batches dear.
-    """
-    while batch := list(itertools.islice(requests, _HALF)):
-        is_last = _HALF + _HALF // 2 < left <= BATCH
-        if not is_last or any(one.encoded.decode for one in batch):
-            batch += itertools.islice(requests, BATCH - _HALF)
-        left -= len(batch)
+    """Cuts a call into batches. `left` is about how many requests it has, or 0 to halve none."""
+    while True:
+        half = 1 << (left - 1).bit_length() - 1 if 1 < left <= BATCH else 0
+        batch = list(itertools.islice(requests, half))
+        if not _is_worth_halving(batch, left):
+            batch += itertools.islice(requests, BATCH - half)
+        if not batch:
+            return
+        left = left - len(batch) if left > BATCH else 0
         yield batch
+
+
+def _is_worth_halving(first: list["Prepared"], left: int) -> bool:
+    """Whether the last batch, of `left` requests, should end after these `first`.
+
+    The host then works on each half while the device runs the other, which must repay the device for one more pass.
+    A decoder makes a pass dear, so it takes long lists or fields to do that.
+    """
+    if left > BATCH * 3 // 4 and not any(one.encoded.decode for one in first):
+        return bool(first)
+    return sum([_extra_values(one.request) for one in first]) >= _HALVED_VALUES
+
+
+def _extra_values(request: Request) -> int:
+    """How many ids and values the host handles for a request, beside its history and its results."""
+    lists = request.candidates, request.exclude_campaigns, request.exclude_advertisers
+    return sum(map(len, filter(None, lists))) + request.k * len(request.fields or ())
 
 
 def load(

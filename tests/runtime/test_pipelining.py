@@ -9,7 +9,10 @@ import torch
 import silvergrace
 from silvergrace import InputError
 from silvergrace.kernels.runtime.branches import Recorder, recording
+from silvergrace.layers.ann.ivf import InvertedLists
 from silvergrace.layers.codec.batch import Found, Stages
+from silvergrace.layers.eligibility.targeting import Targeting
+from silvergrace.layers.towers.encoder import UserEncoder
 from silvergrace.live.engine import LiveEngine
 from silvergrace.runtime import executor, graphs
 from silvergrace.runtime.running import Running
@@ -57,6 +60,21 @@ def test_a_replay_equals_the_same_kernels_uncaptured(world, world_file, open_eng
         assert_all_alike(*(engine.answer(prepared(engine, requests)) for engine in (replaying, launching)))
     assert replaying.snapshot.executor._replays
     assert not launching.snapshot.executor._replays
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("slow", [Targeting, InvertedLists, UserEncoder])
+def test_a_graph_waits_for_whichever_stream_is_late(world, world_file, monkeypatch, slow):
+    def late(*given, forward=slow.forward):
+        torch.cuda._sleep(10_000_000)
+        return forward(*given)
+
+    monkeypatch.setattr(slow, "forward", late)
+    replaying, launching = LiveEngine(world_file, "cuda"), LiveEngine(world_file, "cuda")
+    launching.snapshot.executor.captures = False
+    for seed in range(12):  # a graph that ran ahead would read what the last requests left
+        requests = world.requests(seed, 24)[0][seed % 3 :: 3]  # of one mode
+        assert_all_alike(*(engine.answer(prepared(engine, requests)) for engine in (replaying, launching)))
 
 
 def test_long_lists_have_graphs_of_their_own(path, open_engine):
@@ -131,20 +149,27 @@ def test_threads_capture_submit_and_wait_at_once(path, open_engine):
 
 
 @pytest.mark.parametrize(
-    ("count", "mode", "form", "expected"),
+    ("count", "more", "form", "expected"),
     [
-        (200, "ann", list, [64, 64, 64, "wait", 8, "wait", "wait", "wait"]),
-        (128, "ann", list, [64, 32, 32, "wait", "wait", "wait"]),
-        (40, "ann", list, [40, "wait"]),
-        (64, "ann", lambda requests: (one for one in requests), [64, "wait"]),
-        (50, "generative", list, [50, "wait"]),
+        (200, {}, list, [64, 64, 64, "wait", 8, "wait", "wait", "wait"]),
+        (128, {}, list, [64, 32, 32, "wait", "wait", "wait"]),
+        (40, {}, list, [40, "wait"]),
+        (64, {}, lambda requests: (one for one in requests), [64, "wait"]),
+        (50, {"mode": "generative"}, list, [50, "wait"]),
+        (16, {"mode": "hybrid", "candidates": names(1000)}, list, [8, 8, "wait", "wait"]),
+        (11, {"fields": ["n"], "k": 1000}, list, [8, 3, "wait", "wait"]),
+        (16, {"fields": ["n"], "candidates": names(100)}, list, [16, "wait"]),
+        (1, {"candidates": names(7000)}, list, [1, "wait"]),
     ],
 )
-def test_a_large_call_submits_batches_before_it_waits_for_an_earlier(path, monkeypatch, count, mode, form, expected):
+def test_a_large_call_submits_batches_before_it_waits_for_an_earlier(
+    path, open_engine, monkeypatch, count, more, form, expected
+):
+    model = silvergrace.Model(open_engine(path))
     steps, submit, wait = [], executor.Executor.submit, Running.wait
     monkeypatch.setattr(executor.Executor, "submit", lambda *given: steps.append(len(given[1])) or submit(*given))
     monkeypatch.setattr(Running, "wait", lambda *given: steps.append("wait") or wait(*given))
-    found = silvergrace.load(path, "cpu").retrieve(form([one | {"mode": mode} for one in asking_for(range(count))]))
+    found = model.retrieve(form([one | more for one in asking_for(range(count))]))
     assert steps == expected
     assert [response.ids for response in found] == [[f"item-{item}"] for item in range(count)]
 
