@@ -7,10 +7,8 @@ from silvergrace import limits
 from silvergrace.kernels.decode.beams import Beams
 from silvergrace.kernels.eligibility.admission import Admission
 from silvergrace.kernels.quant.int8 import Boosts
-from silvergrace.kernels.runtime.streams import to_main, to_side, wait_for
 from silvergrace.kernels.select.budgets import scale_counts
 from silvergrace.kernels.select.cap import over_cap
-from silvergrace.kernels.select.counting import Counted
 from silvergrace.kernels.select.fusion import fuse_ranks
 from silvergrace.kernels.select.merge import interleave, merge
 from silvergrace.kernels.select.results import of_results, pick_results
@@ -88,21 +86,15 @@ class Pipeline(nn.Module):
         return Found(found.rows, torch.cat([found.scores.unsqueeze(2), chances], 2), found.sources)
 
     def trace(self, batch: Batch, stages: Stages) -> Trace:
-        """Every stage's output. In a graph, eligibility runs beside the encoder, and the search beside the decoder."""
         constraints, only = constraints_of(batch), candidates_of(batch, stages.candidates)
-        facts, eligible = self._decide(batch, stages, constraints, only)
         user = self._encode(batch, self.vectors == 1 and not (stages.decode and self.prompt_column < 0))
-        budgets = self.budgets(batch, stages)
+        budgets, facts = self.budgets(batch, stages), self.targeting(constraints)
         items, query = self.cache.int8(), user.encoding.query
         boosts, steering = self.steering(batch, query)
         queries = self.cache.quantize(steering)
         searches: list[Top] = []
         searched: Top | None = None
         if stages.search:
-            if eligible is None:
-                wait_for(0)
-            else:
-                to_side(1)
             admission = self.eligibility.admission(facts, constraints, batch.exclude, only)
             main = self.lists(items, steering, queries, admission, budgets.searched, budgets.most, boosts)
             searches, searched = [main], main
@@ -110,13 +102,13 @@ class Pipeline(nn.Module):
                 others = self._search_further(batch, user, admission, budgets, boosts)
                 # `main` had the whole budget, so the count holds.
                 searches, searched = [main] + others, interleave(main, others, budgets.searched)
-            to_main()
         levels: list[Beams] = []
         decoded: Top | None = None
         prompt: Prompt | None = None
         planes: Tensor | None = None
         if self.generator is not None:
-            if eligible is not None:
+            if stages.decode:
+                eligible = self.generator.eligible(facts, constraints, batch.exclude, only)
                 given, steers = self._prompt(batch, user), boosts if self.steers_beam() else None
                 prompt, planes = given, None if steers is None else steers.planes
                 levels = self.generator.steps(given, eligible, constraints, budgets.decoded, planes, stages.beam)
@@ -127,7 +119,6 @@ class Pipeline(nn.Module):
                     if steers is not None:
                         trend = self.boost.trend_of(decoded.indices)
                         decoded = Top(torch.add(decoded.scores, trend, alpha=self.boost.beam_gain), decoded.indices)
-        wait_for(1)
         found = _candidates(decoded, searched, budgets.whole)
         scores, estimates = self._score(batch, stages, user, found)
         if decoded is not None and searched is not None and self.ranker is None:
@@ -182,20 +173,6 @@ class Pipeline(nn.Module):
         while beam < min([candidates, budget, limits.MAX_K]):
             beam *= 2
         return beam
-
-    def _decide(
-        self, batch: Batch, stages: Stages, constraints: Constraints, only: Candidates | None
-    ) -> tuple[Tensor, Counted | None]:
-        """The rules' facts, and the decoder's bitmap if it runs. Both are ready after `wait_for(0)`."""
-        if stages.decode or self.encoder is not None:  # or nothing would run beside them
-            to_side(0)
-        facts = self.targeting(constraints)
-        eligible: Counted | None = None
-        if self.generator is not None:
-            if stages.decode:
-                eligible = self.generator.eligible(facts, constraints, batch.exclude, only)
-        to_main()
-        return facts, eligible
 
     def _history(self, batch: Batch) -> Tensor:
         """The history's vectors [B, T, D]. Only this and the next read its items, which a shard holds elsewhere."""

@@ -1,5 +1,6 @@
 """Captures work as a CUDA graph, or as several with the host's decisions or work between them."""
 
+import functools
 import gc
 import threading
 from collections.abc import Callable, Iterator
@@ -10,7 +11,6 @@ import torch
 from torch import Tensor
 
 from silvergrace.kernels.runtime.branches import Recorder, reached, recording
-from silvergrace.kernels.runtime.streams import Streams, using
 
 T = TypeVar("T")
 
@@ -28,26 +28,21 @@ class _Pieces(Recorder):
     def __init__(self, pool: "torch.cuda._POOL_HANDLE | None") -> None:
         self._pool = pool
         self._pieces: list[_Piece] = []
-        self.streams = Streams(torch.cuda.current_device())
 
     def decide(self, values: Tensor, bounds: list[int]) -> None:
         self._pieces[-1] = self._pieces[-1]._replace(decision=(values, bounds))
 
     def cut(self, branch: int | None) -> None:
-        side = self.streams.side
         if self._pieces:
             self.end()
         self._pieces.append(_Piece(torch.cuda.CUDAGraph(), branch))
         self._pieces[-1].graph.capture_begin(self._pool, capture_error_mode="thread_local")
-        self.streams.switch(side)
 
     def interrupt(self, work: Callable[[], None]) -> None:
         self._pieces[-1] = self._pieces[-1]._replace(work=work)
         self.cut(None)
 
     def end(self) -> None:
-        self.streams.switch(None)
-        self.streams.wait_for()  # a graph ends on the stream on which it began
         self._pieces[-1].graph.capture_end()
 
     def replay(self) -> None:
@@ -70,7 +65,7 @@ def capture(work: Callable[[], T], pool: "torch.cuda._POOL_HANDLE | None", small
     with _capturing, _collector_paused():
         if not small:
             torch.cuda.empty_cache()  # as the pool cannot use what the run has freed. It waits for the device.
-        with using(pieces.streams), recording(pieces):
+        with torch.cuda.stream(_capture_stream(torch.cuda.current_device())), recording(pieces):
             pieces.cut(None)
             try:
                 result = work()
@@ -94,3 +89,9 @@ def _collector_paused() -> Iterator[None]:
     finally:
         if enabled:
             gc.enable()
+
+
+@functools.cache
+def _capture_stream(device: int) -> torch.cuda.Stream:
+    """A stream to capture on. Torch's default one lies on whichever device captured first."""
+    return torch.cuda.Stream(device)

@@ -9,10 +9,7 @@ import torch
 import silvergrace
 from silvergrace import InputError
 from silvergrace.kernels.runtime.branches import Recorder, recording
-from silvergrace.layers.ann.ivf import InvertedLists
 from silvergrace.layers.codec.batch import Found, Stages
-from silvergrace.layers.eligibility.targeting import Targeting
-from silvergrace.layers.towers.encoder import UserEncoder
 from silvergrace.live.engine import LiveEngine
 from silvergrace.runtime import executor, graphs
 from silvergrace.runtime.running import Running
@@ -60,21 +57,6 @@ def test_a_replay_equals_the_same_kernels_uncaptured(world, world_file, open_eng
         assert_all_alike(*(engine.answer(prepared(engine, requests)) for engine in (replaying, launching)))
     assert replaying.snapshot.executor._replays
     assert not launching.snapshot.executor._replays
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("slow", [Targeting, InvertedLists, UserEncoder])
-def test_a_graph_waits_for_whichever_stream_is_late(world, world_file, monkeypatch, slow):
-    def late(*given, forward=slow.forward):
-        torch.cuda._sleep(10_000_000)
-        return forward(*given)
-
-    monkeypatch.setattr(slow, "forward", late)
-    replaying, launching = LiveEngine(world_file, "cuda"), LiveEngine(world_file, "cuda")
-    launching.snapshot.executor.captures = False
-    for seed in range(12):  # a graph that ran ahead would read what the last requests left
-        requests = world.requests(seed, 24)[0][seed % 3 :: 3]  # of one mode
-        assert_all_alike(*(engine.answer(prepared(engine, requests)) for engine in (replaying, launching)))
 
 
 def test_long_lists_have_graphs_of_their_own(path, open_engine):

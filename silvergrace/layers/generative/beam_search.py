@@ -9,7 +9,6 @@ from silvergrace.kernels.decode.beams import Beams, Matchers, root_beams
 from silvergrace.kernels.decode.subtree import count_under, score_children
 from silvergrace.kernels.quant.int8 import Boosts
 from silvergrace.kernels.runtime.branches import always, decide, only_if
-from silvergrace.kernels.runtime.streams import wait_for
 from silvergrace.kernels.select.counting import Counted
 from silvergrace.kernels.select.top_k import top_k
 from silvergrace.layers.generative.decoder_interface import Prompt, StepDecoder
@@ -59,7 +58,6 @@ class BeamSearch:
         for level, width in enumerate(self.widths):
             limit = self.tree_items[level]
             if verifies and limit > 0:
-                wait_for(0)
                 through = count_under(beams.nodes, self.trie.nodes(), bitmap)
                 counts = through[:, -1:].masked_fill(done, -1)
                 bounds = [-1, (limit + 3) // 4, limit, self.trie.rows.size(0)]  # a small pass, a large one, or a step
@@ -77,7 +75,6 @@ class BeamSearch:
                 done = counts <= limit
             logits, state = self.decoder.step(state, beams.parents, beams.codes)
             kept = width if least == 0 else max(width, min(least, logits.size(1) * logits.size(2)))
-            wait_for(0)  # the bitmap may come from a side stream
             beams = self.trie.step(logits, beams, bitmap, matchers, level, kept, planes)
             levels.append(beams)
         if verifies:
