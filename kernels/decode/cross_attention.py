@@ -45,7 +45,8 @@ def choose_tiles(queries: Tensor, memory: Tensor, heads: int) -> Tiles | None:
     block, exact = power_of_two(queries.size(1) // heads, 16), queries.dtype == torch.float32
     held = min(power_of_two(states, 16), 32 if exact or block > 128 else 128)
     rows = 16 if queries.size(0) // batch <= 16 else 64
-    choices = [Tiles(rows, held, 1 if exact else 2), Tiles(rows, held, 1), Tiles(16, 16, 1)]
+    stages = 1 if exact else 3 if block <= 64 else 2  # a wide head's third stage would leave room for one program
+    choices = [Tiles(rows, held, stages), Tiles(rows, held, 1), Tiles(16, 16, 1)]
     # A history has one state more than its items, which tend to be a power of two.
     if 2 * _TAIL <= (most := power_of_two(states) // 2) <= held and states <= most + _TAIL:
         choices.insert(0, choices[0]._replace(held=most, tail=_TAIL))
@@ -65,8 +66,8 @@ def _column_bytes(tiles: Tiles, exact: bool, more: bool) -> int:
         return 16 * held + max(8 * tiles.rows, 192)
     if exact:
         return 16 * held + 4 * max(tiles.rows, 32 * more)
-    queries = 2 if tiles.stages == 1 else 3 if tiles.rows == 16 else 5
-    return 4 * held + queries * tiles.rows + 128 * more
+    queries = 2 if tiles.stages == 1 else 2 * tiles.stages + (-1 if tiles.rows == 16 else 1)
+    return 4 * held + queries * tiles.rows + 128 * max(tiles.stages - 1, 1) * more
 
 
 def _cross_attention_triton(

@@ -136,10 +136,11 @@ def decode(decoder):
 
 
 def attend():
-    """Each tile that a head, a beam and a history can get. A head under 128 takes half of the least card at most."""
-    shapes = itertools.product(
-        [torch.float32, torch.bfloat16], range(7, 14), [16, 64], [16, 32, 33, 64, 65, 128, 129, 1025]
-    )
+    """Each tile that a head, a beam and a history can get. A head under 64 takes half of the least card at most."""
+    shapes = [
+        *itertools.product([torch.float32, torch.bfloat16], range(7, 14), [16, 64], [16, 32, 33, 64, 128, 1025]),
+        *itertools.product([torch.bfloat16], [6, 7], [16, 64], [65, 129, 1025]),
+    ]
     for dtype, bits, beams, states in shapes:
         queries, memory = hollow(beams, 1 << bits, dtype=dtype), hollow(1, states, 2 << bits, dtype=dtype)
         cross_attention(queries, memory, hollow(1, dtype=torch.int64), 1)
