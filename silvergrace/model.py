@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 Ids = Collection[str | int]
 Requests = Iterable[Mapping[str, Any]]
 
-_PARSED_AT_ONCE = 8
 _HALVED_VALUES = 6000  # in half a batch, which take the host about half a millisecond
 _AHEAD = 2  # batches that the device has been given while the host finishes an earlier one
 
@@ -133,10 +132,11 @@ class Model:
 def _parsed(requests: Requests) -> Iterator[Request | str]:
     """Each request, or what is wrong with it.
 
-    A list's are parsed some at a time, as taking turns with the encoder would push both out of the processor's caches.
+    A list's are parsed half a batch at a time, as taking turns with the encoder would push both out of the caches.
     A generator's are not, since it may change a request once it is asked for the next.
     """
-    step, given = _PARSED_AT_ONCE if isinstance(requests, list | tuple) else 1, iter(requests)
+    step = min(len(requests) + 1, BATCH) // 2 if isinstance(requests, list | tuple) else 1
+    given = iter(requests)
     while parsed := list(map(_parse, itertools.islice(given, step))):
         yield from parsed
 
@@ -150,14 +150,15 @@ def _parse(request: Mapping[str, Any]) -> Request | str:
 
 def _batches(requests: Iterator["Prepared"], left: int) -> Iterator[list["Prepared"]]:
     """Cuts a call into batches. `left` is about how many requests it has, or 0 to halve none."""
-    while True:
-        half = 1 << (left - 1).bit_length() - 1 if 1 < left <= BATCH else 0
-        batch = list(itertools.islice(requests, half))
-        if not _is_worth_halving(batch, left):
-            batch += itertools.islice(requests, BATCH - half)
-        if not batch:
-            return
-        left = left - len(batch) if left > BATCH else 0
+    while left > BATCH and (batch := list(itertools.islice(requests, BATCH))):
+        left -= BATCH
+        yield batch
+    first = list(itertools.islice(requests, 1 << (left - 1).bit_length() - 1)) if left > 1 else []
+    if first and _is_worth_halving(first, left):
+        yield first
+    else:
+        requests = itertools.chain(first, requests)
+    while batch := list(itertools.islice(requests, BATCH)):
         yield batch
 
 
@@ -168,7 +169,7 @@ def _is_worth_halving(first: list["Prepared"], left: int) -> bool:
     A decoder makes a pass dear, so it takes long lists or fields to do that.
     """
     if left > BATCH * 3 // 4 and not any(one.encoded.decode for one in first):
-        return bool(first)
+        return True
     return sum([_extra_values(one.request) for one in first]) >= _HALVED_VALUES
 
 
