@@ -6,6 +6,7 @@ import math
 import re
 import time
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from decimal import Decimal
 from http import HTTPStatus
@@ -51,15 +52,17 @@ class Handler:
         # Python cuts ids from their bytes many times faster than the file's `codec.ids.read`.
         self.id_bytes, self.id_offsets = bytearray(len(ids.packed)), ids.offsets
         torch.frombuffer(self.id_bytes, dtype=torch.uint8).copy_(ids.packed)
+        self.threads = ThreadPoolExecutor(4)  # to encode, as the file's code runs without Python's lock
 
     def handle(self, batch: list[dict[str, Any]], context: Any) -> list[str]:
         """A bad request fails alone."""
         responses, groups = {}, defaultdict(dict)
+        bodies = [parts.get("body", parts.get("data")) if len(parts) == 1 else None for parts in batch]
         # Profiling and fusing would stall the first requests of each new shape.
         with torch.no_grad(), torch.jit.optimized_execution(False):
-            for index, parts in enumerate(batch):
+            for index, encoding in enumerate([self.threads.submit(self.encode, body) for body in bodies]):
                 try:
-                    request, fields = self.encode(parts.get("body", parts.get("data")) if len(parts) == 1 else None)
+                    request, fields = encoding.result()
                 except (ValueError, RecursionError) as error:
                     responses[index] = {"code": 400, "type": "BadRequestException", "message": str(error)}
                 else:  # a pass costs what its dearest request does, so only like ones share it
@@ -78,6 +81,7 @@ class Handler:
                 context.set_response_status(response["code"], HTTPStatus(response["code"]).phrase, index)
         return [json.dumps(responses[index]) for index in range(len(batch))]  # TorchServe would indent it, slowly
 
+    @torch.jit.optimized_execution(False)  # which is set for each thread
     def encode(self, body: Any) -> tuple[Any, list[str] | None]:
         """The encoded request, and its fields. Raises ValueError for everything that can be wrong with a request."""
         given = json.loads(body, object_pairs_hook=distinct) if isinstance(body, bytes | bytearray | str) else body
