@@ -35,6 +35,8 @@ _READY, _INFER, _CONFIG, _STATS = (
 )
 _PROBES = {"/ping", "/v2/health/live", "/v2/health/ready", *_READY}
 _PREDICTIONS = ("/predictions/{name}", "/predictions/{name}/{version}")
+# Before the collector runs. Calls under way reach Python's 700, and their survivors bring on full collections.
+_YOUNG_OBJECTS = 10_000
 
 
 class InferenceRoutes:
@@ -174,6 +176,7 @@ async def run(control: socket.socket, listener: int, exposures_address: str, exp
     server = None
     answers.warm_up()
     gc.freeze()
+    gc.set_threshold(_YOUNG_OBJECTS)
     while (received := await inbox.get()) is not None:
         caller, routes = received
         await router.apply(routes)

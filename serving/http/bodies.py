@@ -35,7 +35,8 @@ async def read_bytes(
             chunk = content.read_nowait() or await asyncio.wait_for(content.readany(), limits.PATIENCE_SECONDS)
         except TimeoutError:
             raise HttpError(408, "The body stopped arriving.") from None
-        except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
+        except (web.RequestPayloadError, HttpProcessingError, ConnectionError) as error:
+            error.__traceback__ = None  # `content` keeps the error, so the chunks would wait for the garbage collector
             raise HttpError(400, "The body is cut short, or does not fit its Content-Encoding.") from None
         check_size(size := size + len(chunk), most)
         arrived(len(chunk))

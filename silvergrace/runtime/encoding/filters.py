@@ -37,7 +37,8 @@ class FilterTables(FilterRules, Part):
         self._columns = [FilterColumn(*fields) for fields in layer.columns.tolist()]
         self._numbers = layer.numbers.cpu().numpy()
         self._signatures = layer.signatures.cpu().numpy()
-        self._tests = Cache[tuple[object, ...], Fragment](CACHED_TESTS)
+        # Fragments as plain tuples, which the garbage collector soon stops visiting.
+        self._tests = Cache[tuple[object, ...], tuple[int, ...]](CACHED_TESTS)
 
     def codes(self, name: str, keys: list[str]) -> np.ndarray:
         """Each key's code in the cells that filters read (int32), or -1."""
@@ -62,11 +63,13 @@ class FilterTables(FilterRules, Part):
         kind, name, negated, values, low, high, circle, _ = test
         if len(values) > _MOST_CACHED_VALUES or circle:
             return self._test(test)
-        if (found := self._tests.get(key := (kind, name, negated, low, high, *values))) is None:
-            found = self._test(test)
-            if sum(map(len, values)) <= _LONGEST_CACHED_TEST:
-                self._tests.keep(key, found)
-        return Fragment(found.code.copy(), found.depth, found.verdict)  # as `assemble` consumes it
+        if (kept := self._tests.get(key := (kind, name, negated, low, high, *values))) is not None:
+            depth, verdict, *code = kept
+            return Fragment(code, depth, bool(verdict))
+        found = self._test(test)
+        if sum(map(len, values)) <= _LONGEST_CACHED_TEST:
+            self._tests.keep(key, (found.depth, found.verdict, *found.code))
+        return found
 
     def _read_column(self, index: int) -> FilterColumn:
         return self._columns[index]

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import socket
 import time
 from collections import Counter
 
@@ -55,6 +56,18 @@ def test_three_times_its_capacity_is_shed_with_flat_memory_and_it_recovers(host)
     assert host.metric("shed_total") - shed >= statuses[503]
     assert max(sizes[3:]) - max(sizes[:3]) < 16 * 2**20
     assert (host.metric("queue_depth"), host.predict().status, host.children()) == (0, 200, children)
+
+
+def test_bodies_that_are_cut_short_leave_no_memory_behind(host):
+    front_ends, (name, port) = host.children("front_end"), host.addresses["inference"].split(":")
+    start = f"POST /predictions/ads HTTP/1.1\r\nHost: {name}\r\nContent-Length: {2**22}\r\n\r\n".encode()
+    before = sum(one.memory_info().rss for one in front_ends)
+    for _ in range(100):
+        with socket.create_connection((name, int(port))) as connection:
+            connection.sendall(start + b" " * 2**21)
+            connection.shutdown(socket.SHUT_WR)
+            connection.recv(1)  # until the host has read it all
+    assert sum(one.memory_info().rss for one in front_ends) - before < 64 * 2**20
 
 
 def test_a_stalled_worker_fills_the_queue_and_then_drops_what_is_stale(host):
