@@ -140,6 +140,7 @@ def attend():
     shapes = [
         *itertools.product([torch.float32, torch.bfloat16], range(7, 14), [16, 64], [16, 32, 33, 64, 128, 1025]),
         *itertools.product([torch.bfloat16], [6, 7], [16, 64], [65, 129, 1025]),
+        *itertools.product([torch.float32], [6], [16, 64], [33, 1025]),
     ]
     for dtype, bits, beams, states in shapes:
         queries, memory = hollow(beams, 1 << bits, dtype=dtype), hollow(1, states, 2 << bits, dtype=dtype)
