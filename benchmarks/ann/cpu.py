@@ -1,6 +1,8 @@
 """The filtered search on a CPU, beside Faiss's IVF-SQ8 over the same lists, with as many probes and threads."""
 
 import random
+import statistics
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -23,6 +25,7 @@ SMALL = Scale(items=20_000, lists=64, probes=4, k=100, batches=2, turns=2)
 BATCH = 16
 RECALL_GAP = 0.005  # the two round their vectors differently
 CPU = torch.device("cpu")
+_SETTLING_S = 3.0
 
 Search = Callable[[int], np.ndarray]  # from the number of a batch to each query's rows
 
@@ -53,8 +56,12 @@ def time_on_cpu(small: bool) -> dict[str, float]:
     require(our_recall >= their_recall - RECALL_GAP, f"its recall is within {RECALL_GAP} of Faiss's, or better")
 
     def times(threads: int) -> tuple[float, float]:
+        seconds = 0 if small else _SETTLING_S
         with _threads(threads):
-            return ours.device_ms(requests, BATCH), median_ms(lambda turn: theirs(turn % scale.batches), scale.turns)
+            return (
+                _settled_ms(lambda: ours.device_ms(requests, BATCH), seconds),
+                _settled_ms(lambda: median_ms(lambda turn: theirs(turn % scale.batches), scale.turns), seconds),
+            )
 
     threads = torch.get_num_threads()
     (our_ms, their_ms), (our_one_ms, their_one_ms) = times(threads), times(1)
@@ -70,6 +77,18 @@ def time_on_cpu(small: bool) -> dict[str, float]:
         "cpu_one_thread_ms": our_one_ms,
         "cpu_faiss_one_thread_ms": their_one_ms,
     }
+
+
+def _settled_ms(median: Callable[[], float], seconds: float) -> float:
+    """The middle of the medians that are taken in `seconds`.
+
+    Torch and Faiss each have a pool of threads that spin. While one takes over the cores from the other, its calls
+    last up to ten times as long, and a single median may hold nothing else.
+    """
+    end, medians = time.perf_counter() + seconds, [median()]
+    while time.perf_counter() < end:
+        medians.append(median())
+    return statistics.median(medians)
 
 
 def _faiss(catalog: Catalog, scale: Scale, queries: Sequence[Tensor], masks: list[Tensor]) -> Search:
