@@ -1,25 +1,28 @@
 """The `requests` suite: what an ad server's fields add to `hybrid_b16_ms`, on the `system` suite's catalog.
 
-Its ads also have a campaign and a bid. Each row that ends in `_x` is a time over that of the plain requests.
+Its ads also have a campaign and a bid. Each turn times every kind of request with the same users, so that the
+machine's drift falls on all alike. A row that ends in `_x` is the median ratio to the plain requests of the same turn.
 For `circles` the same ads are published again, a tenth of them with a circle of their own, and users have a location.
 """
 
+import operator
 import random
 import shutil
 import statistics
 import tempfile
-from collections.abc import Iterator
+import time
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import torch
 
-from benchmarks.report import Rows, gathered, require
+from benchmarks.report import Rows, require
 from benchmarks.system.catalog import FULL, SMALL, Catalog, Size, generate_catalog, publish_seed, write_parquet
 from benchmarks.system.checks import eligible_ads
 from benchmarks.system.serving import host_ms
-from benchmarks.timing import WARM_UP, median_ms
+from benchmarks.timing import WARM_UP
 from benchmarks.workloads.ads import Request, generate_requests
 from benchmarks.workloads.circles import generate_circles, generate_places
 from silvergrace import Model
@@ -36,10 +39,10 @@ Batches = list[list[Request]]
 
 def run(small: bool, device: torch.device) -> Rows:
     with tempfile.TemporaryDirectory(prefix="silvergrace-") as folder:
-        return gathered(_measure(SMALL if small else FULL, Path(folder), device))
+        return _measure(SMALL if small else FULL, Path(folder), device)
 
 
-def _measure(size: Size, folder: Path, device: torch.device) -> Iterator[Rows]:
+def _measure(size: Size, folder: Path, device: torch.device) -> Rows:
     publish_seed(size, folder / "seed.pt", device)
     torch.manual_seed(0)
     catalog, rng = generate_catalog(size.ads, device), np.random.default_rng(0)
@@ -51,21 +54,15 @@ def _measure(size: Size, folder: Path, device: torch.device) -> Iterator[Rows]:
     kinds = workloads(requests, eligible, size)
     for kind, batches in kinds.items():
         _check(Model(engine), catalog, kind, batches[0], eligible)
-    plain = time_batches(engine, "plain", kinds.pop("plain"))
-    yield plain
-    for kind, batches in kinds.items():
-        rows = time_batches(engine, kind, batches)
-        yield rows | {f"{kind}_x": rows[f"{kind}_b16_ms"] / plain["plain_b16_ms"]}
+    timed = {kind: (engine, batches) for kind, batches in kinds.items()}
 
-    del engine
     circles, places = generate_circles(rng, size.ads), generate_places(rng, len(requests)).tolist()
     engine = _published(catalog, size, folder, device, circles.tests(size.ads))
     requests = [one | {"user": one["user"] | {"location": place}} for one, place in zip(requests, places)]
-    eligible = [np.setdiff1d(ads, circles.beyond(place, _BORDER_KM)) for ads, place in zip(eligible, places)]
+    eligible = [ads[~np.isin(ads, circles.beyond(place, _BORDER_KM))] for ads, place in zip(eligible, places)]
     batches = workloads(requests, eligible, size)["plain"]
     _check(Model(engine), catalog, "located", batches[0], eligible)
-    rows = time_batches(engine, "circles", batches)
-    yield rows | {"circles_x": rows["circles_b16_ms"] / plain["plain_b16_ms"]}
+    return _time_by_turns(timed | {"circles": (engine, batches)})
 
 
 def _published(
@@ -92,15 +89,28 @@ def workloads(requests: list[Request], eligible: list[np.ndarray], size: Size) -
         "fields": lambda at: {"fields": FIELDS},
     }
     turns = [range(first, first + size.batch) for first in range(0, len(requests), size.batch)]
-    turns = [turns[turn % len(turns)] for turn in range(WARM_UP + size.turns)]
+    turns = [turns[turn % len(turns)] for turn in range(WARM_UP + _USER_BATCHES * size.turns)]
     return {kind: [[requests[at] | more(at) for at in turn] for turn in turns] for kind, more in kinds.items()}
 
 
-def time_batches(engine: LiveEngine, kind: str, batches: Batches) -> Rows:
-    """The whole call, and the host's own work."""
-    model = Model(engine)
-    whole = median_ms(lambda turn: [one.ids for one in model.retrieve(batches[turn])], len(batches) - WARM_UP)
-    return {f"{kind}_b16_ms": whole, f"{kind}_b16_host_ms": statistics.median(host_ms(engine, one) for one in batches)}
+def _time_by_turns(kinds: dict[str, tuple[LiveEngine, Batches]]) -> Rows:
+    """The whole call, and the host's own work. Each turn takes the kinds in another order."""
+    times: dict[str, list[float]] = defaultdict(list)
+    draw = random.Random(0)
+    for row, clock in {"b16_ms": _whole_ms, "b16_host_ms": host_ms}.items():
+        for turn in range(len(kinds["plain"][1])):
+            for kind in draw.sample(list(kinds), len(kinds)):
+                engine, batches = kinds[kind]
+                times[f"{kind}_{row}"].append(clock(engine, batches[turn]))
+    for kind in kinds.keys() - {"plain"}:
+        times[f"{kind}_x"] = list(map(operator.truediv, times[f"{kind}_b16_ms"], times["plain_b16_ms"]))
+    return {name: statistics.median(times[name][WARM_UP:]) for name in sorted(times)}
+
+
+def _whole_ms(engine: LiveEngine, batch: list[Request]) -> float:
+    start = time.perf_counter()
+    _ = [one.ids for one in Model(engine).retrieve(batch)]
+    return 1000 * (time.perf_counter() - start)
 
 
 def _check(model: Model, catalog: Catalog, kind: str, batch: list[Request], eligible: list[np.ndarray]) -> None:
