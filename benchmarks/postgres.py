@@ -16,7 +16,7 @@ from typing import Any, Self
 import psycopg
 
 
-def _programs() -> Path:
+def programs() -> Path:
     """The folder of the server's programs, which Debian keeps out of the PATH."""
     found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
     if not found:
@@ -29,7 +29,7 @@ class Postgres:
 
     def __init__(self, durable: bool = True) -> None:
         self.password, self._durable, self._numbers = secrets.token_hex(8), durable, itertools.count()
-        self._programs, self._user = _programs(), dict[str, Any]()
+        self._programs, self._user = programs(), dict[str, Any]()
         if os.geteuid() == 0:  # as which it refuses to run
             nobody = pwd.getpwnam("nobody")
             self._user = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}

@@ -11,8 +11,8 @@ import pyarrow as pa
 from tests.checkpoints import sid_names, tiny_model, tiny_tokenizer
 from tests.custom_modules import Plain
 
-RELEASED_FORMATS = [1]  # a release adds its own, once `make` has recorded the files
-RELEASED_SCHEMAS = [1]  # of the state, likewise
+RELEASED_FORMATS = [1, 2]  # a release adds its own, once `make` has recorded the files
+RELEASED_SCHEMAS = [1, 2]  # of the state, likewise
 NOON, AS_OF = 1772366400, "2026-01-01T00:00:00Z"
 CONFIG = {
     "content": {"width": 8},
@@ -30,6 +30,25 @@ REQUESTS = [
     {"history": ["sku-2"], "user": {"age": ["21"]}, "filter": "price < 20 AND brand != 'b1'", "exclude": ["sku-0"]},
     {"history": ["sku-3"], "user": {"country": ["US"]}, "vector": [float(i % 5 - 2) for i in range(8)]},
     {"history": [], "user": {}, "filter": "price < 0"},
+]
+PARIS, LYON = [48.8566, 2.3522], [45.764, 4.8357]
+AUCTION_RULES = [
+    "",
+    "DISTANCE(location, 48.86, 2.35) <= 5",
+    "DISTANCE(location, 0, 179.99) < 10 OR DISTANCE(location, 45.76, 4.84) > 100",
+    "app_version >= '4.10'",
+    "city = 'Straße' AND app_version != '5'",
+]
+AUCTION_REQUESTS = [
+    {"k": 100} | request
+    for request in [
+        {"user": {"location": PARIS, "app_version": "4.9", "city": "STRASSE"}},
+        {"user": {"location": LYON, "app_version": "4.10.0"}, "filter": "category = 'SHOES' OR tags = 'golf'"},
+        {"user": {"location": [0, -179.99]}, "filter": "DISTANCE(shop, 45.7, 4.8) <= 20", "time": NOON + 60},
+        {"user": {"location": PARIS}, "exclude_campaigns": ["0", "3"], "exclude_advertisers": ["acme"]},
+        {"candidates": ["sku-0", "sku-1", "sku-15", "unknown"], "filter": "code = '007'"},
+        {"fields": ["price", "campaign_id", "category", "code", "tags", "shop", "title", "targeting", "end"]},
+    ]
 ]
 UPSERT = {"item_id": "new", "title": "topic1 kind2", "embedding": [1.0, -1.0, 0.5, 0.0] * 2, "price": 1.25}
 OWN_SID = "<a_3><b_3><c_3>"  # which an upsert brings to a model with a user's decoder
@@ -76,6 +95,27 @@ def offset_items():
     rng = np.random.default_rng(0)
     vectors = rng.normal(size=(len(items()), 8)) * rng.lognormal(size=(len(items()), 1))
     return items().append_column("embedding", [(vectors + np.eye(8)[0] * 300).round(2).tolist()])
+
+
+def auction():
+    """A model with circles, declared types, lists, points, campaigns and advertisers."""
+    rows = [
+        row
+        | {
+            "targeting": AUCTION_RULES[i % 5],
+            "end": "2026-03-01T12:00:30Z" if i % 4 == 0 else None,
+            "campaign_id": i % 7 or None,
+            "advertiser_id": ["acme", "zenith"][i % 2],
+            "category": ["Shoes", "shoes", "Hats", None][i % 4],
+            "code": ["007", "7"][i % 2],
+            "tags": [["golf", "art"], [], ["art"], None][i // 2 % 4],
+            "shop": [PARIS, LYON, None][i % 3],
+        }
+        for i, row in enumerate(vector_items().to_pylist())
+    ]
+    users = {"location": "number", "app_version": "version", "city": "caseless"}
+    config = {"user_attributes": users, "item_attributes": {"category": "caseless", "code": "text"}}
+    return {"items": pa.Table.from_pylist(rows), "config": config}
 
 
 def trained(items, **config):
@@ -144,6 +184,7 @@ KINDS = {
     "t5": lambda: pretrained("t5"),
     "qwen3": lambda: pretrained("qwen3"),
     "offset": lambda: {"items": offset_items()},
+    "auction": auction,
     "shards": lambda: {"items": vector_items(), "shards": 2},  # and without events
 }
-FIRST_FORMATS = {"offset": 2, "trending": 2, "t5": 2, "qwen3": 2}  # of the kinds that not every format has
+FIRST_FORMATS = dict.fromkeys(["offset", "trending", "t5", "qwen3", "auction"], 2)  # of the kinds that some lack

@@ -26,12 +26,19 @@ def cases_of(path, upserted=False):
     return [case for case in json.loads(record_of(path).read_text()) if ("upsert" in case) == upserted]
 
 
+def fields_by_id(response):
+    return {
+        name: dict(zip(response["ids"], values, strict=True)) for name, values in response.get("fields", {}).items()
+    }
+
+
 def assert_as_recorded(model, cases):
     assert cases
     for response, case in zip(model.retrieve([case["request"] for case in cases]), cases, strict=True):
         found, expected = response.to_dict(), case["response"]
         assert_alike(found, expected, 1e-3 if case["request"].get("rank", True) else 0.05)
         assert sorted(found["sources"]) == sorted(expected["sources"])
+        assert fields_by_id(found) == fields_by_id(expected)
         assert (found["mode"], found["model_version"]) == (expected["mode"], expected["model_version"])
 
 
@@ -100,7 +107,11 @@ def test_publishing_from_it_gives_the_newest_format(path, tmp_path):
     assert manifest["format_version"] == FORMAT_VERSION
     # Another index may find other items, but the weights must score them alike.
     cases = [case for case in cases_of(path) if case["request"].get("rank", True)]
-    requests = [case["request"] | {"mode": "ann", "k": 100} for case in cases]
+    if manifest["training"]:  # then the ranker scores in every mode, and `ann` reaches every item
+        requests = [case["request"] | {"mode": "ann", "k": 100} for case in cases]
+    else:  # then `hybrid` gives fused ranks, which depend on what was found
+        cases = [case for case in cases if case["request"]["mode"] != "hybrid"]
+        requests = [case["request"] | {"k": 100} for case in cases]
     for response, case in zip(silvergrace.load(tmp_path / "model.pt").retrieve(requests), cases, strict=True):
         scores = dict(zip(response.ids, response.scores))
         assert [scores[id] for id in case["response"]["ids"]] == pytest.approx(case["response"]["scores"], abs=0.01)

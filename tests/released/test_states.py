@@ -1,5 +1,6 @@
 """A host that starts on an earlier release's state knows all that the host which wrote it knew."""
 
+import itertools
 import json
 import os
 import shutil
@@ -17,6 +18,9 @@ from silvergrace.serving.storage.state import State
 from tests.released.models import RELEASED_SCHEMAS, items, record_of, state_path
 from tests.serving.hosts import serving
 from tests.worlds import assert_alike
+
+STORAGES = ["folder", "database"]
+EDITS_HELD = {1: 5, 2: 10}  # the items with an edit that the original table lacks
 
 
 def take_intervals(found, recorded):
@@ -42,16 +46,20 @@ def assert_holds(found, recorded):
         assert found == (pytest.approx(recorded) if isinstance(recorded, float) else recorded)
 
 
-@pytest.mark.parametrize("version", RELEASED_SCHEMAS)
+@pytest.mark.parametrize(("version", "storage"), [(1, "folder"), *itertools.product(RELEASED_SCHEMAS[1:], STORAGES)])
 @pytest.mark.slow
-def test_the_host_answers_as_recorded_and_its_edits_outlive_a_publish(version, tmp_path):
+def test_the_host_answers_as_recorded_and_its_edits_outlive_a_publish(version, storage, tmp_path, request):
     """If the state is missing, run `python -m tests.released.make`."""
     path = state_path(version)
     first, *cases = json.loads(record_of(path).read_text())
     (tmp_path / "ads").mkdir()
     for url, name in first["store"].items():
         shutil.copy(path.with_name(name), tmp_path / url)
-    state = shutil.copytree(path, tmp_path / os.fsdecode(b"\xe9tat"))  # a path need not be UTF-8
+    if storage == "folder":
+        state = shutil.copytree(path, tmp_path / os.fsdecode(b"\xe9tat"))  # a path need not be UTF-8
+    else:
+        state = request.getfixturevalue("database_url")
+        request.getfixturevalue("postgres").execute(path.with_suffix(".sql").read_text(), state)
     earlier, folded = tmp_path / "ads/1.pt", tmp_path / "folded.pt"
     build(with_edits(items(), state, earlier), from_model=earlier, out=folded, device="cpu")  # before any upgrade
     with serving(tmp_path, "--state", state) as host:
@@ -69,7 +77,7 @@ def test_the_host_answers_as_recorded_and_its_edits_outlive_a_publish(version, t
 
         everything = next(case for case in cases if "request" in case)
         build(items(), from_model=earlier, out=tmp_path / "ads/4.pt", device="cpu")
-        assert host.promote(4).json["edits_held"] == 5
+        assert host.promote(4).json["edits_held"] == EDITS_HELD[version]
         assert set(host.predict(everything["request"]).json["ids"]) == set(everything["response"]["ids"])
         model = silvergrace.load(folded, "cpu")
         model.pause(**host.manage("GET", "/catalog/ads").json["paused"])

@@ -165,6 +165,16 @@ def test_a_released_model_is_refreshed_from_its_whole_log(publish, kind):
     assert read(again)[0]["config"]["compression"] == read(start)[0]["config"]["compression"]
 
 
+@pytest.mark.parametrize("version", released.RELEASED_FORMATS[1:])
+def test_a_released_model_tells_a_late_event_from_those_that_it_counted(publish, version):
+    arguments, start = released.trending(), released.artifact_path(version, "trending")
+    events = arguments["events"]
+    late = events.slice(len(events) - 3, 1).set_column(0, "user_id", [["u0"]]).set_column(1, "item_id", [["sku-47"]])
+    path = publish(arguments["items"], None, from_model=start, events=pa.concat_tables([events, late]), epochs=0)
+    before, after = counts(start), counts(path)
+    assert {id: more for id in after if (more := after[id][0] - before[id][0])} == {"sku-47": 1}
+
+
 def test_refusals(publish, yesterday):
     with pytest.raises(InputError, match="has no timestamps"):
         publish(TODAY, None, from_model=yesterday, events=AFTER.rename_columns({"timestamp": "position"}))
