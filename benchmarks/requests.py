@@ -10,7 +10,6 @@ import random
 import shutil
 import statistics
 import tempfile
-import time
 from collections import defaultdict
 from pathlib import Path
 
@@ -22,7 +21,7 @@ from benchmarks.report import Rows, require
 from benchmarks.system.catalog import FULL, SMALL, Catalog, Size, generate_catalog, publish_seed, write_parquet
 from benchmarks.system.checks import eligible_ads
 from benchmarks.system.serving import host_ms
-from benchmarks.timing import WARM_UP
+from benchmarks.timing import WARM_UP, elapsed_ms
 from benchmarks.workloads.ads import Request, generate_requests
 from benchmarks.workloads.circles import generate_circles, generate_places
 from silvergrace import Model
@@ -108,9 +107,8 @@ def _time_by_turns(kinds: dict[str, tuple[LiveEngine, Batches]]) -> Rows:
 
 
 def _whole_ms(engine: LiveEngine, batch: list[Request]) -> float:
-    start = time.perf_counter()
-    _ = [one.ids for one in Model(engine).retrieve(batch)]
-    return 1000 * (time.perf_counter() - start)
+    model = Model(engine)
+    return elapsed_ms(lambda: [one.ids for one in model.retrieve(batch)])
 
 
 def _check(model: Model, catalog: Catalog, kind: str, batch: list[Request], eligible: list[np.ndarray]) -> None:

@@ -1,4 +1,4 @@
-"""Clocks. Every time is a median in milliseconds, from a host clock that waits for the device."""
+"""Clocks. Every time is in milliseconds, from a host clock that waits for the device."""
 
 import logging
 import statistics
@@ -20,16 +20,18 @@ def wait() -> None:
         torch.cuda.synchronize()
 
 
+def elapsed_ms(call: Callable[..., object], *arguments: object) -> float:
+    wait()
+    start = time.perf_counter()
+    call(*arguments)
+    wait()
+    return 1000 * (time.perf_counter() - start)
+
+
 def median_ms(call: Callable[[int], object], turns: int) -> float:
     """The median time of `call`, which is given the number of its turn, by which it changes its input."""
-    times = []
-    for turn in range(WARM_UP + turns):
-        wait()
-        start = time.perf_counter()
-        call(turn)
-        wait()
-        times.append(time.perf_counter() - start)
-    return 1000 * statistics.median(times[WARM_UP:])
+    times = [elapsed_ms(call, turn) for turn in range(WARM_UP + turns)]
+    return statistics.median(times[WARM_UP:])
 
 
 def captured(call: Callable[[], object], device: torch.device, pool: Any = None) -> Callable[[], object]:
