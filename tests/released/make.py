@@ -10,6 +10,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import pyarrow as pa
+
 import silvergrace
 from benchmarks.postgres import Postgres, programs
 from silvergrace.artifact.archive import FORMAT_VERSION
@@ -91,7 +93,7 @@ def change_the_catalog(host, store):
     change("delete", item_ids=["sku-10"])
 
     table = [row | {"brand": "b9"} if row["item_id"] == "sku-7" else row for row in items().to_pylist()]
-    edited = with_edits(items().from_pylist(table), store / ".state", earlier := store / "ads/1.pt")
+    edited = with_edits(pa.Table.from_pylist(table), store / ".state", earlier := store / "ads/1.pt")
     silvergrace.publish.build(edited, from_model=earlier, out=store / "ads/2.pt", device="cpu")
     managed(host, "PUT", "/models/ads/2/set-default")
 
@@ -125,7 +127,7 @@ def record_answers(host, outcomes):
     answers = [{"request": request, "response": host.predict(request).json} for request in requests]
 
     def logged():
-        return sum(arm["requests"] for arm in host.manage("GET", RUNNING).json["analysis"]["arms"])
+        return sum(arm["requests"] for arm in managed(host, "GET", RUNNING)["analysis"]["arms"])
 
     wait_until(lambda: logged() == len(USERS) + 2 + 8)
     routes = ["/models", "/catalog/ads", "/experiments/ads", STOPPED, RUNNING]
@@ -137,12 +139,11 @@ def record_answers(host, outcomes):
 
 def make_state(path):
     """The answers are those of the host that wrote the state, so that a later one is held to all that it knew."""
-    versions, folded = (
-        dict.fromkeys(["ads/1.pt", "ads/3.pt"], artifact_path(FORMAT_VERSION).name),
-        path.with_suffix(".pt"),
-    )
+    versions = dict.fromkeys(["ads/1.pt", "ads/3.pt"], artifact_path(FORMAT_VERSION).name)
+    folded = path.with_suffix(".pt")
     with tempfile.TemporaryDirectory() as folder:
-        (store := Path(folder)).joinpath("ads").mkdir()
+        store = Path(folder)
+        (store / "ads").mkdir()
         for url, name in versions.items():
             shutil.copy(path.with_name(name), store / url)
         with serving(store) as host:
