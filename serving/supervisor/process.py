@@ -35,7 +35,7 @@ from silvergrace.serving.supervisor.replicas import Replicas
 from silvergrace.serving.supervisor.startup import Startup
 from silvergrace.serving.supervisor.versions import Versions
 
-MOST_FRONT_ENDS = 12  # more would outrun a worker
+MOST_FRONT_ENDS = 16  # more would outrun a worker
 _LAST_FLUSH_SECONDS = 5
 _M_ARENA_MAX = -8  # of glibc's malloc.h
 
@@ -77,7 +77,8 @@ def _share_one_heap() -> None:
 
 
 def _count_front_ends() -> int:
-    return max(1, min(2 * cpu_count() // 3, MOST_FRONT_ENDS))
+    """On slow cores the front ends limit the rate before a GPU does, so they get most of them."""
+    return max(1, min(5 * cpu_count() // 6, MOST_FRONT_ENDS))
 
 
 async def _until_signalled(settings: Settings, on_ready: Callable[[dict[str, str]], None]) -> None:

@@ -89,7 +89,7 @@ def test_a_publish_keeps_to_the_limit(monkeypatch, tmp_path):
         assert (seen, torch.get_num_threads()) == ({(1, 1, 1)}, 4)
 
 
-@pytest.mark.parametrize(("limit", "front_ends"), [(1, 1), (6, 4)])
+@pytest.mark.parametrize(("limit", "front_ends"), [(1, 1), (2, 1), (16, 13), (96, 16)])
 def test_the_host_starts_front_ends_for_the_limit(monkeypatch, limit, front_ends):
     monkeypatch.setattr(supervisor, "cpu_count", lambda: limit)
     assert supervisor._count_front_ends() == front_ends
